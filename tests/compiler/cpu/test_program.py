@@ -1,13 +1,19 @@
 """Native code against the interpreter, on random graphs."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
-from catenary._compiler import cache
-from catenary._compiler.cpu import codegen, gemm, jit, lanes, nest, operands, plan, stages, target
-from catenary._compiler.cpu import program as programs
+from catenary._compiler.cpu import (
+    codegen,
+    convolutions,
+    gemm,
+    jit,
+    lanes,
+    nest,
+    operands,
+    stages,
+    target,
+)
 from catenary._compiler.cpu.plan import make_plan
 from catenary._compiler.cpu.products import Gemm
 from catenary._compiler.cpu.program import Program
@@ -17,74 +23,10 @@ from catenary._compiler.ir.graph import Graph, Node
 from catenary._compiler.ir.interpreter import interpret
 from catenary._compiler.ir.ops import Op
 from catenary._compiler.ir.view import View
-from catenary._compiler.passes.memory import padded
 from catenary._compiler.passes.pipeline import optimize
+from tests.compiler.cpu.guarded import MACHINES, check_graph, run_guarded
 from tests.compiler.ir.nodes import given
 from tests.compiler.ir.random_graphs import assert_same_run, random_graph
-
-#: The tiles, blocks and masks of AVX-512, which LLVM spells in the instructions of any host.
-WIDE = dataclasses.replace(target.host(), vector_bytes=64, registers=32, cheap_masks=True)
-MACHINES = list(
-    dict.fromkeys([target.host(), WIDE, *filter(target.runs_here, [target.AVX2, target.SSE2])])
-)
-GUARD = 256
-
-
-class Guarded:
-    """Makes arrays that lie between bytes which must not change."""
-
-    def __init__(self):
-        self.blocks = []
-
-    def empty(self, shape, dtype):
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        self.blocks.append(np.full(size + 2 * GUARD, 0xFF, np.uint8))
-        return self.blocks[-1][GUARD:-GUARD].view(dtype).reshape(shape)
-
-    def is_intact(self):
-        return all((x[:GUARD] == 0xFF).all() and (x[-GUARD:] == 0xFF).all() for x in self.blocks)
-
-    def __getattr__(self, name):
-        return getattr(np, name)
-
-
-def run_guarded(program, inputs, threads, patch):
-    """The outputs and the final inputs."""
-    patch.setenv("CATENARY_NUM_THREADS", str(threads))
-    memory = Guarded()
-    arrays = [memory.empty(x.shape, x.dtype) for x in inputs]
-    for array, x in zip(arrays, inputs, strict=True):
-        array[...] = x
-    with patch.context() as inner:
-        inner.setattr(programs, "numpy", memory)
-        outputs = program.run(arrays)
-    assert memory.is_intact()
-    return outputs, arrays
-
-
-def check_temporaries(graph, inputs, expected, machine, patch):
-    """Give each temporary buffer memory of its own, and see that the gaps between them stay."""
-    spans, end = {}, [GUARD]
-
-    def apart(steps, sizes):
-        for buffer, size in sizes.items():
-            spans[buffer] = slice(end[0], end[0] + size)
-            end[0] += padded(size) + GUARD
-        return {buffer: spans[buffer].start for buffer in sizes}, end[0]
-
-    patch.setattr(plan, "assign_offsets", apart)
-    patch.setattr(cache, "look_up", lambda key: None)
-    patch.setattr(cache, "keep", lambda key, code: None)
-    patch.setattr(programs, "_allocate", lambda size: np.full(size, 0xFF, np.uint8))
-    program = Program(graph, machine)
-    assert_same_run(run_guarded(program, inputs, 1, patch), expected)
-    for memory, used in (
-        (program._arena, program.plan.shared),
-        (program._scratch, program.plan.local),
-    ):
-        for buffer in used:
-            memory[spans[buffer]] = 0xFF
-        assert (memory == 0xFF).all()
 
 
 def check(seed, machine, patch):
@@ -99,23 +41,8 @@ def check(seed, machine, patch):
         patch.setattr(operands, "COPYING_BYTES", 512)
         patch.setattr(operands, "COPYING_COLUMNS", 8)
         patch.setattr(operands, "REPEATED_RUNS", 1)
-    program = Program(optimize(graph), machine)
-    again = make_plan(program.graph, machine)  # cached code must fit a plan that is made afresh
-    assert codegen.module_text(again, machine) == codegen.module_text(program.plan, machine)
-    stored = [x.copy() for x in inputs]
-    expected = interpret(graph, stored), stored
-
-    # Sums of these depend on their order. They also leave wrong values in the program's memory.
-    rng = np.random.default_rng(seed)
-    rough = [(x * rng.uniform(0.3, 1, x.shape)).astype(x.dtype) for x in inputs]
-    runs = set()
-    for threads in 1, 2, 3, 4:
-        outputs, arrays = run_guarded(program, rough, threads, patch)
-        runs.add(tuple(x.tobytes() for x in [*(outputs or ()), *arrays]))
-        assert_same_run(run_guarded(program, inputs, threads, patch), expected)
-    assert len(runs) == 1, "the result depends on the number of threads"
-    if seed % 7 < 2:
-        check_temporaries(program.graph, inputs, expected, machine, patch)
+        patch.setattr(convolutions, "WORTHWHILE", 1e9)
+    check_graph(graph, inputs, seed, machine, patch)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -5,6 +5,7 @@ import re
 import sys
 
 import numpy as np
+import pytest
 
 import catenary as ct
 import catenary.functions as F
@@ -70,13 +71,15 @@ def test_narrow_layers_put_the_batch_along_the_lanes(monkeypatch):
     assert [k.length("n") for k in forward] == [4096] * 5
 
 
-def test_convolutions_copy_no_patches_and_gather_nothing(monkeypatch):
+@pytest.mark.parametrize(("winograd", "patches"), [("1", 0), ("0", 1)])
+def test_convolutions_copy_no_patches_and_gather_nothing(winograd, patches, monkeypatch):
+    monkeypatch.setenv("CATENARY_WINOGRAD", winograd)
     model = ct.Sequential(L.Convolution2D(16, 16, 3), F.tanh, L.Convolution2D(16, 16, 3, pad=1))
     step = training(model, lambda x: F.sum(F.max_pooling_2d(model(x), 2) ** 2))
     plan = make_plan(graph_of(step, np.ones((64, 16, 12, 12), "f4"), monkeypatch), target.host())
     pixels = 64 * 12 * 12 * 16
     large = {x.buffer for k in plan.kernels for x in k.writes if x.buffer.size > pixels}
-    assert len(large) == 1, "only the gradient of the second layer's patches"
+    assert len(large) == patches, "at most the gradient of the second layer's patches"
     for kernel in plan.kernels:
         if isinstance(kernel, Loop) and not kernel.is_copy and kernel.shape[:1] == (64,):
             assert all(x.view.strides[-1] in (0, 1) for x in kernel.reads)

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy
 from llvmlite import ir
 
 from catenary._compiler.cpu import plan as table
+from catenary._compiler.cpu.convolutions import Convolution
 from catenary._compiler.cpu.emitter import BIT, BYTE, I64, POINTER, VOID, Emitter, Index, Value, i64
 from catenary._compiler.cpu.gemm import emit_gemm, geometry_of
 from catenary._compiler.cpu.indexing import emit_indexing
@@ -18,7 +20,9 @@ from catenary._compiler.cpu.plan import Plan
 from catenary._compiler.cpu.products import Gemm
 from catenary._compiler.cpu.rows import rows_of
 from catenary._compiler.cpu.stages import Stage
+from catenary._compiler.cpu.strips import Run, rows_held
 from catenary._compiler.cpu.target import Target
+from catenary._compiler.cpu.winograd import emit_convolution
 from catenary._compiler.passes.kernels import Buffer, Callback, Gate, Kernel, Loop
 
 #: `i64 step(ptr table)` returns 1 if it ran to the end, and 0 if it stopped before any store.
@@ -34,6 +38,22 @@ def module_text(plan: Plan, target: Target, timed: bool = False) -> str:
     return str(_ModuleWriter(plan, target, timed).write())
 
 
+class _Span(NamedTuple):
+    """The rows that kernels are called on: a tile, or a strip of one.
+
+    Attributes:
+        row: The first of them, counted in the stage. `inner` is the same, counted in the tile.
+        is_first: Whether they are the first of their group.
+    """
+
+    group: Index
+    worker: Index
+    row: Index
+    inner: Index
+    count: Index
+    is_first: Value
+
+
 class _ModuleWriter:
     def __init__(self, plan: Plan, target: Target, timed: bool) -> None:
         self.plan, self.target, self.timed = plan, target, timed
@@ -42,6 +62,9 @@ class _ModuleWriter:
         self.loop = functools.cache(functools.partial(emit_loop, self.module, target))
         microkernel = functools.cache(functools.partial(emit_microkernel, self.module, target))
         self.gemm = functools.cache(functools.partial(emit_gemm, self.module, target, microkernel))
+        self.convolution = functools.cache(
+            functools.partial(emit_convolution, self.module, self.loop, self.gemm)
+        )
 
     def write(self) -> Value:
         code = Emitter(self.module, self.target, ENTRY, [POINTER], I64)
@@ -98,8 +121,6 @@ class _ModuleWriter:
 
     def run_group(self, code: Emitter, stage: Stage, group: Index, worker: Index) -> None:
         builder = code.builder
-        scratch = code.advance(_entry(code, table.SCRATCH), _BYTES, worker, self.plan.scratch_bytes)
-        tile_sizes = tuple(n for n in (stage.tile, stage.rows % stage.tile) if n)
         first: Index = 0
         last: Index = stage.tiles
         if stage.groups > 1:
@@ -111,44 +132,74 @@ class _ModuleWriter:
 
         def run_tile(tile: Index, _: object) -> None:
             row, count = code.times(tile, stage.tile), stage.tile
-            if len(tile_sizes) > 1:
-                count = builder.select(code.less(tile, stage.tiles - 1), *map(i64, tile_sizes))
+            if rest := stage.rows % stage.tile:
+                count = builder.select(code.less(tile, stage.tiles - 1), i64(count), i64(rest))
             is_first = builder.icmp_signed("==", i64(tile), i64(first))
-
-            @functools.cache  # an unrolled recurrence has thousands of buffers, and few strides
-            def in_arena(row_bytes: int) -> Value:
-                return code.advance(_entry(code, table.ARENA), _BYTES, row, row_bytes)
-
-            def address(buffer: Buffer, offset: int, row_stride: int) -> Value:
-                size = buffer.dtype.itemsize
-                if buffer in stage.local:
-                    return code.advance(scratch, _BYTES, self.plan.local[buffer] + offset * size)
-                if buffer in stage.partials:
-                    partials = stage.partials[buffer]
-                    pitch = partials.size // stage.groups
-                    start = code.advance(self.start(code, partials), buffer.dtype, group, pitch)
-                elif buffer in self.plan.shared:
-                    place = self.plan.shared[buffer] + offset * size
-                    return code.advance(in_arena(row_stride * size), _BYTES, place)
+            whole = _Span(group, worker, row, 0, count, is_first)
+            for run in stage.runs:
+                if run.rows == stage.tile:
+                    self.run_kernels(code, stage, run, whole)
                 else:
-                    start = code.advance(self.start(code, buffer), buffer.dtype, row, row_stride)
-                return code.advance(start, buffer.dtype, offset)
-
-            for kernel in stage.kernels:
-                rows = rows_of(kernel)
-                scale = rows.length // stage.rows
-                pointers = [
-                    address(buffer, view.offset, 0 if axis is None else scale * view.strides[axis])
-                    for (buffer, view), axis in zip(kernel.accesses, rows.axes, strict=True)
-                ]
-                starts = ir.Constant(BIT, kernel in stage.starts)
-                if rows.combine is not None and kernel in stage.starts:
-                    starts = is_first
-                function = self.kernel(kernel, tuple(n * scale for n in tile_sizes))
-                with self.timing(code, worker, self.numbers[kernel]):
-                    code.call(function, code.times(count, scale), starts, *pointers)
+                    self.run_strips(code, stage, run, whole)
 
         code.repeat(first, last, 1, run_tile)
+
+    def run_strips(self, code: Emitter, stage: Stage, run: Run, tile: _Span) -> None:
+        builder = code.builder
+
+        def run_strip(inner: Index, _: object) -> None:
+            left = i64(code.minus(tile.count, inner))
+            strip = tile._replace(
+                row=builder.add(i64(tile.row), i64(inner)),
+                inner=inner,
+                count=builder.select(code.less(left, run.rows), left, i64(run.rows)),
+                is_first=builder.and_(tile.is_first, code.less(inner, 1)),
+            )
+            self.run_kernels(code, stage, run, strip)
+
+        code.repeat(0, tile.count, run.rows, run_strip)
+
+    def run_kernels(self, code: Emitter, stage: Stage, run: Run, span: _Span) -> None:
+        plan, held = self.plan, rows_held(stage.runs, stage.tile) if stage.wide else {}
+        scratch = code.advance(_entry(code, table.SCRATCH), _BYTES, span.worker, plan.scratch_bytes)
+        lengths = run.rows, stage.tile % run.rows, stage.rows % stage.tile % run.rows
+        row_counts = tuple(dict.fromkeys(n for n in lengths if n))
+
+        @functools.cache  # an unrolled recurrence has thousands of buffers, and few strides
+        def in_arena(row_bytes: int) -> Value:
+            return code.advance(_entry(code, table.ARENA), _BYTES, span.row, row_bytes)
+
+        def address(buffer: Buffer, offset: int, row_stride: int) -> Value:
+            size = buffer.dtype.itemsize
+            if buffer in plan.local:
+                start = code.advance(scratch, _BYTES, plan.local[buffer] + offset * size)
+                inner = span.inner if held.get(buffer) == stage.tile else 0
+                return code.advance(start, buffer.dtype, inner, row_stride)
+            if buffer in stage.partials:
+                partials = stage.partials[buffer]
+                pitch = partials.size // stage.groups
+                start = code.advance(self.start(code, partials), buffer.dtype, span.group, pitch)
+            elif buffer in plan.shared:
+                place = plan.shared[buffer] + offset * size
+                return code.advance(in_arena(row_stride * size), _BYTES, place)
+            else:
+                start = code.advance(self.start(code, buffer), buffer.dtype, span.row, row_stride)
+            return code.advance(start, buffer.dtype, offset)
+
+        for kernel in run.kernels:
+            rows = rows_of(kernel)
+            scale = rows.length // stage.rows
+            pointers = [
+                address(buffer, view.offset, 0 if axis is None else scale * view.strides[axis])
+                for (buffer, view), axis in zip(kernel.accesses, rows.axes, strict=True)
+            ]
+            pointers += [address(kernel.workspace, 0, 0)] if kernel.workspace else []
+            starts = ir.Constant(BIT, kernel in stage.starts)
+            if rows.combine is not None and kernel in stage.starts:
+                starts = span.is_first
+            function = self.kernel(kernel, tuple(n * scale for n in row_counts))
+            with self.timing(code, span.worker, self.numbers[kernel]):
+                code.call(function, code.times(span.count, scale), starts, *pointers)
 
     def kernel(self, kernel: Kernel, row_counts: tuple[int, ...]) -> Value:
         """Kernels of one form, such as those of an unrolled recurrence, share a function."""
@@ -156,6 +207,8 @@ class _ModuleWriter:
             return self.loop(nest_of(kernel, row_counts))
         if isinstance(kernel, Gemm):
             return self.gemm(geometry_of(kernel, row_counts))
+        if isinstance(kernel, Convolution):
+            return self.convolution(kernel.form, row_counts)
         return emit_indexing(self.module, self.target, kernel, self.loop)
 
 

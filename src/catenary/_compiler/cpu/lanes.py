@@ -19,7 +19,7 @@ WORTHWHILE = 0.9
 
 
 def with_best_lanes(stage: Stage, target: Target) -> Stage:
-    if stage.tile < 8 or not stage.local:
+    if stage.tile < 8 or not stage.local or stage.wide:
         return stage
     other = _transposed(stage)
     if other is None or _cost(other, target) > WORTHWHILE * _cost(stage, target):

@@ -4,6 +4,7 @@ import collections
 import math
 from collections.abc import Hashable, Sequence
 
+from catenary._compiler.cpu.convolutions import Convolution
 from catenary._compiler.cpu.nest import choose_lanes, nest_of
 from catenary._compiler.cpu.products import COLUMN, DEPTH, ROW, Gemm, as_gemm, panel_width
 from catenary._compiler.cpu.rows import rows_of
@@ -229,7 +230,8 @@ def _dense_run(view: View) -> Sequence[int]:
 
 def _are_cut_differently(a: Kernel, b: Kernel) -> bool:
     """Whether two terms of one sum would write different parts of it in the same tile."""
-    return isinstance(a, Gemm) and isinstance(b, Gemm) and a.cut_span != b.cut_span
+    terms = [x for x in (a, b) if isinstance(x, Gemm | Convolution)]
+    return len({x.cut_span if isinstance(x, Gemm) else 0 for x in terms}) > 1
 
 
 def _connect(kernels: list[Kernel]) -> None:

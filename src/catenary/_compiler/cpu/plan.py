@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from catenary._compiler.cpu.convolutions import find_convolutions
 from catenary._compiler.cpu.lanes import with_best_lanes
 from catenary._compiler.cpu.operands import prepare_operands
 from catenary._compiler.cpu.stages import Stage, plan_stages
+from catenary._compiler.cpu.strips import lifetimes, rows_held
 from catenary._compiler.cpu.target import Target
 from catenary._compiler.ir.graph import Graph
 from catenary._compiler.passes.fuse import fuse
@@ -38,13 +40,14 @@ class Plan:
 
 
 def make_plan(graph: Graph, target: Target) -> Plan:
-    kernels = prepare_operands(fuse(graph), target)
+    kernels = prepare_operands(find_convolutions(fuse(graph), target), target)
     stages = [with_best_lanes(stage, target) for stage in plan_stages(kernels)]
     local: dict[Buffer, int] = {}
     scratch_bytes, used = 0, []
     for stage in stages:
-        steps = [[access.buffer for access in kernel.accesses] for kernel in stage.kernels]
-        sizes = {b: b.size // stage.rows * stage.tile * b.dtype.itemsize for b in stage.local}
+        steps, held = lifetimes(stage.runs, stage.tile), rows_held(stage.runs, stage.tile)
+        sizes = {b: b.nbytes // stage.rows * held[b] for b in stage.local}
+        sizes |= {k.workspace: k.workspace.nbytes for k in stage.kernels if k.workspace}
         offsets, total = assign_offsets(steps, sizes)
         local |= offsets
         scratch_bytes = max(scratch_bytes, total)

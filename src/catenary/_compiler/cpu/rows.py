@@ -1,7 +1,9 @@
 """How each kind of kernel is cut into rows, and what it costs."""
 
+import math
 from typing import NamedTuple
 
+from catenary._compiler.cpu.convolutions import Convolution, Part
 from catenary._compiler.cpu.products import DEPTH, Gemm
 from catenary._compiler.ir.ops import TRANSCENDENTAL, Op
 from catenary._compiler.passes.kernels import Access, Kernel, Loop, Scan, Take
@@ -35,6 +37,8 @@ def rows_of(kernel: Kernel) -> Rows:
         case Gemm(cut=axis):
             is_summed = kernel.roles[axis] == DEPTH
             return Rows(kernel.shape[axis], (axis,) * count, Op.ADD if is_summed else None)
+        case Convolution(form=form):
+            return Rows(form.shape[0], (0,) * count, Op.ADD if form.sought is Part.WEIGHT else None)
         case Take():
             return Rows(kernel.reads[1].view.size, (None, 0, 0))
         case Scan():
@@ -62,6 +66,8 @@ def cycles(kernel: Kernel) -> int:
     if isinstance(kernel, Gemm):
         batch, m, k, n = kernel.dimensions
         return batch * m * k * max(n, 16) // 24
+    if isinstance(kernel, Convolution):
+        return math.prod(kernel.form.shape) // 40
     size = kernel.writes[0].view.size if kernel.writes else 1
     if isinstance(kernel, Loop):
         work = sum(16 if step.op in TRANSCENDENTAL else 1 for step in kernel.body)

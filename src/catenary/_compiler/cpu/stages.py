@@ -12,14 +12,18 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
+from catenary._compiler.cpu.convolutions import Convolution
 from catenary._compiler.cpu.products import BATCH, Gemm
 from catenary._compiler.cpu.rows import Rows, cycles, is_aligned, rows_of
+from catenary._compiler.cpu.strips import Run, runs_of
 from catenary._compiler.ir.view import View
 from catenary._compiler.passes.kernels import Access, Buffer, Kernel, Loop, copy
 from catenary._compiler.passes.memory import padded
 
 #: What a tile's buffers should fit in: about half of a core's second-level cache.
 TILE_BYTES = 512 * 1024
+#: And what they may take, in the last-level cache, if most kernels work on strips of it.
+FAR_TILE_BYTES = 8 * 1024 * 1024
 #: Less work than this is not worth handing to another thread.
 TASK_CYCLES = 8_000
 MAX_GROUPS = 32
@@ -36,6 +40,8 @@ class Stage:
     Attributes:
         rows: The number of rows. A kernel's own are a multiple of these.
         tile: The rows in a tile; the last may have fewer.
+        wide: If there are any, only these kernels take a whole tile at once, and the others a
+            `strip` of it.
         local: The buffers that hold only the current tile, in the thread's scratch memory.
         partials: For a buffer that all rows add to, the buffer with a copy of it for each group.
         starts: The kernels that overwrite their destination, where others add to it.
@@ -45,6 +51,8 @@ class Stage:
     rows: int
     tile: int
     groups: int = 1
+    wide: set[Kernel] = field(default_factory=set)
+    strip: int = 0
     local: set[Buffer] = field(default_factory=set)
     partials: dict[Buffer, Buffer] = field(default_factory=dict)
     starts: set[Kernel] = field(default_factory=set)
@@ -52,6 +60,10 @@ class Stage:
     @property
     def tiles(self) -> int:
         return -(-self.rows // self.tile)
+
+    @property
+    def runs(self) -> list[Run]:
+        return runs_of(self.kernels, self.wide, self.tile, self.strip or self.tile)
 
 
 def plan_stages(kernels: list[Kernel]) -> list[Stage]:
@@ -153,12 +165,18 @@ def _tiled(
 
     work = sum(map(cycles, kernels))
     tasks = max(1, min(work // TASK_CYCLES, MAX_GROUPS))
-    tile = min(TILE_BYTES * count // _peak_bytes(kernels, set(by_rows)), -(-count // tasks))
-    products = [k for k in kernels if isinstance(k, Gemm) and k.roles[k.cut] != BATCH]
+    peak = _peak_bytes(kernels, set(by_rows))
+    fitting = max(1, TILE_BYTES * count // peak)
+    tile = min(fitting, -(-count // tasks))
+    products = {k: n for k in kernels if (n := _product_rows(k))}
+    weights = sum(b.nbytes for b in {b for k in products for b, _ in k.accesses if not aligned[b]})
     if products:
-        weights = {x.buffer for k in products for x in k.accesses if not aligned[x.buffer]}
-        tile = max(tile, _least_tile(products, count, sum(b.nbytes for b in weights)))
-    stage.tile = _even_tile(count, max(tile, 1), is_shared=tasks > 1)
+        tile = max(tile, _least_tile(products, count, weights))
+    stage.tile = _even_tile(count, tile, is_shared=tasks > 1)
+    wide = {k for k, n in products.items() if n * fitting < 2 * PRODUCT_ROWS * count}
+    if stage.tile >= 2 * fitting and len(wide) < len(products):
+        most = min(stage.tile, max(FAR_TILE_BYTES, 4 * weights) * count // peak)
+        _cut_into_strips(stage, wide, fitting, max(most, 1))
 
     summed = sum(b.size for b in {k.writes[0].buffer for k in kernels if rows[k].combine})
     # Each group costs about a cycle for each element summed. The first few are worth more.
@@ -167,11 +185,30 @@ def _tiled(
     return stage
 
 
-def _least_tile(products: list[Gemm], count: int, weight_bytes: int) -> int:
+def _product_rows(kernel: Kernel) -> int:
+    """The rows that share a product's weights, or else 0. A block of windows counts for half."""
+    if isinstance(kernel, Convolution):
+        return -(-kernel.form.shape[0] * math.prod(kernel.form.blocks) // 2)
+    if isinstance(kernel, Gemm) and kernel.roles[kernel.cut] != BATCH:
+        return kernel.length(kernel.roles[kernel.cut])
+    return 0
+
+
+def _cut_into_strips(stage: Stage, wide: set[Kernel], strip: int, tile: int) -> None:
+    """Sizes of at most about those, with a power of two for the number of tiles."""
+    tile = -(-stage.rows // (1 << (-(-stage.rows // tile) - 1).bit_length()))
+    strips = -(-tile // strip)
+    strip = -(-tile // strips)
+    stage.tile = min(strips * strip, stage.rows) if wide else strip
+    if wide and strips > 1:
+        stage.wide, stage.strip = wide, strip
+
+
+def _least_tile(products: dict[Kernel, int], count: int, weight_bytes: int) -> int:
     """The tile that gives products enough rows, but for some that take little of the time."""
     times: collections.Counter[int] = collections.Counter()
-    for gemm in products:
-        times[gemm.length(gemm.roles[gemm.cut])] += cycles(gemm)
+    for product, length in products.items():
+        times[length] += cycles(product)
     lengths = sorted(times)
     so_far = itertools.accumulate(times[n] for n in lengths)
     fewest = next(n for n, time in zip(lengths, so_far, strict=True) if 8 * time >= times.total())

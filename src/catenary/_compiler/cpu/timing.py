@@ -7,6 +7,7 @@ import numpy
 
 from catenary._backend.arrays import Array, Shape
 from catenary._backend.source import Line
+from catenary._compiler.cpu.convolutions import Convolution, Part
 from catenary._compiler.cpu.plan import Plan
 from catenary._compiler.cpu.pool import MAX_THREADS
 from catenary._compiler.cpu.products import Gemm
@@ -44,6 +45,10 @@ def _describe(kernel: Kernel) -> str:
         case Gemm():
             batch, *lengths = kernel.dimensions
             return f"product {_dimensions(tuple(lengths))}" + f", {batch} times" * (batch > 1)
+        case Convolution(form=form):
+            sizes = math.prod(form.shape[: 1 + len(form.counts)]), *form.shape[-2:]
+            sought = "" if form.sought is Part.RESULT else f", for the {form.sought.name.lower()}"
+            return f"winograd {_dimensions(sizes)} by {_dimensions(form.taps)}{sought}"
         case Loop():
             names = dict.fromkeys(step.op.value for step in kernel.body if step.operands)
             verb = "reduce" if kernel.reduces else "map" if names else "copy"
@@ -58,6 +63,8 @@ def _operations(kernel: Kernel) -> int:
     """The floating-point operations: two for a multiply-add, and one for any other function."""
     if isinstance(kernel, Gemm):
         return 2 * math.prod(kernel.shape)
+    if isinstance(kernel, Convolution):  # those of the plain sum, to compare with it
+        return 2 * math.prod(kernel.form.shape)
     if not isinstance(kernel, Loop):
         return 0
     steps = [x for x in kernel.body if x.operands and x.op is not Op.CAST and x.dtype.kind == "f"]

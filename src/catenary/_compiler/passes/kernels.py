@@ -52,16 +52,23 @@ class Kernel:
 
     Attributes:
         node: A value that it computes or serves, by which a profile finds the user's line.
+        workspace: Memory that it uses only while it runs, of which each thread has its own.
     """
 
     reads: list[Access]
     writes: list[Access]
     after: list[Kernel] = field(default_factory=list)
     node: Node | None = None
+    workspace: Buffer | None = None
 
     @property
     def accesses(self) -> list[Access]:
         return [*self.reads, *self.writes]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        own = [] if self.workspace is None else [self.workspace]
+        return [access.buffer for access in self.accesses] + own
 
 
 class Instruction(NamedTuple):

@@ -1,0 +1,284 @@
+"""Code for a Convolution: take a batch of blocks to the points, multiply there, and come back.
+
+Infinities cancel on the way, and would come back as NaN. So if any result is not finite, the call
+does its rows again by the plain sum.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from catenary._compiler.cpu import gemm, nest
+from catenary._compiler.cpu.convolutions import Form, Part
+from catenary._compiler.cpu.emitter import BIT, BYTE, I64, POINTER, VOID, Emitter, Index, Value, i64
+from catenary._compiler.cpu.filtering import Matrix
+from catenary._compiler.cpu.products import BATCH, COLUMN, DEPTH, ROW
+from catenary._compiler.ir.ops import Op
+from catenary._compiler.ir.view import View
+from catenary._compiler.passes.kernels import Instruction
+
+#: An index for each axis of space: of a point, a tap, or a pixel of a block.
+Place = tuple[int, ...]
+#: Gives the address of the row of channels at a place.
+Rows = Callable[[Place], Value]
+
+
+def emit_convolution(
+    module: Any,
+    loop: Callable[[nest.Nest], Value],
+    product: Callable[[gemm.Geometry], Value],
+    form: Form,
+    row_counts: tuple[int, ...],
+) -> Value:
+    """The function `void(i64 rows, i1 starts, addresses..., workspace)`."""
+    pointers = [POINTER] * (4 if form.sought is Part.WEIGHT else 5)
+    code = Emitter(module, form.target, "convolve", [I64, BIT, *pointers])
+    _ConvolutionWriter(code, loop, product, form, row_counts).write()
+    return code.finish()
+
+
+class _ConvolutionWriter:
+    def __init__(
+        self,
+        code: Emitter,
+        loop: Callable[[nest.Nest], Value],
+        product: Callable[[gemm.Geometry], Value],
+        form: Form,
+        row_counts: tuple[int, ...],
+    ) -> None:
+        self.code, self.loop, self.product = code, loop, product
+        self.form, self.row_counts, self.dtype = form, row_counts, form.dtype
+        self.lanes = form.target.lanes(form.dtype)
+        self.zero = code.constant(0, self.dtype, self.lanes)
+        self.rows, self.starts, *self.reads, written, self.workspace = code.arguments
+        self.given = [part for part in Part if part is not form.sought]
+        self.arrays = dict(zip(self.given, self.reads, strict=False)) | {form.sought: written}
+        image, result, self.spare, *weights = form.work_areas()
+        self.areas = {Part.IMAGE: image, Part.RESULT: result}
+        if weights:
+            self.areas[Part.WEIGHT], self.at_taps = weights
+        self.blocks = math.prod(form.blocks)
+        longest = row_counts[0] * self.blocks
+        self.batch = -(-longest // -(-longest // form.most_blocks))
+
+    def write(self) -> None:
+        code, form, builder = self.code, self.form, self.code.builder
+        total = code.times(self.rows, self.blocks)
+        self.clear(self.start(self.spare), self.spare.shape[1])
+        self.clear_image()
+
+        def one_batch(first: Index, carried: list[Value]) -> list[Value]:
+            left = code.minus(total, first)
+            count = builder.select(code.less(left, self.batch), left, i64(self.batch))
+            for part in self.given:
+                if part is not Part.WEIGHT:
+                    self.move_blocks(part, first, count, self.zero)
+            self.multiply(count, code.less(first, 1))
+            if form.sought is Part.WEIGHT:
+                return carried
+            return [self.move_blocks(form.sought, first, count, *carried)]
+
+        (residue,) = code.repeat(0, total, self.batch, one_batch, [self.zero])
+        if form.sought is Part.WEIGHT:
+            residue = self.weights_to_taps()
+        lanes = builder.bitcast(
+            builder.fcmp_unordered("uno", residue, residue), ir.IntType(self.lanes)
+        )
+        with builder.if_else(builder.icmp_unsigned("!=", lanes, lanes.type(0))) as (bad, good):
+            with bad:
+                self.sum_plainly()
+            with good:
+                if form.sought is Part.WEIGHT:
+                    self.add_weights()
+
+    def start(self, area: View) -> Value:
+        return self.code.advance(self.workspace, self.dtype, area.offset)
+
+    def clear(self, pointer: Value, count: Index) -> None:
+        size = i64(self.code.times(count, self.dtype.itemsize))
+        self.code.intrinsic("llvm.memset.p0.i64", VOID, pointer, BYTE(0), size, BIT(0))
+
+    def clear_image(self) -> None:
+        if self.form.sought is Part.IMAGE:
+            count = self.code.times(self.rows, self.form.views[Part.IMAGE].strides[0])
+            self.clear(self.arrays[Part.IMAGE], count)
+
+    def multiply(self, count: Value, is_first: Value) -> None:
+        """One product at each point. Those for weights add up over the batches."""
+        form, c = self.form, self.areas[self.form.sought]
+        totals = [rows * self.blocks for rows in self.row_counts]
+        counts = tuple(sorted({self.batch, *(total % self.batch for total in totals)} - {0}))
+        if form.sought is Part.WEIGHT:
+            a, b = self.areas[Part.IMAGE].permute((0, 2, 1)), self.areas[Part.RESULT]
+            right, panel_stride, cut, starts = self.start(b), None, DEPTH, is_first
+        else:
+            a, (plane, step, *within) = self.areas[form.other], form.panels.strides
+            b = View.of((form.points, a.shape[2], c.shape[2]), (plane, *within))
+            right, cut, starts = self.reads[2], ROW, BIT(1)
+            panel_stride = step if form.panels.shape[1] > 1 else None
+        roles = BATCH + ROW + DEPTH + COLUMN
+        strides = (*a.strides, 0), (b.strides[0], 0, *b.strides[1:]), (*c.strides[:2], 0, 1)
+        axes = tuple(map(gemm.Axis, (*a.shape, c.shape[2]), zip(*strides, strict=True)))
+        shape = gemm.Geometry(self.dtype, axes, roles, panel_stride, True, roles.index(cut), counts)
+        self.code.call(self.product(shape), count, starts, self.start(a), right, self.start(c))
+
+    # To the points and back
+
+    def move_blocks(self, part: Part, first: Index, count: Value, residue: Value) -> Value:
+        matrices = [f[part] for f in self.form.filters]
+
+        def one_block(i: Index, carried: list[Value]) -> list[Value]:
+            pixels = self.pixels(part, self.code.builder.add(i64(first), i64(i)))
+            points = self.row_of(self.areas[part], i, [len(matrix) for matrix in matrices])
+            return [self.move(part, pixels, points, *carried)]
+
+        return self.code.repeat(0, count, 1, one_block, [residue])[0]
+
+    def weights_to_taps(self) -> Value:
+        form = self.form
+
+        def one_channel(i: Index, carried: list[Value]) -> list[Value]:
+            points = self.row_of(self.areas[Part.WEIGHT], i, [f.points for f in form.filters])
+            return [
+                self.move(Part.WEIGHT, self.row_of(self.at_taps, i, form.taps), points, *carried)
+            ]
+
+        return self.code.repeat(0, form.width(Part.IMAGE), 1, one_channel, [self.zero])[0]
+
+    def row_of(self, area: View, row: Index, shape: Sequence[int]) -> Rows:
+        start = self.code.advance(self.start(area), self.dtype, row, area.strides[1])
+        steps = [step * area.strides[0] for step in View.dense(shape).strides]
+        return lambda place: self.code.advance(start, self.dtype, _dot(place, steps))
+
+    def pixels(self, part: Part, block: Value) -> Rows:
+        """Where a block has only one of its windows, the rest is read as 0 or thrown away."""
+        code, builder, form = self.code, self.code.builder, self.form
+        rank, strides, start = len(form.filters), form.views[part].strides, self.arrays[part]
+        is_whole: dict[int, Value] = {}
+        for axis in reversed(range(rank)):
+            count, windows = form.blocks[axis], form.filters[axis].windows
+            index, block = builder.urem(block, i64(count)), builder.udiv(block, i64(count))
+            start = code.advance(start, self.dtype, index, windows * strides[1 + axis])
+            if form.counts[axis] % windows:
+                is_whole[axis] = code.less(index, count - 1)
+        start = code.advance(start, self.dtype, block, strides[0])
+        steps, under_first = strides[1 : 1 + rank], (1,) * rank
+        if part is Part.IMAGE:
+            steps, under_first = strides[1 + rank : -2], form.taps
+        spare = self.start(self.spare.narrow(0, int(part is form.sought), 1))
+
+        def row(place: Place) -> Value:
+            pointer = code.advance(start, self.dtype, _dot(place, steps))
+            for axis, condition in is_whole.items():
+                if place[axis] >= under_first[axis]:
+                    pointer = builder.select(condition, pointer, spare)
+            return pointer
+
+        return row
+
+    def move(self, part: Part, own: Rows, points: Rows, residue: Value) -> Value:
+        """Take a given array to the points, or bring the sought one back.
+
+        `residue` gains zero times what comes back, so it is NaN once any of that is not finite.
+        """
+        code, dtype, lanes = self.code, self.dtype, self.lanes
+        matrices, is_sought = [f[part] for f in self.form.filters], part is self.form.sought
+        source, target = (points, own) if is_sought else (own, points)
+        if is_sought:
+            matrices = [tuple(zip(*matrix, strict=True)) for matrix in matrices]
+
+        def step(i: Index, carried: list[Value], mask: Value | None = None) -> list[Value]:
+            def load(rows: Rows, place: Place) -> Value:
+                return code.load(code.advance(rows(place), dtype, i), dtype, lanes, 1, mask)
+
+            value_at = self.transformed(matrices, functools.partial(load, source))
+            terms = []
+            for place in itertools.product(*(range(len(matrix)) for matrix in matrices)):
+                value = value_at(place)
+                if is_sought:
+                    terms.append(value)
+                if is_sought and part is Part.IMAGE:
+                    value = code.apply(Op.ADD, dtype, load(target, place), value)
+                code.store(value, code.advance(target(place), dtype, i), dtype, 1, mask)
+            if not terms:
+                return carried
+            total = functools.reduce(functools.partial(code.apply, Op.ADD, dtype), terms)
+            return [
+                code.apply(
+                    Op.ADD, dtype, *carried, code.apply(Op.MULTIPLY, dtype, total, self.zero)
+                )
+            ]
+
+        width = self.form.width(part)
+        whole = code.round_down(width, lanes)
+        carried = code.repeat(0, whole, lanes, step, [residue])
+        if whole < width:
+            carried = step(whole, carried, code.first_lanes(width - whole, lanes))
+        return carried[0]
+
+    def transformed(
+        self, matrices: Sequence[Matrix], load: Callable[[Place], Value]
+    ) -> Callable[[Place], Value]:
+        """The values after one matrix along each axis. Each is computed when it is first needed."""
+        code, dtype = self.code, self.dtype
+
+        @functools.cache
+        def value_at(place: Place, axis: int = 0) -> Value:
+            if axis == len(matrices):
+                return load(place)
+            total = None
+            row = matrices[axis][place[axis]]
+            for j in sorted((j for j, x in enumerate(row) if x), key=lambda j: row[j] < 0):
+                term = value_at((*place[:axis], j, *place[axis + 1 :]), axis + 1)
+                if abs(row[j]) != 1:
+                    factor = code.constant(abs(row[j]), dtype, self.lanes)
+                    term = code.apply(Op.MULTIPLY, dtype, term, factor)
+                op = Op.ADD if row[j] > 0 else Op.SUBTRACT
+                total = term if total is None else code.apply(op, dtype, total, term)
+            return total
+
+        return value_at
+
+    # Ordinary loops
+
+    def add_weights(self) -> None:
+        form, (plane, pitch, _) = self.form, self.at_taps.strides
+        first = 1 + len(form.filters)
+        steps = (*(plane * step for step in View.dense(form.taps).strides), pitch, 1)
+        strides = zip(steps, form.views[Part.WEIGHT].strides[first:], strict=True)
+        axes = [nest.Axis((n,), pair) for n, pair in zip(form.shape[first:], strides, strict=True)]
+        self.run(axes, [self.start(self.at_taps), self.arrays[Part.WEIGHT]])
+
+    def sum_plainly(self) -> None:
+        form, parts = self.form, [*self.given, self.form.sought]
+        strides = zip(*(form.views[part].strides for part in parts), strict=True)
+        axes = [nest.Axis((n,), steps) for n, steps in zip(form.shape, strides, strict=True)]
+        axes[0] = axes[0]._replace(lengths=self.row_counts, per_row=1)
+        self.clear_image()
+        self.run(axes, [self.arrays[part] for part in parts])
+
+    def run(self, axes: list[nest.Axis], pointers: list[Value]) -> None:
+        """Add one read, or the product of two, to the last of `pointers`."""
+        count, dtype = len(pointers), self.dtype
+        body = [Instruction(Op.INPUT, dtype, detail=i) for i in range(count - 1)]
+        body += [Instruction(Op.MULTIPLY, dtype, (0, 1))] * (count - 2)
+        reduces = self.form.sought is not Part.IMAGE
+        starts = self.starts if self.form.sought is Part.WEIGHT else BIT(1)
+        form = nest.Nest(
+            tuple(axes),
+            (dtype,) * count,
+            (False,) * count,
+            tuple(body),
+            (len(body) - 1,),
+            Op.ADD,
+            reduces,
+        )
+        self.code.call(self.loop(form), self.rows, starts, *pointers)
+
+
+def _dot(place: Place, steps: Sequence[int]) -> int:
+    return sum(i * step for i, step in zip(place, steps, strict=True))
