@@ -103,9 +103,9 @@ def convolve(
 
     pixels, W = _working(x, W)
     if by_channel:  # the products would each have one column
-        patches = reshaped(Unfold(windows)(pixels), (batch, taps, places, groups))
         W = Packed()(Transpose((1, 2, 0))(reshaped(W, (groups, taps, 1))))
-        y = reshaped(summed(patches * W, (1,)), (batch, *windows.count, outputs))
+        W = reshaped(W, (*kernel, *[1] * len(kernel), groups))
+        y = summed(Unfold(windows)(pixels) * W, tuple(range(1, 1 + len(kernel))))
         return _finished(name, x, Packed()(y), b)
     patches = Unfold(windows)(_groups_apart(pixels, groups))
     patches = _matrices(patches, groups, batch * places, taps * inputs)

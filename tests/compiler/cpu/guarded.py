@@ -58,7 +58,7 @@ def check_temporaries(graph, inputs, expected, machine, patch):
     """Give each temporary buffer memory of its own, and see that the gaps between them stay."""
     spans, end = {}, [GUARD]
 
-    def apart(steps, sizes):
+    def apart(steps, sizes, owners):
         for buffer, size in sizes.items():
             spans[buffer] = slice(end[0], end[0] + size)
             end[0] += padded(size) + GUARD

@@ -1,5 +1,6 @@
 """Vector code for a Loop: elementwise work, copies and reductions."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -143,10 +144,15 @@ class _LoopWriter:
         ) -> list[Value]:
             term = code.apply(Op.CAST, dtype, *self.evaluate(pointers, mask), result=wide)
             total = code.apply(op, wide, totals[0], term)
-            return [total if mask is None else builder.select(mask, total, totals[0])]
+            return [*totals[1:], total if mask is None else builder.select(mask, total, totals[0])]
 
+        # Running results that take turns do not wait for each other.
+        is_waiting = nest.is_hot and terms >= 64 and lanes <= code.target.lanes(dtype)
         nothing = code.constant(identity_of(op, wide), wide, lanes)
-        (total,) = self.over(summed, pointers, kept_mask, [nothing], accumulate) or ()
+        totals = self.over(
+            summed, pointers, kept_mask, [nothing] * (4 if is_waiting else 1), accumulate
+        )
+        total = functools.reduce(functools.partial(code.apply, op, wide), totals or ())
         while is_across_lanes and lanes > 1:
             lanes //= 2
             halves = [code.shuffle(total, total, list(range(i, i + lanes))) for i in (0, lanes)]

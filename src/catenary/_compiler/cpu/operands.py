@@ -145,7 +145,8 @@ class _Copier:
         along = [
             axis
             for axis, n in enumerate(loop.shape)
-            if n >= SHORTEST
+            if n > 1
+            and nest.axes[choice.axis].lengths[0] >= SHORTEST
             and tuple(x.view.strides[axis] for x in loop.reads) == steps[: len(loop.reads)]
         ]
         for i, (buffer, view) in enumerate(loop.reads):

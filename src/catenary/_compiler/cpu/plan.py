@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from catenary._compiler.cpu.convolutions import find_convolutions
 from catenary._compiler.cpu.lanes import with_best_lanes
 from catenary._compiler.cpu.operands import prepare_operands
+from catenary._compiler.cpu.overwriting import heirs
 from catenary._compiler.cpu.stages import Stage, plan_stages
 from catenary._compiler.cpu.strips import lifetimes, rows_held
 from catenary._compiler.cpu.target import Target
@@ -43,18 +44,19 @@ def make_plan(graph: Graph, target: Target) -> Plan:
     kernels = prepare_operands(find_convolutions(fuse(graph), target), target)
     stages = [with_best_lanes(stage, target) for stage in plan_stages(kernels)]
     local: dict[Buffer, int] = {}
-    scratch_bytes, used = 0, []
+    scratch_bytes, used, owners = 0, [], heirs(stages)
     for stage in stages:
         steps, held = lifetimes(stage.runs, stage.tile), rows_held(stage.runs, stage.tile)
         sizes = {b: b.nbytes // stage.rows * held[b] for b in stage.local}
         sizes |= {k.workspace: k.workspace.nbytes for k in stage.kernels if k.workspace}
-        offsets, total = assign_offsets(steps, sizes)
+        offsets, total = assign_offsets(steps, sizes, owners)
         local |= offsets
         scratch_bytes = max(scratch_bytes, total)
         used.append([buffer for step in steps for buffer in step] + [*stage.partials.values()])
 
     buffers = dict.fromkeys(b for step in used for b in step if not b.is_counter and b not in local)
-    shared, arena_bytes = assign_offsets(used, {b: b.nbytes for b in buffers if b.is_temporary})
+    sizes = {b: b.nbytes for b in buffers if b.is_temporary}
+    shared, arena_bytes = assign_offsets(used, sizes, owners)
     external = {b: i for i, b in enumerate((b for b in buffers if b not in shared), FIRST_EXTERNAL)}
     callbacks = [kernel for kernel in kernels if isinstance(kernel, Callback)]
     return Plan(stages, callbacks, external, shared, local, arena_bytes, scratch_bytes)

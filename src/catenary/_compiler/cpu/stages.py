@@ -138,16 +138,21 @@ def _chains(
 
 
 def _sinks_early(kernels: list[Kernel]) -> list[Kernel]:
-    """Run what feeds no other kernel of the stage as soon as it can, while its operands are hot."""
+    """Run what feeds no other kernel of the stage as soon as it can, while its operands are hot.
+
+    So too a loop that shrinks them, such as the one that finds the winners of a pooling.
+    """
     position = {kernel: i for i, kernel in enumerate(kernels)}
     feeding = {a for b in kernels for a in b.after}
+    for kernel in kernels:
+        if kernel not in feeding or _shrinks(kernel):
+            position[kernel] = max((position.get(a, -1) for a in kernel.after), default=-1)
+    return sorted(kernels, key=position.__getitem__)
 
-    def rank(kernel: Kernel) -> tuple[int, bool]:
-        if kernel in feeding:
-            return position[kernel], False
-        return max((position.get(a, -1) for a in kernel.after), default=-1), True
 
-    return sorted(kernels, key=rank)
+def _shrinks(kernel: Kernel) -> bool:
+    read, written = (sum(x.buffer.nbytes for x in side) for side in (kernel.reads, kernel.writes))
+    return isinstance(kernel, Loop) and 8 * written < read
 
 
 def _tiled(

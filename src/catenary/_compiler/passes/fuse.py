@@ -171,7 +171,8 @@ class _Fusion:
                 layout, add = node.detail
                 group = self.store(node.inputs[1], Access(buffer, layout), node, depth)
                 group.combine = Op.ADD if add else None
-                group.waits_for.append(self.start_from_base(node, depth))
+                if add or layout.size < node.size or node.inputs[0].uniform_value is None:
+                    group.waits_for.append(self.start_from_base(node, depth))
             case Op.MATMUL:
                 self.others.append((depth, node))
                 for x in node.inputs:

@@ -18,14 +18,17 @@ def padded(size: int) -> int:
 
 
 def assign_offsets(
-    steps: Sequence[Iterable[Key]], sizes: Mapping[Key, int]
+    steps: Sequence[Iterable[Key]],
+    sizes: Mapping[Key, int],
+    owners: Mapping[Key, Key] | None = None,
 ) -> tuple[dict[Key, int], int]:
     """Offsets in bytes for the buffers in `sizes`, and the total.
 
     `steps` lists the buffers that each step uses. Each takes the lowest gap that fits it, from its
-    first step to its last.
+    first step to its last. One that is in `owners` has the place of that other, which is as large.
     """
-    used = [[key for key in dict.fromkeys(step) if key in sizes] for step in steps]
+    owner = {key: (owners or {}).get(key, key) for key in sizes}
+    used = [list(dict.fromkeys(owner[key] for key in step if key in sizes)) for step in steps]
     last = {key: i for i, step in enumerate(used) for key in step}
     spans: dict[Key, tuple[int, int]] = {}
     live: list[tuple[int, int]] = []
@@ -43,4 +46,4 @@ def assign_offsets(
             if last[key] == i:
                 live.remove(spans[key])
     total = max((end for _, end in spans.values()), default=0)
-    return {key: start for key, (start, _) in spans.items()}, total
+    return {key: spans[first][0] for key, first in owner.items() if first in spans}, total

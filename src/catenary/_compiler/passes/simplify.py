@@ -76,6 +76,18 @@ def read_one_piece(node: Node) -> Node | None:
     return None
 
 
+@rewrites(Op.UPDATE)
+def add_to_zeros(node: Node) -> Node | None:
+    """Windows that tile an array, as those of a pooling often do, need not read it to fill it."""
+    (zeros, x), (layout, adds) = node.inputs, node.detail
+    if not adds or layout.size < node.size or layout.may_overlap or zeros.uniform_value != 0:
+        return None
+    total = build.apply(Op.ADD, x, zeros.uniform_value)
+    if layout.is_dense:
+        return build.reshape(total, node.shape)
+    return Node(Op.UPDATE, (zeros, total), node.shape, node.dtype, (layout, False))
+
+
 @rewrites(*ELEMENTWISE)
 def compute_before_broadcasting(node: Node) -> Node | None:
     if any(x.op is not Op.VIEW for x in node.inputs):
