@@ -12,10 +12,12 @@ from pathlib import Path
 
 from benchmarks import page
 from benchmarks.harness import Options, compile_to_bytecode
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import MODELS, WORKLOADS
 
+NAMES = [*WORKLOADS, *MODELS]
 PARTS = {
     "steps": "the workloads beside every peer: time, start-up, memory and eager mode",
+    "models": "other networks beside every peer",
     "scaling": "two threads, two processes, ten times the batch, float64, and privacy's cost",
     "endurance": "memory over 10,000 steps",
     "product": "a large matrix product beside OpenBLAS",
@@ -43,7 +45,7 @@ def parse(arguments: list[str] | None) -> tuple[list[str], bool, Options]:
     )
     add = parser.add_argument
     add("parts", nargs="*", help="all by default")
-    add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME")
+    add("--workloads", nargs="+", choices=NAMES, default=NAMES, metavar="NAME")
     add("--rounds", type=int, default=3, help="the processes for each figure (3)")
     add("--seconds", type=positive, default=1.0, help="the length of each timing (1)")
     add("--batch", type=positive, default=1.0, metavar="FACTOR", help="scale each batch")
@@ -65,7 +67,7 @@ def parse(arguments: list[str] | None) -> tuple[list[str], bool, Options]:
         if publishes or set(parts) - {"steps"}:
             parser.error("--device goes only with the part steps, and not with --publish")
         parts = ["steps"]
-    if publishes and (options.batch, options.width, options.workloads) != (1, 1, list(WORKLOADS)):
+    if publishes and (options.batch, options.width, options.workloads) != (1, 1, NAMES):
         parser.error("--publish needs every workload, at its usual size")
     return parts or [x for x in PARTS if x != "trainer" or options.chainer], publishes, options
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from benchmarks import ranks
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import MODELS, WORKLOADS, Workload
 
 Key = TypeVar("Key", bound=Hashable)
 Figures = dict[str, Any]
@@ -61,7 +61,7 @@ class Options:
 
     def chosen(self, *among: str) -> dict[str, Workload]:
         names = [name for name in self.workloads if name in (among or WORKLOADS)]
-        scaled = {name: WORKLOADS[name].scaled(self.batch, self.width) for name in names}
+        scaled = {x: (WORKLOADS | MODELS)[x].scaled(self.batch, self.width) for x in names}
         return {name: workload.but(device=self.device) for name, workload in scaled.items()}
 
     def includes(self, library: str, variant: str = "") -> bool:

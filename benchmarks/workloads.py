@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Container
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -16,20 +17,23 @@ GATE_CLIP = 2e-5
 VISCOSITY = 0.01 / math.pi
 PENALTY = 10.0
 LEAK = 0.2
+NORM_EPSILON = 1e-5
 
 
 class Layer(NamedTuple):
     """A dense layer, or with a kernel a convolution. An activation follows all but the last.
 
     Attributes:
-        pools: Whether a 2 by 2 maximum with stride 1 follows the activation.
+        pool: The stride of a 2 by 2 maximum after the activation, or 0 for none.
+        normalises: Whether batch normalisation comes before the activation.
     """
 
     outputs: int
     kernel: int = 0
     stride: int = 1
     pad: int = 0
-    pools: bool = False
+    pool: int = 0
+    normalises: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Workload:
             next symbol of a sequence, or a Wasserstein critic's with a gradient penalty.
         example: The shape of one example. For a sequence it is (steps, symbols).
         update: Adam after clipping by the global norm, plain SGD, or DP-SGD.
+        rate: That of SGD. At the usual one, wider networks would amplify their rounding errors.
         device: The number of a GPU, or -1 for the CPU.
     """
 
@@ -47,8 +52,9 @@ class Workload:
     batch: int
     example: tuple[int, ...]
     layers: tuple[Layer, ...]
-    activation: Literal["relu", "tanh", "leaky_relu"] = "tanh"
+    activation: Literal["relu", "tanh", "leaky_relu", "gelu"] = "tanh"
     update: Literal["adam", "sgd", "private"] = "adam"
+    rate: float = SGD_RATE
     order: int = 0
     dtype: str = "float32"
     device: int = -1
@@ -71,10 +77,11 @@ class Workload:
             units, symbols = (layer.outputs for layer in self.layers)
             return [(4 * units, symbols + units), (symbols, units)]
         shapes, shape = [], self.example
-        for outputs, kernel, stride, pad, pools in self.layers:
+        for outputs, kernel, stride, pad, pool, _ in self.layers:
             if kernel:
                 shapes.append((outputs, shape[0], kernel, kernel))
-                side = (shape[1] + 2 * pad - kernel) // stride + 1 - pools
+                side = (shape[1] + 2 * pad - kernel) // stride + 1
+                side = (side - 2) // pool + 1 if pool else side
                 shape = (outputs, side, side)
             else:
                 shapes.append((outputs, math.prod(shape)))
@@ -111,9 +118,14 @@ def _dense(*widths: int) -> tuple[Layer, ...]:
     return tuple(map(Layer, widths))
 
 
-_IMAGE = (1, 28, 28)
+def _threes(*widths: int, pooled: Container[int] = ()) -> tuple[Layer, ...]:
+    """3 by 3 convolutions that keep the size, of which those numbered in `pooled` then halve it."""
+    return tuple(Layer(n, 3, 1, 1, pool=2 * (i in pooled)) for i, n in enumerate(widths))
+
+
+_IMAGE, _PHOTO = (1, 28, 28), (3, 32, 32)
 # The network of Tramer and Boneh (2021) for private Fashion-MNIST.
-_CNN = (Layer(16, 8, 2, 2, pools=True), Layer(32, 4, 2, pools=True), *_dense(32, 10))
+_CNN = (Layer(16, 8, 2, 2, pool=1), Layer(32, 4, 2, pool=1), *_dense(32, 10))
 _CRITIC = (Layer(32, 4, 2, 1), Layer(64, 4, 2, 1), Layer(1))
 
 WORKLOADS = {
@@ -125,6 +137,31 @@ WORKLOADS = {
     "cnn": Workload("classify", 512, _IMAGE, _CNN, update="sgd"),
     "dp_mlp": Workload("classify", 256, (784,), _dense(256, 256, 10), "relu", "private"),
     "dp_cnn": Workload("classify", 512, _IMAGE, _CNN, update="private"),
+}
+_LENET = (Layer(6, 5, 1, 2, pool=2), Layer(16, 5, pool=2), *_dense(120, 84, 10))
+_FIVES = (Layer(32, 5, 1, 2, pool=2), Layer(64, 5, 1, 2, pool=2), *_dense(256, 10))
+_VGG = (*_threes(32, 32, 64, 64, pooled=(1, 3)), Layer(10))
+_WIDE_VGG = (*_threes(64, 128, 128, 256, 256, pooled=(0, 2, 4)), Layer(10))
+_NORMALISED = (
+    *(Layer(n, 3, s, 1, normalises=True) for n, s in [(16, 1), (16, 1), (32, 2), (32, 1), (64, 2)]),
+    Layer(10),
+)
+_SMALL_VGG = (*_threes(16, 32, 64, pooled=(0, 1, 2)), *_dense(64, 10))
+_DEEP_CRITIC = (Layer(32, 3, 2, 1), Layer(32, 3, 1, 1), Layer(64, 3, 2, 1), Layer(1))
+
+MODELS = {
+    "deep_mlp": Workload("classify", 200, (300,), _dense(*[200] * 6, 10), "gelu"),
+    "gelu_pde": Workload("pde", 4000, (2,), _dense(*[50] * 5, 1), "gelu", order=2),
+    "wide_pde": Workload("pde", 1000, (2,), _dense(*[128] * 3, 1), order=3),
+    "long_lstm": Workload("sequence", 20, (50, 65), _dense(200, 65)),
+    "deep_critic": Workload("critic", 32, _PHOTO, _DEEP_CRITIC, "leaky_relu"),
+    "lenet": Workload("classify", 256, _IMAGE, _LENET, update="sgd"),
+    "five_by_five": Workload("classify", 100, _IMAGE, _FIVES, "relu", "sgd", 0.01),
+    "vgg": Workload("classify", 64, _PHOTO, _VGG, "relu", "sgd", 0.01),
+    "wide_vgg": Workload("classify", 32, _PHOTO, _WIDE_VGG, "relu", "sgd", 0.003),
+    "batch_norm": Workload("classify", 64, _PHOTO, _NORMALISED, "relu", "sgd", 0.003),
+    "dp_deep_mlp": Workload("classify", 200, (300,), _dense(*[200] * 6, 10), "relu", "private"),
+    "dp_vgg": Workload("classify", 128, _PHOTO, _SMALL_VGG, update="private"),
 }
 SUBJECTS = {
     "mlp": "A dense classifier",

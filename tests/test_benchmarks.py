@@ -8,12 +8,12 @@ from benchmarks import page, ranks
 from benchmarks.harness import Failure, Job, measure
 from benchmarks.parts import steps
 from benchmarks.workers import in_catenary
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import MODELS, WORKLOADS
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", WORKLOADS | MODELS)
 def test_each_workload_learns_its_batch_at_odd_sizes(name):
-    workload = WORKLOADS[name].scaled(width=0.1).but(batch=3, dtype="float64")
+    workload = (WORKLOADS | MODELS)[name].scaled(width=0.1).but(batch=3, dtype="float64")
     step, first_weights = in_catenary.build(workload, "eager", 0.0)
     losses = [step(*workload.data(0)) for _ in range(3)]
     assert losses[2] < losses[0]
@@ -68,6 +68,7 @@ def test_bad_options(arguments, capsys):
     ("parts", "workload", "rows"),
     [
         ("steps scaling product overhead clipping", "mlp", 5),
+        ("models", "batch_norm", 1),
         ("monitor", "cnn", 2),
         ("distributed", "cnn", 1),
     ],

@@ -9,25 +9,33 @@ import catenary.functions as F
 import catenary.links as L
 from benchmarks import workloads as spec
 
-ACTIVATIONS = {"relu": F.relu, "tanh": F.tanh, "leaky_relu": lambda x: F.leaky_relu(x, spec.LEAK)}
+ACTIVATIONS = {
+    "relu": F.relu,
+    "tanh": F.tanh,
+    "leaky_relu": lambda x: F.leaky_relu(x, spec.LEAK),
+    "gelu": F.gelu,
+}
 
 
 class Network(ct.ChainList):
     def __init__(self, workload):
         super().__init__()
         self.activation = ACTIVATIONS[workload.activation]
-        self.pools = [layer.pools for layer in workload.layers]
+        self.pools = [layer.pool for layer in workload.layers]
         for layer, (W, b) in zip(workload.layers, workload.weights(), strict=True):
             kind = L.Convolution2D if layer.kernel else L.Linear
             geometry = (layer.kernel, layer.stride, layer.pad) if layer.kernel else ()
             with ct.using_config("dtype", W.dtype):
-                self.append(kind(W.shape[1], len(W), *geometry, initialW=W, initial_bias=b))
+                link = kind(W.shape[1], len(W), *geometry, initialW=W, initial_bias=b)
+                if layer.normalises:
+                    link = ct.Sequential(link, L.BatchNormalization(len(W), eps=spec.NORM_EPSILON))
+            self.append(link)
 
     def forward(self, x):
         *hidden, last = self
-        for link, pools in zip(hidden, self.pools, strict=False):
+        for link, pool in zip(hidden, self.pools, strict=False):
             x = self.activation(link(x))
-            x = F.max_pooling_2d(x, 2, 1) if pools else x
+            x = F.max_pooling_2d(x, 2, pool, cover_all=False) if pool else x
         return last(x)
 
 
@@ -108,7 +116,7 @@ def build(workload, variant, noise):
         optimizer = ct.optimizers.Adam(spec.ADAM_RATE, eps=spec.ADAM_EPSILON).setup(model)
         optimizer.add_hook(ct.optimizer_hooks.GradientClipping(spec.MAX_NORM))
     else:
-        optimizer = ct.optimizers.SGD(spec.SGD_RATE).setup(model)
+        optimizer = ct.optimizers.SGD(workload.rate).setup(model)
 
     if workload.update == "private":
         private = ct.privacy.PrivateOptimizer(
@@ -132,4 +140,4 @@ def build(workload, variant, noise):
             return value
 
     run = step if variant == "eager" else ct.compile(step)
-    return lambda *batch: run(*batch).item(), lambda: ct.cuda.to_cpu(model[0].W.array)
+    return lambda *batch: run(*batch).item(), lambda: ct.cuda.to_cpu(next(model.params()).array)

@@ -18,23 +18,27 @@ ACTIVATIONS = {
     "relu": jax.nn.relu,
     "tanh": jnp.tanh,
     "leaky_relu": lambda x: jax.nn.leaky_relu(x, spec.LEAK),
+    "gelu": lambda x: x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5)),  # `jet` has no rule for erfc
 }
 
 
 def network(workload, weights, x):
     x = jnp.moveaxis(x, 1, -1)
-    for number, (layer, (W, b)) in enumerate(zip(workload.layers, weights, strict=True), start=1):
+    layers = zip(workload.layers, weights, strict=True)
+    for number, (layer, (W, b, *affine)) in enumerate(layers, start=1):
         if layer.kernel:
             geometry = [layer.stride] * 2, [(layer.pad, layer.pad)] * 2
             layout = ("NHWC", "OIHW", "NHWC")
             x = b + jax.lax.conv_general_dilated(x, W, *geometry, dimension_numbers=layout)
         else:
             x = b + jnp.moveaxis(x, -1, 1).reshape(len(x), -1) @ W.T
+        if affine:
+            x = affine[0] * jax.nn.standardize(x, (0, 1, 2), epsilon=spec.NORM_EPSILON) + affine[1]
         if number < len(weights):
             x = ACTIVATIONS[workload.activation](x)
-        if layer.pools:  # the gradient of `reduce_window` is slower than that of slices
-            x = jnp.maximum(x[:, :-1], x[:, 1:])
-            x = jnp.maximum(x[:, :, :-1], x[:, :, 1:])
+        if step := layer.pool:  # the gradient of `reduce_window` is slower than that of slices
+            x = jnp.maximum(x[:, :-1:step], x[:, 1::step])
+            x = jnp.maximum(x[:, :, :-1:step], x[:, :, 1::step])
     return x
 
 
@@ -106,7 +110,7 @@ def place(array, device):
 def build(workload, variant, noise):
     tasks = {"classify": classify, "pde": pde, "sequence": sequence, "critic": critic}
     differentiate = jax.value_and_grad(functools.partial(tasks[workload.task], workload, variant))
-    optimizer = optax.sgd(spec.SGD_RATE)
+    optimizer = optax.sgd(workload.rate)
     if workload.update == "adam":
         adam = optax.adam(spec.ADAM_RATE, eps=spec.ADAM_EPSILON)
         optimizer = optax.chain(optax.clip_by_global_norm(spec.MAX_NORM), adam)
@@ -124,7 +128,11 @@ def build(workload, variant, noise):
         changes, state = optimizer.update(gradients, state, weights)
         return optax.apply_updates(weights, changes), state, jnp.mean(loss)
 
-    weights = jax.tree.map(jnp.array, workload.weights())
+    weights = [
+        (W, b, *(np.ones_like(b), np.zeros_like(b)) * layer.normalises)
+        for layer, (W, b) in zip(workload.layers, workload.weights(), strict=True)
+    ]
+    weights = jax.tree.map(jnp.array, weights)
     state = optimizer.init(weights)
 
     def step(*batch):

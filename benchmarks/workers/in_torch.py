@@ -12,7 +12,12 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks import workloads as spec
 
-ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "leaky_relu": lambda: nn.LeakyReLU(spec.LEAK)}
+ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "leaky_relu": lambda: nn.LeakyReLU(spec.LEAK),
+    "gelu": nn.GELU,
+}
 
 
 def network(workload):
@@ -24,8 +29,9 @@ def network(workload):
             modules += [] if is_flat else [nn.Flatten()]
             module, is_flat = nn.Linear(W.shape[1], len(W)), True
         module.load_state_dict({"weight": torch.from_numpy(W), "bias": torch.from_numpy(b)})
-        modules += [module, ACTIVATIONS[workload.activation]()]
-        modules += [nn.MaxPool2d(2, 1)] if layer.pools else []
+        modules += [module, nn.BatchNorm2d(len(W), spec.NORM_EPSILON)][: 1 + layer.normalises]
+        modules += [ACTIVATIONS[workload.activation]()]
+        modules += [nn.MaxPool2d(2, layer.pool)] if layer.pool else []
     return nn.Sequential(*modules[:-1])
 
 
@@ -104,7 +110,7 @@ def build(workload, variant, noise):
     if workload.update == "adam":
         optimizer = torch.optim.Adam(parameters, spec.ADAM_RATE, eps=spec.ADAM_EPSILON, fused=True)
     else:
-        optimizer = torch.optim.SGD(parameters, spec.SGD_RATE)
+        optimizer = torch.optim.SGD(parameters, workload.rate)
     if workload.update == "private":
         optimizer, loss_of = privately(model, optimizer, workload.batch, noise, "ghost" in words)
     if "compile" in words:
