@@ -23,4 +23,5 @@ def has_unshared_gradient(x: Variable) -> bool:
     """
     if _gradient_holders(x) != _UNSHARED or x._grad is None or x._grad._node.creator_node:
         return False
-    return type(x.grad) is numpy.ndarray and x.grad.flags.owndata and x.grad.flags.writeable
+    array = x._grad._array
+    return type(array) is numpy.ndarray and array.flags.owndata and array.flags.writeable

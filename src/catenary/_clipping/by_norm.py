@@ -90,7 +90,8 @@ class Rescaling:
         which float16 cannot count on. It is a single test, since on a device each is a wait.
         """
         arithmetic, xp = self.arithmetic, self.arithmetic.xp
-        formats = {x.dtype: arithmetic.format(x.dtype) for x in arrays if x.dtype != numpy.float16}
+        dtypes = dict.fromkeys([x.dtype for x in arrays])
+        formats = {dtype: arithmetic.format(dtype) for dtype in dtypes if dtype != numpy.float16}
         narrowest = min([*formats.values(), arithmetic.limits])
         least = narrowest.smallest_normal / narrowest.roundoff
         factor = limit / self._upper

@@ -20,14 +20,14 @@ def tied_groups(link: Link) -> list[list[tuple[str, Parameter]]]:
     """
     groups: dict[tuple[int, bool], list[tuple[str, Parameter]]] = {}
     for path, parameter in link.namedparams():
-        identity = id(parameter if parameter.array is None else parameter.array)
+        identity = id(parameter if (array := parameter.array) is None else array)
         groups.setdefault((identity, is_trained(parameter)), []).append((path, parameter))
     return list(groups.values())
 
 
 def is_trained(parameter: Parameter) -> bool:
     """Whether a step applies an update rule to `parameter`."""
-    return parameter.update_rule is not None and bool(parameter.update_rule.enabled)
+    return (rule := parameter.update_rule) is not None and bool(rule.enabled)
 
 
 def updated_parameters(

@@ -220,6 +220,12 @@ class Emitter:
             name, place = self._masked("store", "scatter", pointer, dtype, lanes, stride, mask)
             self.intrinsic(name, VOID, value, *place)
 
+    def prefetch(self, pointer: Value, start: int, count: int) -> None:
+        """Ask for `count` bytes from `start` on, to be read soon. They need not exist."""
+        for offset in range(start, start + count, 64):
+            line = self.builder.gep(pointer, [i64(offset)], source_etype=BYTE)
+            self.intrinsic("llvm.prefetch.p0", VOID, line, I32(0), I32(3), I32(1))
+
     def _spread(self, mask: Value | None, lanes: int, stride: int) -> Value:
         """The mask for a run of memory in which the lanes of `mask` lie `stride` apart."""
         on, off = (integers(1, *[bit] * lanes) for bit in (1, 0))

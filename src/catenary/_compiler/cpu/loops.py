@@ -19,6 +19,8 @@ LONG_SUM = 128
 #: Short inner loops are unrolled while they then have no more instructions than this.
 UNROLLED = 36
 SHORT_LOOP = 5
+#: How many bytes ahead a loop asks for memory. The processor's own prefetching stops at each page.
+AHEAD = 2048
 
 Body = Callable[[list[Value], Value | None, list[Value]], Sequence[Value] | None]
 
@@ -105,6 +107,10 @@ class _LoopWriter:
     def evaluate(self, pointers: list[Value], mask: Value | None) -> list[Value]:
         code, body = self.code, self.nest.body
         values: list[Value] = []
+        for i in self.nest.far:
+            run = self.nest.axes[self.vector_axis].lengths[0] * self.nest.dtypes[i].itemsize
+            if self.strides[i] == 1 and run >= 2 * AHEAD:
+                code.prefetch(pointers[i], AHEAD, self.lanes * self.nest.dtypes[i].itemsize)
         for op, dtype, operands, detail in body:
             if op is Op.INPUT:
                 value = code.load(pointers[detail], dtype, self.lanes, self.strides[detail], mask)

@@ -7,7 +7,9 @@ from catenary._compiler.cpu.rows import rows_of
 from catenary._compiler.cpu.target import Target
 from catenary._compiler.ir.graph import DType
 from catenary._compiler.ir.ops import TRANSCENDENTAL, Op
-from catenary._compiler.passes.kernels import Instruction, Loop
+from catenary._compiler.passes.kernels import Buffer, Instruction, Loop
+
+FAR_BYTES = 128 * 1024
 
 
 class Axis(NamedTuple):
@@ -25,7 +27,11 @@ class Axis(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """All that decides a Loop's code, so that equal ones share a function."""
+    """All that decides a Loop's code, so that equal ones share a function.
+
+    Attributes:
+        far: The reads of large arrays from outside the step, which are seldom in a near cache.
+    """
 
     axes: tuple[Axis, ...]
     dtypes: tuple[DType, ...]
@@ -34,6 +40,7 @@ class Nest(NamedTuple):
     results: tuple[int, ...]
     combine: Op | None
     reduces: bool
+    far: tuple[int, ...] = ()
 
     @property
     def is_hot(self) -> bool:
@@ -64,7 +71,12 @@ def nest_of(loop: Loop, row_counts: tuple[int, ...]) -> Nest:
         loop.results,
         loop.combine,
         loop.reduces,
+        tuple(i for i, (buffer, _) in enumerate(loop.reads) if _is_far(buffer)),
     )
+
+
+def _is_far(buffer: Buffer) -> bool:
+    return buffer.source is not None and not buffer.is_counter and buffer.nbytes >= FAR_BYTES
 
 
 class Lanes(NamedTuple):
