@@ -12,7 +12,7 @@ import catenary as ct
 import catenary.functions as F
 from catenary._backend.windows import Windows, get_conv_outsize
 from catenary._compiler import cache
-from catenary._compiler.cpu import codegen, convolutions, filtering, jit, stages, target
+from catenary._compiler.cpu import codegen, convolutions, filtering, jit, target, tiles
 from catenary._compiler.cpu.convolutions import Convolution, Part
 from catenary._compiler.cpu.plan import make_plan
 from catenary._compiler.ir import build
@@ -117,9 +117,9 @@ def take_every_path(seed, patch):
         patch.setattr(convolutions, "BATCH_BYTES", 0)
         patch.setattr(convolutions, "LEAST_BLOCKS", 7)
     if seed % 2:
-        patch.setattr(stages, "TILE_BYTES", 4096 << seed % 5)
-        patch.setattr(stages, "TASK_CYCLES", 20)
-        patch.setattr(stages, "PRODUCT_ROWS", 6)
+        patch.setattr(tiles, "TILE_BYTES", 4096 << seed % 5)
+        patch.setattr(tiles, "TASK_CYCLES", 20)
+        patch.setattr(tiles, "PRODUCT_ROWS", 6)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from catenary._compiler.cpu import (
     lanes,
     nest,
     operands,
-    stages,
     target,
+    tiles,
 )
 from catenary._compiler.cpu.plan import make_plan
 from catenary._compiler.cpu.products import Gemm
@@ -32,8 +32,8 @@ from tests.compiler.ir.random_graphs import assert_same_run, random_graph
 def check(seed, machine, patch):
     graph, inputs = random_graph(seed)
     if seed % 2:  # cut even small graphs into many tiles and groups
-        patch.setattr(stages, "TILE_BYTES", 4096)
-        patch.setattr(stages, "TASK_CYCLES", 20)
+        patch.setattr(tiles, "TILE_BYTES", 4096)
+        patch.setattr(tiles, "TASK_CYCLES", 20)
     if seed % 5 < 2:  # and take the paths that only some sizes would
         patch.setattr(lanes, "WORTHWHILE", 1e9)
         patch.setattr(gemm, "MAX_DEPTH", 20)
@@ -136,7 +136,7 @@ def test_short_operands_are_repeated_so_that_runs_fill_the_lanes(step, monkeypat
 @pytest.mark.parametrize("rows", [64, 100])
 def test_adding_to_some_columns_of_a_tile_that_could_be_transposed(rows, monkeypatch):
     monkeypatch.setattr(lanes, "WORTHWHILE", 1e9)
-    monkeypatch.setattr(stages, "TASK_CYCLES", 20)
+    monkeypatch.setattr(tiles, "TASK_CYCLES", 20)
     shapes = [(rows, 20), (20, 20)]
     x, w = (given(i, shape) for i, shape in enumerate(shapes))
     columns = View.dense(x.shape).narrow(1, 0, 2)

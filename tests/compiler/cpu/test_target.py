@@ -31,6 +31,15 @@ def test_the_environment_chooses_the_target_on_each_call(monkeypatch):
         assert target.current() == expected
 
 
+def test_winograd_is_on_or_off(monkeypatch):
+    for setting, expected in ("", True), ("1", True), ("0", False):
+        monkeypatch.setenv("CATENARY_WINOGRAD", setting)
+        assert target.current().winograd is expected
+    monkeypatch.setenv("CATENARY_WINOGRAD", "off")
+    with pytest.raises(ValueError, match="CATENARY_WINOGRAD is 'off'"):
+        target.current()
+
+
 def test_an_unknown_target_is_named(monkeypatch):
     monkeypatch.setenv("CATENARY_TARGET", "mmx")
     with pytest.raises(ValueError, match=r"CATENARY_TARGET is 'mmx'.*avx2"):

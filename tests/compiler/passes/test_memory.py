@@ -18,6 +18,11 @@ def test_buffers_that_live_together_are_aligned_and_apart():
                 assert offsets[a] + sizes[a] <= offsets[b]
 
 
+def test_a_buffer_that_takes_over_another_keeps_its_place_from_the_rest():
+    offsets, _ = assign_offsets(["a", "ab", "c", "bc"], dict.fromkeys("abc", 100), {"b": "a"})
+    assert offsets["a"] == offsets["b"] != offsets["c"]
+
+
 def test_a_chain_of_any_length_needs_two_buffers():
     def total(length):
         steps = list(itertools.pairwise(range(length)))

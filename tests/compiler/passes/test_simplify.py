@@ -16,6 +16,7 @@ SPECIAL = np.array([[0.0, -0.0, 1.0, -2.5], [np.inf, -np.inf, np.nan, 0.1]], "f4
 INPUTS = [SPECIAL, SPECIAL[::-1, ::-1].copy(), np.array([1, 2, 3, -4], "f4")]
 X, Y, V = (given(i, x.shape) for i, x in enumerate(INPUTS))
 ROW, COLUMN = reshape(V, (1, 4)), reshape(V, (4, 1))
+ACROSS = View.of(X.shape, (1, 2))
 
 
 def uniform(value, dtype="f4"):
@@ -46,6 +47,11 @@ REWRITES = {
     "x ** 0": (apply(Op.POWER, X, 0), uniform(1)),
     "x ** 1": (apply(Op.POWER, X, 1), X),
     "x ** 3": (apply(Op.POWER, X, 3), apply(Op.MULTIPLY, apply(Op.MULTIPLY, X, X), X)),
+    "added to zeros": (build.update(uniform(0), View.dense(X.shape), X, True), apply(Op.ADD, X, 0)),
+    "added to -0": (
+        build.update(uniform(-0.0), ACROSS, X, True),
+        Node(Op.UPDATE, (uniform(-0.0), apply(Op.ADD, X, -0.0)), X.shape, X.dtype, (ACROSS, False)),
+    ),
     "outer product": (build.matmul(COLUMN, ROW), apply(Op.MULTIPLY, COLUMN, ROW)),
     "matrix by vector": (build.matmul(X, COLUMN), summed(apply(Op.MULTIPLY, X, V), 1)),
 }
@@ -61,6 +67,8 @@ LEFT_ALONE = {
     "x ** 0.5 in float64": apply(Op.POWER, cast(X, "f8"), 0.5),
     "through float16": cast(cast(X, "f2"), "f4"),
     "through int64": cast(cast(X, "i8"), "f4"),
+    "added to some zeros": build.update(uniform(0), View.dense((4,)), V, True),
+    "added twice": build.update(uniform(0), View.of(X.shape, (2, 1)), X, True),
     "two pieces": narrow(build.concatenate([X, Y], 1), 1, 3, 2),
 }
 

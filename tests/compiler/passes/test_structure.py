@@ -76,13 +76,52 @@ def test_convolutions_copy_no_patches_and_gather_nothing(winograd, patches, monk
     monkeypatch.setenv("CATENARY_WINOGRAD", winograd)
     model = ct.Sequential(L.Convolution2D(16, 16, 3), F.tanh, L.Convolution2D(16, 16, 3, pad=1))
     step = training(model, lambda x: F.sum(F.max_pooling_2d(model(x), 2) ** 2))
-    plan = make_plan(graph_of(step, np.ones((64, 16, 12, 12), "f4"), monkeypatch), target.host())
+    plan = make_plan(graph_of(step, np.ones((64, 16, 12, 12), "f4"), monkeypatch), target.current())
     pixels = 64 * 12 * 12 * 16
     large = {x.buffer for k in plan.kernels for x in k.writes if x.buffer.size > pixels}
     assert len(large) == patches, "at most the gradient of the second layer's patches"
     for kernel in plan.kernels:
         if isinstance(kernel, Loop) and not kernel.is_copy and kernel.shape[:1] == (64,):
             assert all(x.view.strides[-1] in (0, 1) for x in kernel.reads)
+
+
+def convolutional_plan(patch):
+    layers = [L.Convolution2D(32, 3, pad=1), F.relu, L.Convolution2D(32, 3, pad=1), F.relu]
+    model = ct.Sequential(*layers, lambda h: F.max_pooling_2d(h, 2), L.Linear(10))
+    step = training(model, lambda x: F.sum(model(x) ** 2))
+    return make_plan(graph_of(step, np.ones((32, 3, 32, 32), "f4"), patch), target.host())
+
+
+def test_a_dense_layer_takes_many_images_while_convolutions_take_one(monkeypatch):
+    stage = max(convolutional_plan(monkeypatch).stages, key=lambda stage: len(stage.kernels))
+    assert stage.tile >= 8 and stage.strip == 1
+    assert {k.length("m") * k.length("k") * k.length("n") for k in stage.wide} == {32 * 8192 * 10}
+
+
+def test_activations_are_stored_once_and_pooling_clears_nothing(monkeypatch):
+    plan = convolutional_plan(monkeypatch)
+    loops = [k for k in plan.kernels if isinstance(k, Loop) and k.shape[0] == 32]
+    activations = [k for k in loops if k.body[-1].op is Op.MAXIMUM]
+    assert [len(k.writes) for k in activations] == [1, 1]
+    assert [k.shape[1:3] for k in loops if not k.reads] == [(34, 34)] * 2, "only padding"
+
+
+@pytest.mark.parametrize("is_spent", [True, False])
+def test_a_loop_writes_over_an_operand_that_nothing_else_reads(is_spent):
+    x, w = given(0, (512, 64)), given(1, (64, 64))
+    h = build.matmul(x, w)
+    y = build.matmul(build.apply(Op.EXP, h), w)
+    graph = Graph((y if is_spent else build.apply(Op.ADD, y, h),))
+    plan = make_plan(graph, target.host())
+    loop = next(k for k in plan.kernels if isinstance(k, Loop) and k.body[-1].op is Op.EXP)
+    assert (len({plan.local[x.buffer] for x in loop.accesses}) == 1) == is_spent
+
+
+def test_depthwise_convolutions_copy_no_patches(monkeypatch):
+    model = ct.Sequential(L.Convolution2D(16, 1), L.Convolution2D(16, 16, 3, groups=16))
+    step = training(model, lambda x: F.sum(model(x) ** 2))
+    plan = make_plan(graph_of(step, np.ones((8, 3, 12, 12), "f4"), monkeypatch), target.host())
+    assert max(x.buffer.size for k in plan.kernels for x in k.writes) == 8 * 12 * 12 * 16
 
 
 def test_columns_that_nothing_uses_are_not_computed():

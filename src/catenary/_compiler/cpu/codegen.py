@@ -19,9 +19,9 @@ from catenary._compiler.cpu.nest import nest_of
 from catenary._compiler.cpu.plan import Plan
 from catenary._compiler.cpu.products import Gemm
 from catenary._compiler.cpu.rows import rows_of
-from catenary._compiler.cpu.stages import Stage
 from catenary._compiler.cpu.strips import Run, rows_held
 from catenary._compiler.cpu.target import Target
+from catenary._compiler.cpu.tiles import Stage
 from catenary._compiler.cpu.winograd import emit_convolution
 from catenary._compiler.passes.kernels import Buffer, Callback, Gate, Kernel, Loop
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 
 from catenary._compiler import cache
-from catenary._compiler.cpu import codegen, convolutions, jit, pool
+from catenary._compiler.cpu import codegen, jit, pool
 from catenary._compiler.cpu.plan import make_plan
 from catenary._compiler.cpu.target import Target
 from catenary._compiler.ir.graph import Graph
@@ -19,8 +19,7 @@ class Compilation:
 
     def __init__(self, graph: Graph, target: Target, timed: bool = False) -> None:
         self.graph, self.target, self.plan = graph, target, make_plan(graph, target)
-        options = timed, convolutions.is_enabled()
-        self._key = f"{_compiler_digest()}\n{target}\n{options}\n{graph}"
+        self._key = f"{_compiler_digest()}\n{target}\n{timed}\n{graph}"
         self._code = cache.look_up(self._key)
         self._text = "" if self._code else codegen.module_text(self.plan, target, timed)
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from catenary._compiler.cpu.nest import choose_lanes, nest_of
 from catenary._compiler.cpu.products import BATCH, COLUMN, DEPTH, ROW, Gemm
 from catenary._compiler.cpu.rows import rows_of
-from catenary._compiler.cpu.stages import Stage
 from catenary._compiler.cpu.target import Target
+from catenary._compiler.cpu.tiles import Stage
 from catenary._compiler.ir.view import View
 from catenary._compiler.passes.kernels import Access, Buffer, Kernel, Loop, copy
 

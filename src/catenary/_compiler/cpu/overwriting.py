@@ -4,8 +4,8 @@ Its stores then go to lines that its loads have just brought into the cache.
 """
 
 from catenary._compiler.cpu.rows import is_aligned, rows_of
-from catenary._compiler.cpu.stages import Stage
 from catenary._compiler.cpu.strips import rows_held
+from catenary._compiler.cpu.tiles import Stage
 from catenary._compiler.passes.kernels import Buffer, Kernel, Loop
 
 

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from catenary._compiler.cpu.convolutions import find_convolutions
 from catenary._compiler.cpu.lanes import with_best_lanes
 from catenary._compiler.cpu.operands import prepare_operands
 from catenary._compiler.cpu.overwriting import heirs
-from catenary._compiler.cpu.stages import Stage, plan_stages
+from catenary._compiler.cpu.patterns import find_convolutions
+from catenary._compiler.cpu.stages import plan_stages
 from catenary._compiler.cpu.strips import lifetimes, rows_held
 from catenary._compiler.cpu.target import Target
+from catenary._compiler.cpu.tiles import Stage
 from catenary._compiler.ir.graph import Graph
 from catenary._compiler.passes.fuse import fuse
 from catenary._compiler.passes.kernels import Buffer, Callback, Kernel

@@ -27,6 +27,8 @@ class Target:
     fma: bool = False
     converts_float16: bool = False
     rounds: bool = False
+    #: Whether convolutions may use minimal filtering, which rounds otherwise than a plain sum.
+    winograd: bool = True
 
     def lanes(self, dtype: DType) -> int:
         """How many elements a vector register holds."""
@@ -105,7 +107,15 @@ def runs_here(target: Target) -> bool:
 
 
 def current() -> Target:
-    """The target to compile for: the host, unless CATENARY_TARGET names a lesser one."""
+    """The target to compile for, as CATENARY_TARGET and CATENARY_WINOGRAD have it."""
+    setting = os.environ.get("CATENARY_WINOGRAD") or "1"
+    if setting not in ("0", "1"):
+        raise ValueError(f"CATENARY_WINOGRAD is {setting!r}. Use 0 for plain sums, or 1.")
+    return _processor() if setting == "1" else dataclasses.replace(_processor(), winograd=False)
+
+
+def _processor() -> Target:
+    """The host, unless CATENARY_TARGET names a lesser one."""
     name = os.environ.get("CATENARY_TARGET", "").strip().lower()
     if name in ("", "host"):
         return host()
