@@ -15,6 +15,7 @@ from catenary._compiler import cache
 from catenary._compiler.cpu import codegen, convolutions, filtering, jit, target, tiles
 from catenary._compiler.cpu.convolutions import Convolution, Part
 from catenary._compiler.cpu.plan import make_plan
+from catenary._compiler.cpu.program import Program
 from catenary._compiler.ir import build
 from catenary._compiler.ir.graph import Graph
 from catenary._compiler.ir.ops import Op
@@ -31,6 +32,24 @@ def test_the_matrices_give_the_sum_over_two_windows(taps, stride):
     for i, t in itertools.product(range(2), range(taps)):
         expected[i, t, i * stride + t] = 1
     np.testing.assert_array_equal(found, expected)
+
+
+X, W, G = given(0, (4, 7, 7, 8)), given(1, (72, 8)), given(2, (100, 8))
+WINDOWS = View.of((4, 5, 5, 3, 3, 8), (392, 56, 8, 56, 8, 1))
+
+
+def patches_of(x):
+    return build.reshape(build.view(x, WINDOWS), (100, 72))
+
+
+def folded(patches, base=None, offset=0):
+    base = base or build.full(X.shape, 0, "f4")
+    values = build.reshape(patches, WINDOWS.shape)
+    return build.update(base, WINDOWS._replace(offset=offset), values, add=True)
+
+
+def convolutions_in(stage_or_plan):
+    return sum(isinstance(kernel, Convolution) for kernel in stage_or_plan.kernels)
 
 
 class Network:
@@ -192,7 +211,7 @@ def first(x):
 
 
 @pytest.mark.parametrize(("kernel", "stride", "pad"), [(3, 1, 1), (5, 1, 2), (4, 2, 1)])
-def test_the_error_is_no_larger_than_that_of_the_plain_sum(kernel, stride, pad, monkeypatch):
+def test_the_error_is_near_that_of_the_plain_sum(kernel, stride, pad, monkeypatch):
     x, W, gy = operands(kernel, stride, pad)
     expected = plain_loop(first(x), W, first(gy), stride, pad)
     errors = []
@@ -203,6 +222,7 @@ def test_the_error_is_no_larger_than_that_of_the_plain_sum(kernel, stride, pad, 
         pairs = zip(results, expected, strict=True)
         errors.append([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
     assert max(errors[0]) <= max(errors[1]) < 1e-6
+    assert np.all(np.divide(*errors) < 2.5)
 
 
 @pytest.mark.parametrize("value", [np.inf, np.nan, 3e38])
@@ -218,3 +238,48 @@ def test_values_that_are_not_finite_reach_only_what_they_do_in_the_plain_sum(pla
         is_held = ~(np.abs(wanted) > 1e38) | np.isinf(wanted)  # float32 may overflow on the way
         scale = np.abs(wanted[np.isfinite(wanted)]).max()
         np.testing.assert_allclose(found[is_held], wanted[is_held], rtol=0, atol=1e-5 * scale)
+
+
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda x: f"{x.cpu}-{x.vector_bytes}")
+def test_an_example_that_is_not_finite_changes_no_bit_of_another(machine, monkeypatch):
+    take_every_path(6, monkeypatch)
+    monkeypatch.setattr(tiles, "TASK_CYCLES", 10**9)  # so that they share a call
+    outputs = build.matmul(patches_of(X), W), folded(build.matmul(G, build.transpose(W)))
+    program = Program(optimize(Graph(outputs)), machine)
+    assert [stage.tile for stage in program.plan.stages if convolutions_in(stage)] == [4, 4]
+    rng = np.random.default_rng(0)
+    x, w, g = (rng.standard_normal(node.shape, "f4") for node in (X, W, G))
+    before = program.run([x, w, g])
+    x[1, 2, 2, 0] = g[25 + 7, 0] = np.inf
+    for old, new in zip(before, program.run([x, w, g]), strict=True):
+        old, new = old.reshape(4, -1), new.reshape(4, -1)
+        np.testing.assert_array_equal(new[[0, 2, 3]], old[[0, 2, 3]])
+        assert np.isinf(new[1]).any() and not np.isnan(new[1]).any()
+
+
+def near_misses():
+    """Graphs that resemble a convolution or its gradient, with the count of Winograd kernels."""
+    forward, spread = build.matmul(patches_of(X), W), build.matmul(G, build.transpose(W))
+    twice = given(3, (72, 16))
+    halves = [build.matmul(patches_of(X), build.narrow(twice, 1, start, 8)) for start in (0, 8)]
+    other = build.matmul(G, given(3, (8, 8)))
+    wider = build.matmul(build.apply(Op.ABSOLUTE, G), given(3, (8, 72)))
+    return {
+        "two slices of one weight": (halves, 2),
+        "a term of a sum": ([build.apply(Op.ADD, other, forward)], 0),
+        "folding a sum": ([folded(build.apply(Op.ADD, spread, wider))], 0),
+        "patches that are returned too": ([spread, folded(spread)], 0),
+        "folding onto ones": ([folded(spread, build.full(X.shape, 1, "f4"))], 0),
+        "folding into a later part": ([folded(spread, build.full((5, 7, 7, 8), 0, "f4"), 392)], 0),
+        "folding into an earlier part": ([folded(spread, build.full((5, 7, 7, 8), 0, "f4"))], 0),
+    }
+
+
+@pytest.mark.parametrize("name", near_misses())
+def test_what_only_resembles_a_convolution_keeps_its_meaning(name, monkeypatch):
+    take_every_path(6, monkeypatch)
+    outputs, count = near_misses()[name]
+    graph, rng = Graph(tuple(outputs)), np.random.default_rng(0)
+    shapes = {x.detail: x.shape for x in (X, W, G, *graph.nodes()) if x.op is Op.INPUT}
+    inputs = [rng.integers(-2, 3, shapes[i]).astype("f4") for i in sorted(shapes)]
+    assert convolutions_in(check_graph(graph, inputs, 0, target.host(), monkeypatch)) == count

@@ -171,3 +171,31 @@ def test_an_update_waits_for_the_callback_that_makes_its_base(op, monkeypatch):
 def test_the_module_compiles_for_neon(seed):
     plan = make_plan(optimize(random_graph(seed)[0]), target.NEON)
     assert "ret" in jit.assembly(codegen.module_text(plan, target.NEON), target.NEON)
+
+
+def test_a_loop_keeps_an_operand_that_it_also_reads_elsewhere(monkeypatch):
+    shapes = [(512, 64), (64, 64)]
+    x, w = (given(i, shape) for i, shape in enumerate(shapes))
+    h = build.matmul(x, w)
+    mirrored = build.view(h, View.of(h.shape, (64, -1), 63))
+    assert_agrees(Graph((build.matmul(build.apply(Op.ADD, h, mirrored), w),)), shapes, monkeypatch)
+
+
+def test_a_loop_keeps_an_operand_that_later_tiles_read_whole(monkeypatch):
+    monkeypatch.setattr(tiles, "TASK_CYCLES", 20)
+    shapes = [(64, 64), (64, 64)]
+    x, w = (given(i, shape) for i, shape in enumerate(shapes))
+    h = build.matmul(x, w)
+    y = build.apply(Op.ADD, build.matmul(x, h), h)
+    assert_agrees(Graph((build.matmul(x, build.transpose(y)),)), shapes, monkeypatch)
+
+
+@pytest.mark.parametrize("adds", [False, True])
+def test_a_value_is_read_from_its_padding_only_if_it_is_stored_there(adds, monkeypatch):
+    shapes = [(3, 9, 8)]
+    y = build.apply(Op.NEGATIVE, given(0, shapes[0]))
+    inside = View.dense((3, 11, 8)).narrow(1, 1, 9)
+    padded = build.update(build.full((3, 11, 8), 5, "f4"), inside, y, adds)
+    graph = Graph((padded, build.apply(Op.ABSOLUTE, y)))
+    assert (optimize(graph).outputs[1].inputs[0].op is Op.VIEW) != adds
+    assert_agrees(graph, shapes, monkeypatch)

@@ -1,7 +1,7 @@
 """Code for a Convolution: take a batch of blocks to the points, multiply there, and come back.
 
-Infinities cancel on the way, and would come back as NaN. So if any result is not finite, the call
-does its rows again by the plain sum.
+Infinities cancel on the way, and would come back as NaN. So a result that is not finite is
+computed again, by the plain sum.
 """
 
 import functools
@@ -68,8 +68,10 @@ class _ConvolutionWriter:
     def write(self) -> None:
         code, form, builder = self.code, self.form, self.code.builder
         total = code.times(self.rows, self.blocks)
-        self.clear(self.start(self.spare), self.spare.shape[1])
-        self.clear_image()
+        self.clear(self.start(self.spare), self.spare.size)
+        if form.sought is Part.IMAGE:
+            size = code.times(self.rows, form.views[Part.IMAGE].strides[0])
+            self.clear(self.arrays[Part.IMAGE], size)
 
         def one_batch(first: Index, carried: list[Value]) -> list[Value]:
             left = code.minus(total, first)
@@ -83,17 +85,42 @@ class _ConvolutionWriter:
             return [self.move_blocks(form.sought, first, count, *carried)]
 
         (residue,) = code.repeat(0, total, self.batch, one_batch, [self.zero])
-        if form.sought is Part.WEIGHT:
-            residue = self.weights_to_taps()
-        lanes = builder.bitcast(
-            builder.fcmp_unordered("uno", residue, residue), ir.IntType(self.lanes)
-        )
-        with builder.if_else(builder.icmp_unsigned("!=", lanes, lanes.type(0))) as (bad, good):
+        if form.sought is not Part.WEIGHT:
+            with builder.if_then(self.has_nan(residue)):
+                code.repeat(0, self.rows, 1, self.mend_example)
+            return
+        with builder.if_else(self.has_nan(self.weights_to_taps())) as (bad, good):
             with bad:
-                self.sum_plainly()
+                self.sum_plainly(self.arrays, self.row_counts)
             with good:
-                if form.sought is Part.WEIGHT:
-                    self.add_weights()
+                self.add_weights()
+
+    def has_nan(self, vector: Value) -> Value:
+        builder, bits = self.code.builder, ir.IntType(self.lanes)
+        lanes = builder.bitcast(builder.fcmp_unordered("uno", vector, vector), bits)
+        return builder.icmp_unsigned("!=", lanes, bits(0))
+
+    def with_residue(self, residue: Value, value: Value) -> Value:
+        """Adds zero times `value`, so it is NaN once any value has not been finite."""
+        nothing = self.code.apply(Op.MULTIPLY, self.dtype, value, self.zero)
+        return self.code.apply(Op.ADD, self.dtype, residue, nothing)
+
+    def mend_example(self, example: Index, _: object) -> None:
+        """Take the plain sum if its own result is not finite, so that no other example decides."""
+        code, form = self.code, self.form
+        arrays = {
+            part: code.advance(start, self.dtype, example, form.views[part].strides[0])
+            for part, start in self.arrays.items()
+        }
+        size = form.views[form.sought].strides[0]
+
+        def look(i: Index, carried: list[Value]) -> list[Value]:
+            element = code.advance(arrays[form.sought], self.dtype, i)
+            return [self.with_residue(carried[0], code.load(element, self.dtype, self.lanes, 0))]
+
+        with code.builder.if_then(self.has_nan(*code.repeat(0, size, 1, look, [self.zero]))):
+            self.clear(arrays[form.sought], size)
+            self.sum_plainly(arrays, (1,))
 
     def start(self, area: View) -> Value:
         return self.code.advance(self.workspace, self.dtype, area.offset)
@@ -101,11 +128,6 @@ class _ConvolutionWriter:
     def clear(self, pointer: Value, count: Index) -> None:
         size = i64(self.code.times(count, self.dtype.itemsize))
         self.code.intrinsic("llvm.memset.p0.i64", VOID, pointer, BYTE(0), size, BIT(0))
-
-    def clear_image(self) -> None:
-        if self.form.sought is Part.IMAGE:
-            count = self.code.times(self.rows, self.form.views[Part.IMAGE].strides[0])
-            self.clear(self.arrays[Part.IMAGE], count)
 
     def multiply(self, count: Value, is_first: Value) -> None:
         """One product at each point. Those for weights add up over the batches."""
@@ -181,10 +203,7 @@ class _ConvolutionWriter:
         return row
 
     def move(self, part: Part, own: Rows, points: Rows, residue: Value) -> Value:
-        """Take a given array to the points, or bring the sought one back.
-
-        `residue` gains zero times what comes back, so it is NaN once any of that is not finite.
-        """
+        """Take a given array to the points, or bring the sought one back and into `residue`."""
         code, dtype, lanes = self.code, self.dtype, self.lanes
         matrices, is_sought = [f[part] for f in self.form.filters], part is self.form.sought
         source, target = (points, own) if is_sought else (own, points)
@@ -196,22 +215,15 @@ class _ConvolutionWriter:
                 return code.load(code.advance(rows(place), dtype, i), dtype, lanes, 1, mask)
 
             value_at = self.transformed(matrices, functools.partial(load, source))
-            terms = []
+            total = None
             for place in itertools.product(*(range(len(matrix)) for matrix in matrices)):
                 value = value_at(place)
-                if is_sought:
-                    terms.append(value)
                 if is_sought and part is Part.IMAGE:
                     value = code.apply(Op.ADD, dtype, load(target, place), value)
+                if is_sought:
+                    total = value if total is None else code.apply(Op.ADD, dtype, total, value)
                 code.store(value, code.advance(target(place), dtype, i), dtype, 1, mask)
-            if not terms:
-                return carried
-            total = functools.reduce(functools.partial(code.apply, Op.ADD, dtype), terms)
-            return [
-                code.apply(
-                    Op.ADD, dtype, *carried, code.apply(Op.MULTIPLY, dtype, total, self.zero)
-                )
-            ]
+            return carried if total is None else [self.with_residue(carried[0], total)]
 
         width = self.form.width(part)
         whole = code.round_down(width, lanes)
@@ -253,13 +265,12 @@ class _ConvolutionWriter:
         axes = [nest.Axis((n,), pair) for n, pair in zip(form.shape[first:], strides, strict=True)]
         self.run(axes, [self.start(self.at_taps), self.arrays[Part.WEIGHT]])
 
-    def sum_plainly(self) -> None:
+    def sum_plainly(self, arrays: dict[Part, Value], row_counts: tuple[int, ...]) -> None:
         form, parts = self.form, [*self.given, self.form.sought]
         strides = zip(*(form.views[part].strides for part in parts), strict=True)
         axes = [nest.Axis((n,), steps) for n, steps in zip(form.shape, strides, strict=True)]
-        axes[0] = axes[0]._replace(lengths=self.row_counts, per_row=1)
-        self.clear_image()
-        self.run(axes, [self.arrays[part] for part in parts])
+        axes[0] = axes[0]._replace(lengths=row_counts, per_row=int(len(row_counts) > 1))
+        self.run(axes, [arrays[part] for part in parts])
 
     def run(self, axes: list[nest.Axis], pointers: list[Value]) -> None:
         """Add one read, or the product of two, to the last of `pointers`."""
