@@ -27,7 +27,8 @@ from tests.compiler.ir.nodes import given
 
 @pytest.mark.parametrize(("taps", "stride"), [(k, s) for k in range(2, 9) for s in range(1, k)])
 def test_the_matrices_give_the_sum_over_two_windows(taps, stride):
-    found = np.einsum("pi,pt,pj->itj", *filtering.paired(taps, stride))
+    A, G, B, sharers = filtering.paired(taps, stride)
+    found = np.einsum("pi,pt,pj->itj", np.repeat(A, sharers, axis=0), G, B)
     expected = np.zeros((2, taps, taps + stride))
     for i, t in itertools.product(range(2), range(taps)):
         expected[i, t, i * stride + t] = 1
@@ -162,6 +163,26 @@ def test_those_networks_have_each_kind_of_convolution_and_strips(monkeypatch):
         seen.update({k.form.sought for k in plan.kernels if isinstance(k, Convolution)})
         seen["strips"] += any(stage.wide for stage in plan.stages)
     assert min(seen[kind] for kind in (*Part, "strips")) >= 2, seen
+
+
+@pytest.mark.parametrize(
+    "axes", [[(9, 2)], [(11, 1)], [(7, 1), (7, 3)], [(5, 1), (3, 2)], [(2, 2), (5, 2)]], ids=str
+)
+def test_long_kernels_whose_points_share_rows_unevenly(axes, monkeypatch):
+    class Long(Network):
+        def __init__(self):
+            self.rng, self.dtype, self.sources = random.Random(0), "f4", []
+            y, backward = self.convolution(self.input((3, *[15] * len(axes), 19)))
+            self.graph = Graph((y, *backward(self.input(y.shape))))
+
+        def windows(self, size):
+            counts = [(15, get_conv_outsize(15, k, s, 1), k, s, 1, 1) for k, s in axes]
+            return Windows(*zip(*counts, strict=True))
+
+    take_every_path(2, monkeypatch)
+    network = Long()
+    plan = check_graph(network.graph, network.inputs(0), 0, target.host(), monkeypatch)
+    assert {k.form.sought for k in plan.kernels if isinstance(k, Convolution)} == set(Part)
 
 
 def test_they_compile_for_neon(monkeypatch):

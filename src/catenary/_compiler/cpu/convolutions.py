@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from catenary._backend.arrays import Shape
-from catenary._compiler.cpu.filtering import Filter
+from catenary._compiler.cpu.filtering import Filter, Matrix
 from catenary._compiler.cpu.products import panel_width
 from catenary._compiler.cpu.target import Target
 from catenary._compiler.ir.graph import DType
@@ -30,6 +30,9 @@ class Part(enum.IntEnum):
     """The three arrays of a convolution, or their gradients."""
 
     RESULT, WEIGHT, IMAGE = range(3)
+
+
+_PIXELS = Part.IMAGE, Part.RESULT
 
 
 class Form(NamedTuple):
@@ -67,6 +70,14 @@ class Form(NamedTuple):
     def points(self) -> int:
         return math.prod(f.points for f in self.filters)
 
+    def matrices(self, part: Part) -> list[Matrix]:
+        """What takes an array to the points, along each axis."""
+        return [(f.result, f.weight, f.image)[part] for f in self.filters]
+
+    def grid(self, part: Part) -> Shape:
+        """How many values an array has along each axis of the points."""
+        return tuple(map(len, self.matrices(part)))
+
     def width(self, part: Part) -> int:
         """The length of the last axis of an array."""
         return self.shape[-2 if part is Part.IMAGE else -1]
@@ -83,7 +94,8 @@ class Form(NamedTuple):
     def planes(self, part: Part, rows: int) -> View:
         """The layout (point, row, element) of one array at the points."""
         plane = rows * self.pitch(part) + self.target.lanes(self.dtype)
-        return View.of((self.points, rows, self.width(part)), (plane, self.pitch(part), 1))
+        shape = math.prod(self.grid(part)), rows, self.width(part)
+        return View.of(shape, (plane, self.pitch(part), 1))
 
     @property
     def other(self) -> Part:
@@ -108,14 +120,14 @@ class Form(NamedTuple):
     @property
     def most_blocks(self) -> int:
         """How many blocks are at the points at one time."""
-        row = (self.pitch(Part.IMAGE) + self.pitch(Part.RESULT)) * self.dtype.itemsize
-        return max(BATCH_BYTES // (self.points * row), self.least_blocks)
+        block = sum(math.prod(self.grid(part)) * self.pitch(part) for part in _PIXELS)
+        return max(BATCH_BYTES // (block * self.dtype.itemsize), self.least_blocks)
 
     def work_areas(self) -> list[View]:
         """Where its workspace has the image and the result at the points, two spare rows, and for
         weights that are sought, their values at the points and at the taps."""
         spare = max(self.pitch(Part.IMAGE), self.pitch(Part.RESULT))
-        areas = [self.planes(part, self.most_blocks) for part in (Part.IMAGE, Part.RESULT)]
+        areas = [self.planes(part, self.most_blocks) for part in _PIXELS]
         areas.append(View.dense((2, spare)))
         if self.sought is Part.WEIGHT:
             areas.append(weights := self.planes(Part.WEIGHT, self.width(Part.IMAGE)))
@@ -129,10 +141,10 @@ class Form(NamedTuple):
     def cost(self) -> int:
         """Roughly the vector instructions."""
         depth, columns = self._product()
-        moves = self.vectors(Part.IMAGE) + self.vectors(Part.RESULT)
+        moves = sum(math.prod(self.grid(part)) * self.vectors(part) for part in _PIXELS)
         blocks = self.shape[0] * math.prod(self.blocks)
         products = (blocks + WEIGHT_COST) * depth * columns
-        return self.points * (products + blocks * moves * PIXEL_COST)
+        return self.points * products + blocks * moves * PIXEL_COST
 
     @property
     def plain_cost(self) -> int:

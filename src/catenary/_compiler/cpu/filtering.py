@@ -10,8 +10,13 @@ of the matrices, a product at each *point* (a row of the matrices), and the tran
 Longer or strided kernels are split into runs of at most three taps. So every coefficient is 0, 1 or
 a half in size, which rounds nothing, and the error stays near that of the plain sum. Larger tiles
 would save more products, at several times the error.
+
+The runs repeat the rows of A, which has at most four different ones. Points with the same row share
+one value of `A @ y`.
 """
 
+import collections
+import itertools
 from typing import NamedTuple
 
 Matrix = tuple[tuple[float, ...], ...]
@@ -36,16 +41,34 @@ _POINTS: dict[int, tuple[Matrix, ...]] = {
 }
 
 
+class Group(NamedTuple):
+    """Neighbouring rows of A that each serve the same number of neighbouring points."""
+
+    first_row: int
+    first_point: int
+    rows: int
+    sharers: int
+
+
 class Filter(NamedTuple):
-    """The matrices A, G and B of one axis."""
+    """The matrices A, G and B of one axis. A has each row once, and `sharers` counts its points."""
 
     result: Matrix
     weight: Matrix
     image: Matrix
+    sharers: tuple[int, ...]
 
     @property
     def points(self) -> int:
-        return len(self.result)
+        return len(self.weight)
+
+    @property
+    def groups(self) -> list[Group]:
+        groups, row = [], 0
+        for sharers, alike in itertools.groupby(self.sharers):
+            groups.append(Group(row, sum(self.sharers[:row]), len(list(alike)), sharers))
+            row += groups[-1].rows
+        return groups
 
     @property
     def windows(self) -> int:
@@ -54,20 +77,22 @@ class Filter(NamedTuple):
 
 def paired(taps: int, stride: int) -> Filter:
     """For two windows that lie `stride` taps apart, and overlap."""
-    rows = []
+    points = collections.defaultdict(list)
     for phase in range(stride):
         places = range(phase, taps, stride)
         for start in range(0, len(places), 3):
             run = places[start : start + 3]
             for a, g, b in _POINTS[len(run)]:
-                rows.append((a, _spread(g, run, taps), _spread(b, run, taps + stride)))
-    return Filter(*zip(*rows, strict=True))
+                points[a].append((_spread(g, run, taps), _spread(b, run, taps + stride)))
+    rows = tuple(sorted(points, key=lambda a: len(points[a])))
+    weight, image = zip(*(point for a in rows for point in points[a]), strict=True)
+    return Filter(rows, weight, image, tuple(len(points[a]) for a in rows))
 
 
 def single(taps: int) -> Filter:
     """For one window by itself: the plain sum."""
     identity = tuple(tuple(float(i == j) for j in range(taps)) for i in range(taps))
-    return Filter(((1,),) * taps, identity, identity)
+    return Filter(((1,),), identity, identity, (taps,))
 
 
 def _spread(row: tuple[float, ...], run: range, length: int) -> tuple[float, ...]:

@@ -26,6 +26,7 @@ class Geometry(NamedTuple):
     """What decides a product's code.
 
     Attributes:
+        roles: One for each axis. Along a batch axis that does not move in c, the products add up.
         row_counts: The lengths that axis `cut` has from call to call.
     """
 
@@ -76,8 +77,8 @@ class _ProductWriter:
     def write(self, pointers: list[Value], starts: Value) -> None:
         most = MAX_DEPTH * (1 if self.geometry.by_panels else 2)
 
-        def one_product(pointers: list[Value], *_: object) -> None:
-            self.in_parts(self.axes[DEPTH], most, pointers, starts, self.over_columns)
+        def one_product(pointers: list[Value], first: Value, _: object) -> None:
+            self.in_parts(self.axes[DEPTH], most, pointers, first, self.over_columns)
 
         self.in_parts(self.axes[BATCH], 1, pointers, starts, one_product)
 

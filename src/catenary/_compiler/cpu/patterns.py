@@ -122,7 +122,7 @@ class _Finder:
             return []
         buffer, view = convolution.reads[form.sought is Part.IMAGE]
         layout, taps = form.panels, math.prod(form.taps)
-        matrix = functools.reduce(numpy.kron, [numpy.array(f.weight) for f in form.filters])
+        matrix = functools.reduce(numpy.kron, map(numpy.array, form.matrices(Part.WEIGHT)))
         factors = Node(
             Op.CONSTANT, (), matrix.shape, form.dtype, matrix.astype(form.dtype).tobytes()
         )

@@ -15,7 +15,7 @@ from llvmlite import ir
 from catenary._compiler.cpu import gemm, nest
 from catenary._compiler.cpu.convolutions import Form, Part
 from catenary._compiler.cpu.emitter import BIT, BYTE, I64, POINTER, VOID, Emitter, Index, Value, i64
-from catenary._compiler.cpu.filtering import Matrix
+from catenary._compiler.cpu.filtering import Group, Matrix
 from catenary._compiler.cpu.products import BATCH, COLUMN, DEPTH, ROW
 from catenary._compiler.ir.ops import Op
 from catenary._compiler.ir.view import View
@@ -135,27 +135,51 @@ class _ConvolutionWriter:
         totals = [rows * self.blocks for rows in self.row_counts]
         counts = tuple(sorted({self.batch, *(total % self.batch for total in totals)} - {0}))
         if form.sought is Part.WEIGHT:
+            parts = Part.IMAGE, Part.RESULT, Part.WEIGHT
             a, b = self.areas[Part.IMAGE].permute((0, 2, 1)), self.areas[Part.RESULT]
             right, panel_stride, cut, starts = self.start(b), None, DEPTH, is_first
         else:
+            parts = form.other, Part.WEIGHT, form.sought
             a, (plane, step, *within) = self.areas[form.other], form.panels.strides
             b = View.of((form.points, a.shape[2], c.shape[2]), (plane, *within))
             right, cut, starts = self.reads[2], ROW, BIT(1)
             panel_stride = step if form.panels.shape[1] > 1 else None
-        roles = BATCH + ROW + DEPTH + COLUMN
-        strides = (*a.strides, 0), (b.strides[0], 0, *b.strides[1:]), (*c.strides[:2], 0, 1)
-        axes = tuple(map(gemm.Axis, (*a.shape, c.shape[2]), zip(*strides, strict=True)))
-        shape = gemm.Geometry(self.dtype, axes, roles, panel_stride, True, roles.index(cut), counts)
-        self.code.call(self.product(shape), count, starts, self.start(a), right, self.start(c))
+        inner = {
+            ROW: gemm.Axis(a.shape[1], (a.strides[1], 0, c.strides[1])),
+            DEPTH: gemm.Axis(a.shape[2], (a.strides[2], b.strides[1], 0)),
+            COLUMN: gemm.Axis(c.shape[2], (0, b.strides[2], 1)),
+        }
+        for groups in itertools.product(*(f.groups for f in form.filters)):
+            views = [
+                self.planes_of(part, groups, x.strides[0])
+                for part, x in zip(parts, (a, b, c), strict=True)
+            ]
+            strides = zip(*(view.strides for view in views), strict=True)
+            outer = [x for x in map(gemm.Axis, views[0].shape, strides) if x.length > 1]
+            roles = BATCH * len(outer) + "".join(inner)
+            axes, at = (*outer, *inner.values()), roles.index(cut)
+            shape = gemm.Geometry(self.dtype, axes, roles, panel_stride, True, at, counts)
+            pointers = zip((self.start(a), right, self.start(c)), views, strict=True)
+            corners = [self.code.advance(start, self.dtype, x.offset) for start, x in pointers]
+            self.code.call(self.product(shape), count, starts, *corners)
+
+    def planes_of(self, part: Part, groups: Sequence[Group], plane: int) -> View:
+        """Where an array's planes start, over the rows and the sharers of a group on each axis."""
+        shape: list[int] = []
+        strides: list[int] = []
+        offset = 0
+        for group, step in zip(groups, View.dense(self.form.grid(part)).strides, strict=True):
+            shape += group.rows, group.sharers
+            strides += (step, 0) if part is Part.RESULT else (step * group.sharers, step)
+            offset += step * (group.first_row if part is Part.RESULT else group.first_point)
+        return View.of(shape, [plane * step for step in strides], plane * offset)
 
     # To the points and back
 
     def move_blocks(self, part: Part, first: Index, count: Value, residue: Value) -> Value:
-        matrices = [f[part] for f in self.form.filters]
-
         def one_block(i: Index, carried: list[Value]) -> list[Value]:
             pixels = self.pixels(part, self.code.builder.add(i64(first), i64(i)))
-            points = self.row_of(self.areas[part], i, [len(matrix) for matrix in matrices])
+            points = self.row_of(self.areas[part], i, self.form.grid(part))
             return [self.move(part, pixels, points, *carried)]
 
         return self.code.repeat(0, count, 1, one_block, [residue])[0]
@@ -164,7 +188,7 @@ class _ConvolutionWriter:
         form = self.form
 
         def one_channel(i: Index, carried: list[Value]) -> list[Value]:
-            points = self.row_of(self.areas[Part.WEIGHT], i, [f.points for f in form.filters])
+            points = self.row_of(self.areas[Part.WEIGHT], i, form.grid(Part.WEIGHT))
             return [
                 self.move(Part.WEIGHT, self.row_of(self.at_taps, i, form.taps), points, *carried)
             ]
@@ -205,7 +229,7 @@ class _ConvolutionWriter:
     def move(self, part: Part, own: Rows, points: Rows, residue: Value) -> Value:
         """Take a given array to the points, or bring the sought one back and into `residue`."""
         code, dtype, lanes = self.code, self.dtype, self.lanes
-        matrices, is_sought = [f[part] for f in self.form.filters], part is self.form.sought
+        matrices, is_sought = self.form.matrices(part), part is self.form.sought
         source, target = (points, own) if is_sought else (own, points)
         if is_sought:
             matrices = [tuple(zip(*matrix, strict=True)) for matrix in matrices]
