@@ -37,6 +37,7 @@ def _pads(update: Node, x: Node) -> bool:
     if update.op is not Op.UPDATE or x.op not in ELEMENTWISE or len(x.shape) < 3:
         return False
     layout, adds = update.detail
+    if adds or update.inputs[0].uniform_value is None:  # as when x is what the update writes into
+        return False
     (*_, rows, columns), (*_, down, across) = layout.shape, layout.strides
-    is_long = (down, across) == (columns, 1) and rows * columns >= SHORTEST_RUN
-    return is_long and not adds and update.inputs[0].uniform_value is not None
+    return (down, across) == (columns, 1) and rows * columns >= SHORTEST_RUN
