@@ -107,7 +107,8 @@ def compare(name: str, workload: Workload, options: Options) -> tuple[Runs, floa
         if (ours := best(runs, "catenary", eager=False)) is None:
             raise Failure(f"{name}: no compiled variant of catenary ran")
         runs = agreeing(name, runs)
-        warm = measure(dataclasses.replace(kept[ours], args=(*ours, workload, 0.0)))["start"]
+        again = dataclasses.replace(kept[ours], args=(*ours, workload, 0.0))
+        warm = median((measure(again) for _ in range(options.rounds)), "start")
     contenders = {}
     for entry in runs:
         rival = best(runs, entry.library, eager=entry.is_eager or None)
