@@ -30,6 +30,16 @@ def test_results_that_differ_are_refused(fault):
         steps.agreeing("mlp", runs | {ours: [usual | fault]})
 
 
+def test_a_drift_that_fails_catenary_does_not_cost_a_peer_its_place():
+    ours, jax, torch = map(steps.Entry, ["catenary", "jax", "torch"], ["eager", "jit", "eager"])
+    usual = {"losses": np.ones(8), "movement": np.ones(5)}
+    drifted = usual | {"movement": np.full(5, 1.03)}
+    runs = {ours: [usual], jax: [usual], torch: [drifted]}
+    assert steps.agreeing("mlp", runs).keys() == runs.keys()
+    with pytest.raises(Failure, match="in their movement"):
+        steps.agreeing("mlp", runs | {ours: [drifted]})
+
+
 def test_a_worker_that_fails_shows_why():
     with pytest.raises(Failure, match="has no attribute 'absent'"):
         measure(Job("steps.absent", ()))

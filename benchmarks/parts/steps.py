@@ -29,6 +29,8 @@ PEERS = "jax", "torch", "opacus"
 OUTCLASSED = 1.5
 #: How far two libraries' results may differ, relative to their length.
 TOLERANCES = {"losses": 1e-3, "movement": 2e-2}
+#: A peer may differ this many times as much, since leaving it out can only flatter catenary.
+PEERS_LEEWAY = 4
 
 
 class Entry(NamedTuple):
@@ -73,9 +75,10 @@ def agreeing(name: str, runs: Runs) -> Runs:
     reference = min(runs, key=lambda entry: entry.library == "catenary")
     kept, expected = dict(runs), runs[reference][0]
     for entry, (found, *_) in runs.items():
+        leeway = 1 if entry.library == "catenary" else PEERS_LEEWAY
         for key, tolerance in TOLERANCES.items():
             error = np.linalg.norm(found[key] - expected[key]) / np.linalg.norm(expected[key])
-            if not error <= tolerance:
+            if not error <= leeway * tolerance:
                 problem = f"{name}: {entry} and {reference} differ by {error:.2g} in their {key}"
                 if entry.library == "catenary":
                     raise Failure(problem)
