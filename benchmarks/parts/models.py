@@ -12,5 +12,5 @@ def run(options: Options) -> dict[str, str]:
     results = {}
     for name, workload in options.chosen(*MODELS).items():
         with options.going_on():
-            results[name], _ = steps.compare(name, workload, options)
+            results[name] = steps.compare(name, workload, options)
     return {"models": steps.speed_table(results)} if results else {}

@@ -1,6 +1,5 @@
 """Each workload in every library: the time of a step, start-up, memory, and eager mode."""
 
-import dataclasses
 import statistics
 import sys
 import tempfile
@@ -93,25 +92,21 @@ def best(runs: Runs, *libraries: str, eager: bool | None = None) -> Entry | None
     return min(among, key=lambda entry: median(runs[entry]), default=None)
 
 
-def compare(name: str, workload: Workload, options: Options) -> tuple[Runs, float]:
-    """The runs of each variant, and catenary's start-up with a warm cache."""
+def compare(name: str, workload: Workload, options: Options) -> Runs:
+    """The runs of each variant."""
     print(f" {name}", file=sys.stderr)
     jobs = {
         entry: Job("steps.measure", (*entry, workload, options.seconds))
         for entry in entries(workload)
         if options.includes(*entry)
     }
-    with tempfile.TemporaryDirectory() as folder:
-        kept = {x: dataclasses.replace(job, cache=f"{folder}/{x}") for x, job in jobs.items()}
-        runs: Runs = {}
-        for entry, job in kept.items():
-            with options.going_on():  # `torch.compile` needs a C++ compiler, for one
-                runs |= take_turns({entry: job}, 1)
-        if (ours := best(runs, "catenary", eager=False)) is None:
-            raise Failure(f"{name}: no compiled variant of catenary ran")
-        runs = agreeing(name, runs)
-        again = dataclasses.replace(kept[ours], args=(*ours, workload, 0.0))
-        warm = median((measure(again) for _ in range(options.rounds)), "start")
+    runs: Runs = {}
+    for entry, job in jobs.items():
+        with options.going_on():  # `torch.compile` needs a C++ compiler, for one
+            runs |= take_turns({entry: job}, 1)
+    if best(runs, "catenary", eager=False) is None:
+        raise Failure(f"{name}: no compiled variant of catenary ran")
+    runs = agreeing(name, runs)
     contenders = {}
     for entry in runs:
         rival = best(runs, entry.library, eager=entry.is_eager or None)
@@ -119,7 +114,15 @@ def compare(name: str, workload: Workload, options: Options) -> tuple[Runs, floa
             contenders[entry] = jobs[entry]
     for entry, more in take_turns(contenders, options.rounds - 1).items():
         runs[entry] += more
-    return runs, warm
+    return runs
+
+
+def warm_start(entry: Entry, workload: Workload, rounds: int) -> float:
+    """The start-up of a variant whose code an earlier process has left in the cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        job = Job("steps.measure", (*entry, workload, 0.0), cache=cache)
+        measure(job)
+        return median((measure(job) for _ in range(rounds)), "start")
 
 
 def figure(runs: Runs, entry: Entry | None, key: str = "ms") -> float | None:
@@ -179,7 +182,10 @@ def run(options: Options) -> dict[str, str]:
     results, warm_starts = {}, {}
     for name, workload in options.chosen().items():
         with options.going_on():
-            results[name], warm_starts[name] = compare(name, workload, options)
+            runs = compare(name, workload, options)
+            ours = best(runs, "catenary", eager=False)
+            warm_starts[name] = warm_start(ours, workload, options.rounds)
+            results[name] = runs
     if not results:
         return {}
     bars = {
