@@ -30,7 +30,7 @@ import numpy
 from catenary._autograd import batching
 from catenary._autograd.node import FunctionNode
 from catenary._autograd.variable import Variable, VariableNode, wrap
-from catenary._backend import gpu
+from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, force_array
 from catenary._backend.config import config
 from catenary._backend.devices import check_devices
@@ -181,7 +181,7 @@ def elementwise(
 
     Args:
         name: The label of its nodes.
-        function: Computes the output from arrays.
+        function: Computes the output from arrays, as a `tracing.formula` may.
         partials: For each input, its `Elementwise.derivative`, or None if no gradient flows there.
     """
 
@@ -189,8 +189,9 @@ def elementwise(
         formula = partials[index]
         return None if formula is None else formula(*values)
 
+    compute = function if isinstance(function, numpy.ufunc) else tracing.formula(function)
     members = {
-        "compute": staticmethod(function),
+        "compute": staticmethod(compute),
         "derivative": derivative,
         "_input_indexes": tuple(range(len(partials))),
     }

@@ -42,6 +42,9 @@ class Trace(Protocol):
     def defer(self, function: Callable[..., object], *args: object) -> None:
         """Call `function(*args)` after each call of the step, with real arrays for tracers."""
 
+    def call_formula(self, function: Any, arrays: tuple[Any, ...]) -> Any:
+        """See `formula`."""
+
     def exchange(self, function: Any, arrays: tuple[Any, ...]) -> tuple[Any, ...] | None:
         """Have native code call `function(arrays, checks_hold)`. None if the trace is abandoned."""
 
@@ -149,3 +152,17 @@ def primitive(function: Callable[P, R]) -> Callable[P, R]:
         return function(*args, **kwargs)
 
     return dispatch
+
+
+def formula(function: Callable[..., R]) -> Callable[..., R]:
+    """Spare a trace the single operations of an elementwise function, once it has seen them.
+
+    What the function does must depend on nothing but its arrays, and not on their shape.
+    """
+
+    @functools.wraps(function)
+    def call(*arrays: Any) -> R:
+        trace = thread.trace
+        return function(*arrays) if trace is None else trace.call_formula(function, arrays)
+
+    return call

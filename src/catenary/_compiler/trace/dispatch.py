@@ -55,7 +55,7 @@ def _call_plainly(ufunc: Any, inputs: tuple[Any, ...]) -> Any:
     recording: Any = tracing.thread.trace
     values = []
     for x in inputs:
-        if type(x) is Tracer and x._recording is recording and x._storage.gpu is None:
+        if is_plain(x, recording):
             values.append(x._value)
         elif type(x) is float or type(x) is int:
             values.append(x)
@@ -64,6 +64,11 @@ def _call_plainly(ufunc: Any, inputs: tuple[Any, ...]) -> Any:
     if ufunc.nout != 1 or recording.is_abandoned:
         return None
     return new_arrays(recording, ufunc, inputs, {}, recording.attempt(ufunc, *values), inputs)[0]
+
+
+def is_plain(x: Any, recording: Recording) -> bool:
+    """Whether it is an array of that recording, and on the host."""
+    return type(x) is Tracer and x._recording is recording and x._storage.gpu is None
 
 
 @placing

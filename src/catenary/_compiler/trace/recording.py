@@ -19,7 +19,7 @@ from catenary._compiler.errors import CompileError
 from catenary._compiler.ir import build
 from catenary._compiler.ir.graph import DType, Node, in_order
 from catenary._compiler.ir.ops import Op
-from catenary._compiler.trace import callbacks, dispatch
+from catenary._compiler.trace import callbacks, dispatch, formulas
 from catenary._compiler.trace.host import HostScalar, is_number
 from catenary._compiler.trace.placing import Placing
 from catenary._compiler.trace.rules import concrete
@@ -161,6 +161,9 @@ class Recording(Placing):
 
     def defer(self, function: Callable[..., object], *args: object) -> None:
         self.deferred.append((function, args))
+
+    def call_formula(self, function: Any, arrays: tuple[Any, ...]) -> Any:
+        return formulas.call(self, function, arrays, _blank)
 
     def exchange(self, function: Any, arrays: tuple[Array, ...]) -> tuple[Array, ...] | None:
         if not self.is_active:
@@ -320,10 +323,14 @@ class Recording(Placing):
                     self.fail(errors.untracked_write(self.lines[written[0].current]))
 
 
+def _blank() -> Recording:
+    return Recording((), protect=lambda _: None)
+
+
 @functools.lru_cache(maxsize=64)
 def stray(shape: Shape, dtype: DType, line: Line) -> Tracer:
     """What is left of an example's array that was stored outside `vmap`: using it raises."""
-    recording = Recording((), protect=lambda _: None)
+    recording = _blank()
     recording.is_finished = recording.has_strays = True
     tracer = recording.tracer(numpy.zeros(shape, dtype), Node(Op.INPUT, (), shape, dtype, 0))
     tracer._storage.line = line

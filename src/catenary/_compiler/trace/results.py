@@ -66,12 +66,19 @@ def new_arrays(
     nodes = _nodes(recording, function, args, kwargs, result)
     made = [recording.tracer(y, node) for y, node in zip(results, nodes, strict=True)]
     if function not in _OWN_ORDER and kwargs.get("order") not in ("C", "F"):
-        tracers = [x for x in operands if type(x) is Tracer and x._value.ndim > 1]
-        order = _NO_ORDER.union(*[x._storage.ordered_like for x in tracers])
-        for tracer, y in zip(made, results, strict=True):
-            if order and len(_long_axes(y)) > 1:
-                tracer._storage.ordered_like = order
+        inherit_order(made, operands)
     return made
+
+
+def inherit_order(made: list[Tracer], operands: Any) -> None:
+    """Note that NumPy lays these new arrays out as their operands are."""
+    order = _NO_ORDER
+    for x in operands:
+        if type(x) is Tracer and x._value.ndim > 1:
+            order |= x._storage.ordered_like
+    for tracer in made if order else ():
+        if len(_long_axes(tracer._value)) > 1:
+            tracer._storage.ordered_like = order
 
 
 def _owner(result: Any, tracers: list[Tracer]) -> Tracer | None:
