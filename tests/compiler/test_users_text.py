@@ -6,10 +6,9 @@ import numpy as np
 
 import catenary as ct
 import catenary.functions as F
-from catenary._compiler.cpu import codegen, target
+from catenary._compiler.cpu import codegen, compilation, target
 from catenary._compiler.cpu import plan as cpu_plan
 from catenary._compiler.cuda import plan as cuda_plan
-from catenary._compiler.front import variants
 from catenary._compiler.trace import tape
 from tests.compiler.front.twins import SETTLE, assert_same
 
@@ -46,14 +45,14 @@ def train(text, wrap):
 
 def sources(text, monkeypatch):
     """All the Python, LLVM and CUDA that is written for that step."""
-    graphs, python, optimize = [], [], variants.optimize
+    graphs, python, optimize = [], [], compilation.optimize
 
     def compile(source, *rest):
         python.append(source)
         return builtins.compile(source, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(variants, "optimize", lambda g: graphs.append(optimize(g)) or graphs[-1])
+        patch.setattr(compilation, "optimize", lambda g: graphs.append(optimize(g)) or graphs[-1])
         patch.setattr(tape, "compile", compile, raising=False)
         assert_same(train(text, ct.compile), train(text, lambda step: step), rtol=1e-5)
     (graph,), host = graphs, target.host()

@@ -10,6 +10,7 @@ from catenary._backend import tracing
 from catenary._backend.arrays import Array
 from catenary._backend.native import Declined, listed
 from catenary._compiler.cpu import target
+from catenary._compiler.cpu.compilation import Compilation
 from catenary._compiler.cpu.program import Program
 from catenary._compiler.errors import CompileError, UnsafeInputs
 from catenary._compiler.ir.graph import Graph
@@ -44,9 +45,10 @@ class Kernel:
             graph, self._extra = keep_roundings(optimize(graph), len(self._sources))
         else:
             raise Declined
-        self._program = Program(graph, target.current())
+        self._program = Program(Compilation(graph, target.current()))
         self._lock = threading.Lock()
-        self.bytes_held = self._program.plan.arena_bytes + self._program.plan.scratch_bytes
+        interface = self._program.interface
+        self.bytes_held = interface.arena_bytes + interface.scratch_bytes
 
     def run(self, inputs: list[Any]) -> Any:
         """What the function returns. Threads take turns."""

@@ -7,6 +7,7 @@ import numpy as np
 from catenary._compiler import cache
 from catenary._compiler.cpu import codegen, plan, target
 from catenary._compiler.cpu import program as programs
+from catenary._compiler.cpu.compilation import Compilation
 from catenary._compiler.cpu.plan import make_plan
 from catenary._compiler.cpu.program import Program
 from catenary._compiler.ir.interpreter import interpret
@@ -68,7 +69,7 @@ def check_temporaries(graph, inputs, expected, machine, patch):
     patch.setattr(cache, "look_up", lambda key: None)
     patch.setattr(cache, "keep", lambda key, code: None)
     patch.setattr(programs, "_allocate", lambda size: np.full(size, 0xFF, np.uint8))
-    program = Program(graph, machine)
+    program = Program(Compilation(graph, machine))
     assert_same_run(run_guarded(program, inputs, 1, patch), expected)
     for memory, used in (
         (program._arena, program.plan.shared),
@@ -81,7 +82,7 @@ def check_temporaries(graph, inputs, expected, machine, patch):
 
 def check_graph(graph, inputs, seed, machine, patch):
     """Exact results on 1 to 4 threads. Returns the plan."""
-    program = Program(optimize(graph), machine)
+    program = Program(Compilation(optimize(graph), machine))
     again = make_plan(program.graph, machine)  # cached code must fit a plan that is made afresh
     assert codegen.module_text(again, machine) == codegen.module_text(program.plan, machine)
     stored = [x.copy() for x in inputs]

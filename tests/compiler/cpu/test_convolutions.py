@@ -13,6 +13,7 @@ import catenary.functions as F
 from catenary._backend.windows import Windows, get_conv_outsize
 from catenary._compiler import cache
 from catenary._compiler.cpu import codegen, convolutions, filtering, jit, target, tiles
+from catenary._compiler.cpu.compilation import Compilation
 from catenary._compiler.cpu.convolutions import Convolution, Part
 from catenary._compiler.cpu.plan import make_plan
 from catenary._compiler.cpu.program import Program
@@ -266,7 +267,7 @@ def test_an_example_that_is_not_finite_changes_no_bit_of_another(machine, monkey
     take_every_path(6, monkeypatch)
     monkeypatch.setattr(tiles, "TASK_CYCLES", 10**9)  # so that they share a call
     outputs = build.matmul(patches_of(X), W), folded(build.matmul(G, build.transpose(W)))
-    program = Program(optimize(Graph(outputs)), machine)
+    program = Program(Compilation(optimize(Graph(outputs)), machine))
     assert [stage.tile for stage in program.plan.stages if convolutions_in(stage)] == [4, 4]
     rng = np.random.default_rng(0)
     x, w, g = (rng.standard_normal(node.shape, "f4") for node in (X, W, G))

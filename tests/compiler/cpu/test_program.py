@@ -14,6 +14,7 @@ from catenary._compiler.cpu import (
     target,
     tiles,
 )
+from catenary._compiler.cpu.compilation import Compilation
 from catenary._compiler.cpu.plan import make_plan
 from catenary._compiler.cpu.products import Gemm
 from catenary._compiler.cpu.program import Program
@@ -62,14 +63,16 @@ def test_a_store_waits_for_the_packing_of_what_it_overwrites(monkeypatch):
     backwards = build.view(x, View.of((1024, 2, 3), (-6, 1, 2), 1023 * 6))
     graph = Graph((build.matmul(x, backwards),), ((x, new),))
     inputs = [np.random.randint(-3, 4, shape).astype("f4") for shape in shapes]
-    actual = run_guarded(Program(graph, target.host()), inputs, 1, monkeypatch)
+    actual = run_guarded(Program(Compilation(graph, target.host())), inputs, 1, monkeypatch)
     assert_same_run(actual, (interpret(graph, inputs), inputs))
 
 
 def test_two_blocks_of_one_weight_are_packed_apart():
     x, w = given(0, (64, 6)), given(1, (40, 6))
     blocks = [build.permute(build.narrow(w, 0, start, 20), (1, 0)) for start in (0, 20)]
-    program = Program(Graph(tuple(build.matmul(x, block) for block in blocks)), target.host())
+    program = Program(
+        Compilation(Graph(tuple(build.matmul(x, block) for block in blocks)), target.host())
+    )
     a, b = (np.random.randint(-3, 4, node.shape).astype("f4") for node in (x, w))
     np.testing.assert_array_equal(np.hstack(program.run([a, b])), a @ b.T)
 
@@ -79,7 +82,7 @@ def assert_agrees(graph, shapes, patch):
     inputs = [rng.integers(-2, 3, shape).astype("f4") for shape in shapes]
     graph, expected = optimize(graph), (interpret(graph, inputs), inputs)
     for threads in 1, 3:
-        program = Program(graph, target.host())
+        program = Program(Compilation(graph, target.host()))
         assert_same_run(run_guarded(program, inputs, threads, patch), expected)
 
 
@@ -92,7 +95,7 @@ def test_products_with_every_tail_of_columns(by_dots, machine, dtype, monkeypatc
     shapes = [(7, 53), *((n, 53) if by_dots else (53, n) for n in widths)]
     x, *weights = (Node(Op.INPUT, (), s, np.dtype(dtype), i) for i, s in enumerate(shapes))
     graph = Graph(tuple(build.matmul(x, build.transpose(w) if by_dots else w) for w in weights))
-    program = Program(graph, machine)
+    program = Program(Compilation(graph, machine))
     assert {k.by_panels for k in program.plan.kernels if isinstance(k, Gemm)} == {not by_dots}
     inputs = [np.random.default_rng(s).integers(-9, 10, s).astype(dtype) for s in shapes]
     actual = run_guarded(program, inputs, 1, monkeypatch)
@@ -147,7 +150,7 @@ def test_adding_to_some_columns_of_a_tile_that_could_be_transposed(rows, monkeyp
 def test_the_offsets_of_a_view_and_of_the_slice_under_it_add_up():
     part = build.narrow(given(0, (12,)), 0, 3, 8)
     view = Node(Op.VIEW, (part,), (3,), part.dtype, View.of((3,), (2,), 1))
-    program = Program(Graph((build.apply(Op.NEGATIVE, view),)), target.host())
+    program = Program(Compilation(Graph((build.apply(Op.NEGATIVE, view),)), target.host()))
     assert program.run([np.arange(12, dtype="f4")])[0].tolist() == [-4, -6, -8]
 
 
@@ -160,7 +163,7 @@ def test_an_update_waits_for_the_callback_that_makes_its_base(op, monkeypatch):
     updated = build.update(base, View.dense((1, 2)), row)
     if op is Op.SCATTER:
         updated = Node(op, (base, build.full((1,), 0, build.INDEX), row), x.shape, x.dtype, False)
-    program = Program(Graph((updated,)), target.host())
+    program = Program(Compilation(Graph((updated,)), target.host()))
     (y,), _ = run_guarded(program, [np.arange(8, dtype="f4").reshape(4, 2)], 1, monkeypatch)
     assert y.tolist() == [[9, 9], [6, 5], [4, 3], [2, 1]]
 

@@ -178,7 +178,7 @@ def test_ctrl_c_in_the_steps_own_code_stops_it_at_once_and_undoes_it(calls):
     assert next(went_on) == 0
 
 
-@pytest.mark.parametrize(("calls", "place"), [(1, "Entry"), (2, "optimize"), (2, "Program")])
+@pytest.mark.parametrize(("calls", "place"), [(1, "Entry"), (2, "Compilation"), (2, "Program")])
 def test_a_lack_of_memory_while_compiling_changes_nothing(calls, place, monkeypatch):
     optimizer, function = trainer()
     step, batch = ct.compile(function), next(batches(1))
@@ -186,7 +186,7 @@ def test_a_lack_of_memory_while_compiling_changes_nothing(calls, place, monkeypa
         step(*batch)
     before = state_of(optimizer)
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(variants, place, lambda *_: np.empty(2**60, np.uint8))
+        patch.setattr(variants, place, lambda *_, **__: np.empty(2**60, np.uint8))
         step(*batch)
     assert_same(state_of(optimizer), before)
     for _ in range(SETTLE):

@@ -10,11 +10,11 @@ import pytest
 import catenary as ct
 import catenary.functions as F
 import catenary.links as L
-from catenary._compiler.cpu import codegen, target
+from catenary._compiler.cpu import codegen, compilation, target
+from catenary._compiler.cpu.compilation import Compilation
 from catenary._compiler.cpu.plan import make_plan
 from catenary._compiler.cpu.products import Gemm
 from catenary._compiler.cpu.program import Program
-from catenary._compiler.front import variants
 from catenary._compiler.ir import build
 from catenary._compiler.ir.graph import Graph
 from catenary._compiler.ir.ops import Op
@@ -26,10 +26,11 @@ from tests.compiler.ir.nodes import given
 
 def graph_of(function, x, patch):
     graphs = []
-    patch.setattr(variants, "optimize", lambda raw: graphs.append(optimize(raw)) or graphs[-1])
+    patch.setattr(compilation, "optimize", lambda raw: graphs.append(optimize(raw)) or graphs[-1])
     step = ct.compile(function)
     for _ in range(4):
         step(x)
+    step.graph()  # code from the disk cache came without it
     return graphs[-1]
 
 
@@ -156,7 +157,7 @@ def test_a_chain_far_deeper_than_the_recursion_limit_compiles():
     expected = start = np.arange(4)
     for _ in range(10_000):
         expected = (expected + start) ^ 5
-    assert Program(graph, target.host()).run([start])[0].tolist() == expected.tolist()
+    assert Program(Compilation(graph, target.host())).run([start])[0].tolist() == expected.tolist()
 
 
 def test_a_long_chain_of_kernels_is_planned():

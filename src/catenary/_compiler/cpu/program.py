@@ -14,10 +14,8 @@ from catenary._compiler.cpu import codegen, jit, pool
 from catenary._compiler.cpu import plan as table
 from catenary._compiler.cpu.binding import Binding, address_of
 from catenary._compiler.cpu.compilation import Compilation
-from catenary._compiler.cpu.target import Target
 from catenary._compiler.cpu.timing import Clocks
 from catenary._compiler.ir.graph import Graph
-from catenary._compiler.ir.ops import Op
 from catenary._compiler.passes.kernels import Access
 from catenary._compiler.passes.memory import ALIGNMENT
 
@@ -26,41 +24,35 @@ _Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
 class Program:
-    """Runs an optimised graph as `interpret` would. It serves one call at a time.
-
-    Args:
-        begun: The compilation of that graph for that target, if there is one already.
-    """
+    """Runs a compilation's graph as `interpret` would. It serves one call at a time."""
 
     placement = None  # a program for a GPU has one
 
-    def __init__(self, graph: Graph, target: Target, begun: Compilation | None = None) -> None:
-        compilation = begun or Compilation(graph, target)
-        self.graph, self._target = graph, target
-        self.plan = plan = compilation.plan
+    def __init__(self, compilation: Compilation) -> None:
+        self._compilation = compilation
+        self.interface = interface = compilation.begin()
         self._libraries: list[jit.Library] = []
         self._step = self._load(compilation)
-        self._table = (ctypes.c_uint64 * (table.FIRST_EXTERNAL + len(plan.external)))()
-        self._arena = _allocate(plan.arena_bytes)
+        self._table = (ctypes.c_uint64 * interface.places)()
+        self._arena = _allocate(interface.arena_bytes)
         self._table[table.ARENA] = address_of(self._arena)
         self._scratch, self._workers = None, 0
         self._interruptions: list[BaseException] = []
         self._temporaries: dict[tuple[Access, bool], Array] = {}  # that callbacks use
-
-        stored = {target for target, _ in graph.stores}
         self._constants = []
-        inputs = []
-        self._outputs: list[tuple[int, int]] = []
-        for buffer, place in plan.external.items():
-            if buffer.source is None:
-                assert buffer.output is not None
-                self._outputs.append((buffer.output, place))
-            elif buffer.source.op is Op.INPUT:
-                inputs.append((buffer.source.detail, place, buffer.source in stored))
-            else:
-                self._constants.append(buffer.source.value.copy())
-                self._table[place] = address_of(self._constants[-1])
-        self.binding = Binding(self._table, inputs)
+        for contents, place in interface.constants:
+            self._constants.append(numpy.frombuffer(contents, numpy.uint8).copy())
+            self._table[place] = address_of(self._constants[-1])
+        self.binding = Binding(self._table, interface.inputs)
+
+    @property
+    def graph(self) -> Graph:
+        """The optimised graph."""
+        return self._compilation.graph
+
+    @property
+    def plan(self) -> table.Plan:
+        return self._compilation.plan
 
     def _load(self, compilation: Compilation) -> Callable[[Any], int]:
         self._libraries.append(compilation.load())
@@ -68,7 +60,9 @@ class Program:
 
     @functools.cached_property
     def _timed_step(self) -> Callable[[Any], int]:
-        return self._load(Compilation(self.graph, self._target, timed=True))
+        timed = Compilation(self.graph, self._compilation.target, timed=True)
+        assert timed.begin() == self.interface  # it is called with the same table
+        return self._load(timed)
 
     def _run_timed(self, counters: profiling.CountersByProgram) -> int:
         step, clocks = self._timed_step, counters.get(self)
@@ -83,17 +77,17 @@ class Program:
 
     def run(self, inputs: Sequence[Array]) -> list[Array] | None:
         """The outputs; or None, with nothing stored, if a check failed."""
-        addresses = self._table
+        addresses, interface = self._table, self.interface
         copies = self.binding.bind(inputs)
-        outputs = [numpy.empty(node.shape, node.dtype) for node in self.graph.outputs]
-        for number, place in self._outputs:
+        outputs = [numpy.empty(node.shape, node.dtype) for node in self._compilation.source.outputs]
+        for number, place in interface.outputs:
             addresses[place] = address_of(outputs[number])
-        if self.plan.callbacks:
+        if interface.calls_back:
             callback = _Callback(self._call_back)
             addresses[table.CALLBACK] = ctypes.cast(callback, ctypes.c_void_p).value or 0
         with pool.lease(pool.thread_count()) as lease:
             if lease.workers > self._workers:
-                self._scratch = _allocate(lease.workers * self.plan.scratch_bytes)
+                self._scratch = _allocate(lease.workers * interface.scratch_bytes)
                 addresses[table.SCRATCH], self._workers = address_of(self._scratch), lease.workers
             addresses[table.POOL], addresses[table.PARALLEL_FOR] = lease.pool, lease.parallel_for
             counters = profiling.thread.counters

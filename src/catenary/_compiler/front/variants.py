@@ -25,7 +25,6 @@ from catenary._compiler.front.slots import Kind, Layout, foreign_namespaces
 from catenary._compiler.front.snapshot import Backup
 from catenary._compiler.front.tracing import Trace, trace, unrepeatable
 from catenary._compiler.front.turns import turn_to_trace
-from catenary._compiler.passes.pipeline import optimize
 
 MAX_ENTRIES = 32
 #: The traces that a step may spend on new variants, and the calls that earn one back.
@@ -219,7 +218,9 @@ class Variants:
         """The first program of a step for the CPU is compiled during the trace that confirms it."""
         if not self.reasons and entry.begun is None and entry.placement is None:
             with interrupts.allowed():
-                entry.begun = Compilation(optimize(entry.graph), target.current())
+                begun = Compilation(entry.graph, target.current(), is_optimized=False)
+                begun.begin()
+                entry.begun = begun
 
     def _redo_natively(
         self, entry: Entry, traced: Trace, call: Call, seconds: float | None = None
@@ -242,16 +243,13 @@ class Variants:
     @_without_collections()
     def _program(self, traced: Trace, cause: str, begun: Compilation | None = None) -> AnyProgram:
         assert traced.graph is not None
-        graph = begun.graph if begun else optimize(traced.graph)
+        work = begun or Compilation(traced.graph, target.current(), is_optimized=False)
         placement = self._placement(traced)
         for other in self._entries:
             program = other.program
-            if program and (program.graph, program.placement) == (graph, placement):
+            if program and (program.graph, program.placement) == (work.graph, placement):
                 return program
-        if placement:
-            program = CudaProgram(graph, placement)
-        else:
-            program = Program(graph, begun.target if begun else target.current(), begun)
+        program = CudaProgram(work.graph, placement) if placement else Program(work)
         self.reasons.append(cause if self.reasons else "the first compilation")
         return program
 
