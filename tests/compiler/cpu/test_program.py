@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from catenary._compiler import cache
 from catenary._compiler.cpu import (
     codegen,
     convolutions,
@@ -100,6 +101,20 @@ def test_products_with_every_tail_of_columns(by_dots, machine, dtype, monkeypatc
     inputs = [np.random.default_rng(s).integers(-9, 10, s).astype(dtype) for s in shapes]
     actual = run_guarded(program, inputs, 1, monkeypatch)
     assert_same_run(actual, (interpret(graph, inputs), inputs))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda x: f"{x.cpu}-{x.vector_bytes}")
+@pytest.mark.parametrize("shape", [(9, 39), (21, 39), (37, 39), (37, 60), (60, 37)])
+def test_a_transposition_with_tails_and_a_short_last_tile(shape, machine, dtype, monkeypatch):
+    monkeypatch.setattr(tiles, "_even_tile", lambda *_, **__: 19)
+    monkeypatch.setattr(cache, "look_up", lambda key: None)
+    monkeypatch.setattr(cache, "keep", lambda key, code: None)
+    shapes = shape, shape[::-1]
+    x, y = (Node(Op.INPUT, (), s, np.dtype(dtype), i) for i, s in enumerate(shapes))
+    graph = Graph((build.apply(Op.ADD, build.transpose(x), y), build.transpose(y)))
+    inputs = [np.arange(x.size, dtype=dtype).reshape(s) for s in shapes]
+    check_graph(graph, inputs, 0, machine, monkeypatch)
 
 
 @pytest.mark.parametrize("orders", ["pt", "tp", "ptp", "tt"])

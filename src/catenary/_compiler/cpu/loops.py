@@ -54,7 +54,8 @@ class _LoopWriter:
             def plane(pointers: list[Value], *_: object) -> None:
                 lengths = self.length(along), self.length(across)
                 strides = across.strides[0], along.strides[1]
-                emit_transpose(self.code, self.nest.dtypes[0], pointers, lengths, strides)
+                sides = [min(a, b) for a in along.lengths for b in across.lengths]
+                emit_transpose(self.code, self.nest.dtypes[0], pointers, lengths, strides, sides)
 
             self.over([i for i in axes if i not in pair], self.pointers, None, [], plane, False)
         else:

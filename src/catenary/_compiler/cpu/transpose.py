@@ -1,6 +1,9 @@
 """Copies that transpose, done on square blocks in registers rather than by gathering."""
 
-from catenary._compiler.cpu.emitter import Emitter, Index, Value
+import functools
+from collections.abc import Sequence
+
+from catenary._compiler.cpu.emitter import Emitter, Index, Value, i64
 from catenary._compiler.cpu.nest import Nest
 from catenary._compiler.ir.graph import DType
 
@@ -25,13 +28,49 @@ def emit_transpose(
     pointers: list[Value],
     lengths: tuple[Index, Index],
     strides: tuple[int, int],
+    shortest: Sequence[int],
 ) -> None:
-    """`target[i * strides[1] + j] = source[j * strides[0] + i]`, for `(i, j)` within `lengths`."""
+    """`target[i * strides[1] + j] = source[j * strides[0] + i]`, for `(i, j)` within `lengths`.
+
+    The last block of an axis overlaps the one before it, since masked stores can be very slow. Only
+    a call that is shorter than one block has masks.
+
+    Args:
+        shortest: The shorter side of the copy, in each kind of call.
+    """
     lanes = code.target.lanes(dtype)
+    fits = {n >= lanes for n in shortest}
+    write = functools.partial(_write_blocks, code, dtype, pointers, lengths, strides)
+    if len(fits) == 1:
+        write(is_masked=not fits.pop())
+        return
+    is_short = code.builder.or_(*(code.less(n, lanes) for n in lengths))
+    with code.builder.if_else(is_short) as (short, long):
+        with short:
+            write(is_masked=True)
+        with long:
+            write(is_masked=False)
+
+
+def _write_blocks(
+    code: Emitter,
+    dtype: DType,
+    pointers: list[Value],
+    lengths: tuple[Index, Index],
+    strides: tuple[int, int],
+    is_masked: bool,
+) -> None:
+    lanes = code.target.lanes(dtype)
+
+    def inside(start: Index, length: Index) -> Index:
+        if is_masked or (isinstance(length, int) and length % lanes == 0):
+            return start
+        last = code.minus(length, lanes)
+        return code.builder.select(code.less(start, last), i64(start), i64(last))
 
     def masks(start: Index, length: Index, other_start: Index, other_length: Index) -> list[Value]:
         """For each vector of a block, the lanes that exist."""
-        if all(isinstance(n, int) and n % lanes == 0 for n in lengths):
+        if not is_masked:
             return [None] * lanes
         remaining, vectors = code.minus(length, start), code.minus(other_length, other_start)
         mask = code.first_lanes(remaining, lanes)
@@ -57,6 +96,7 @@ def emit_transpose(
             code.store(vectors[k], code.advance(target, dtype, k, strides[1]), dtype, 1, mask)
 
     def strip(j: Index, _: object) -> None:
-        code.repeat(0, lengths[0], lanes, lambda i, _: block(i, j))
+        j = inside(j, lengths[1])
+        code.repeat(0, lengths[0], lanes, lambda i, _: block(inside(i, lengths[0]), j))
 
     code.repeat(0, lengths[1], lanes, strip)
