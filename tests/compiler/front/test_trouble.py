@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import re
+import shutil
 import signal
 import sys
 import threading
@@ -15,7 +16,7 @@ import pytest
 import catenary as ct
 import catenary.functions as F
 import catenary.links as L
-from catenary._compiler.cpu import jit, pool
+from catenary._compiler.cpu import jit, pool, program
 from catenary._compiler.front import turns, variants
 from catenary.computational_graph import build_computational_graph
 from tests.compiler.front.twins import (
@@ -249,6 +250,21 @@ def test_a_signal_while_waiting_for_llvm_changes_nothing(monkeypatch):
         patch.setattr(variants.Compilation, "meanwhile", interrupted)
         step(*batch)
     assert_same(state_of(optimizer), before)
+
+
+def test_a_failure_after_loading_spoils_neither_the_step_nor_the_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("CATENARY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CATENARY_NUM_THREADS", "2")
+    step, later = (ct.compile(lambda x: x * 3) for _ in range(2))
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(program, "_allocate", lambda _: np.empty(2**60, np.uint8))
+        for _ in range(SETTLE):
+            step(X)
+    shutil.rmtree(tmp_path / "cache")
+    for each in step, later:
+        for _ in range(SETTLE):
+            np.testing.assert_array_equal(each(X), X * 3)
+        assert each.compilations == 1
 
 
 def test_llvms_thread_does_not_hide_a_draw_from_the_global_generator(monkeypatch, tmp_path):

@@ -78,8 +78,9 @@ class Compilation:
     @contextlib.contextmanager
     def meanwhile(self) -> Iterator[None]:
         """LLVM needs no GIL, so it works on another thread while the block runs."""
-        thread = threading.Thread(target=self._attempt, name="catenary-compiler")
-        if self._code is None and pool.thread_count() > 1:
+        text = self._text  # there is none if the code was found on disk, or has been loaded
+        thread = threading.Thread(target=self._attempt, args=[text], name="catenary-compiler")
+        if text and self._code is None and pool.thread_count() > 1:
             with contextlib.suppress(RuntimeError):  # the system may refuse a thread
                 thread.start()
         try:
@@ -88,9 +89,9 @@ class Compilation:
             if thread.is_alive():
                 thread.join()
 
-    def _attempt(self) -> None:
+    def _attempt(self, text: str) -> None:
         with contextlib.suppress(Exception):  # `load` then meets it again, and raises it
-            self._code = jit.compile_module(self._text, self.target)
+            self._code = jit.compile_module(text, self.target)
 
     def load(self) -> jit.Library:
         self.begin()
