@@ -167,3 +167,11 @@ def test_a_long_chain_of_kernels_is_planned():
     plan = make_plan(optimize(Graph((y,))), target.host())
     assert sum(len(stage.kernels) for stage in plan.stages) >= 1500
     assert plan.arena_bytes < 1000
+
+
+@pytest.mark.parametrize("size", [1024, 1500, 2048])
+def test_strips_leave_a_product_with_far_weights_the_rows_that_it_needs(size):
+    a, b = (given(i, (size, size)) for i in range(2))
+    stage = make_plan(Graph((build.matmul(a, b),)), target.host()).stages[-1]
+    assert [type(kernel) for kernel in stage.kernels] == [Gemm]
+    assert stage.tile >= 128

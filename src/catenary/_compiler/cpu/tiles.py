@@ -77,11 +77,16 @@ def tiled(
     fitting = max(1, TILE_BYTES * count // peak)
     tile = min(fitting, -(-count // tasks))
     products = {k: n for k in kernels if (n := _product_rows(k))}
-    weights = sum(b.nbytes for b in {b for k in products for b, _ in k.accesses if not aligned[b]})
+    operands = {k: {b for b, _ in k.accesses if not aligned[b]} for k in products}
+    weights = _bytes_of(set().union(*operands.values()))
     if products:
         tile = max(tile, _least_tile(products, count, weights))
     stage.tile = _even_tile(count, tile, is_shared=tasks > 1)
-    wide = {k for k, n in products.items() if n * fitting < 2 * PRODUCT_ROWS * count}
+    wide = {
+        k
+        for k, n in products.items()
+        if n * fitting < max(2 * PRODUCT_ROWS, _rows_needed(n, _bytes_of(operands[k]))) * count
+    }
     if stage.tile >= 2 * fitting and len(wide) < len(products):
         most = min(stage.tile, max(FAR_TILE_BYTES, 4 * weights) * count // peak)
         _cut_into_strips(stage, wide, fitting, max(most, 1))
@@ -120,10 +125,19 @@ def _least_tile(products: dict[Kernel, int], count: int, weight_bytes: int) -> i
     lengths = sorted(times)
     so_far = itertools.accumulate(times[n] for n in lengths)
     fewest = next(n for n, time in zip(lengths, so_far, strict=True) if 8 * time >= times.total())
-    least = PRODUCT_ROWS
-    if weight_bytes > 2 * TILE_BYTES:
-        least = min(max(2 * PRODUCT_ROWS, fewest // 8), FAR_PRODUCT_ROWS)
+    least = _rows_needed(fewest, weight_bytes)
     return max(least * count // fewest, least // 2 * count // lengths[0])
+
+
+def _rows_needed(length: int, weight_bytes: int) -> int:
+    """How many of a product's `length` rows pay for reading its weights."""
+    if weight_bytes > 2 * TILE_BYTES:
+        return min(max(2 * PRODUCT_ROWS, length // 8), FAR_PRODUCT_ROWS)
+    return PRODUCT_ROWS
+
+
+def _bytes_of(buffers: set[Buffer]) -> int:
+    return sum(buffer.nbytes for buffer in buffers)
 
 
 def _even_tile(rows: int, tile: int, is_shared: bool) -> int:
