@@ -152,7 +152,7 @@ class _ModuleWriter:
             strip = tile._replace(
                 row=builder.add(i64(tile.row), i64(inner)),
                 inner=inner,
-                count=builder.select(code.less(left, run.rows), left, i64(run.rows)),
+                count=code.smaller(left, run.rows),
                 is_first=builder.and_(tile.is_first, code.less(inner, 1)),
             )
             self.run_kernels(code, stage, run, strip)

@@ -87,6 +87,9 @@ class Emitter:
     def less(self, a: Index, b: Index) -> Value:
         return self.builder.icmp_signed("<", i64(a), i64(b))
 
+    def smaller(self, a: Index, b: Index) -> Value:
+        return self.builder.select(self.less(a, b), i64(a), i64(b))
+
     def advance(self, pointer: Value, dtype: DType, index: Index, stride: int = 1) -> Value:
         """The address `index * stride` elements on. A counter's address is a plain integer."""
         offset = self.times(index, stride)
@@ -174,7 +177,7 @@ class Emitter:
         if isinstance(count, int):
             return None if count >= lanes else _FirstLanes(count, lanes)
         builder = self.builder
-        few = builder.trunc(builder.select(self.less(count, lanes), count, i64(lanes)), I32)
+        few = builder.trunc(self.smaller(count, lanes), I32)
         return builder.icmp_signed("<", integers(32, *range(lanes)), self.splat(few, lanes))
 
     def load(

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from catenary._compiler.cpu.emitter import Emitter, Index, Value, i64
+from catenary._compiler.cpu.emitter import Emitter, Index, Value
 from catenary._compiler.cpu.nest import Nest
 from catenary._compiler.ir.graph import DType
 
@@ -65,8 +65,7 @@ def _write_blocks(
     def inside(start: Index, length: Index) -> Index:
         if is_masked or (isinstance(length, int) and length % lanes == 0):
             return start
-        last = code.minus(length, lanes)
-        return code.builder.select(code.less(start, last), i64(start), i64(last))
+        return code.smaller(start, code.minus(length, lanes))
 
     def masks(start: Index, length: Index, other_start: Index, other_length: Index) -> list[Value]:
         """For each vector of a block, the lanes that exist."""

@@ -75,7 +75,7 @@ class _ConvolutionWriter:
 
         def one_batch(first: Index, carried: list[Value]) -> list[Value]:
             left = code.minus(total, first)
-            count = builder.select(code.less(left, self.batch), left, i64(self.batch))
+            count = code.smaller(left, self.batch)
             for part in self.given:
                 if part is not Part.WEIGHT:
                     self.move_blocks(part, first, count, self.zero)
