@@ -6,15 +6,17 @@ import dataclasses
 import importlib.util
 import os
 import pickle
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from benchmarks import ranks
+from benchmarks.workers.timing import REQUEST
 from benchmarks.workloads import MODELS, WORKLOADS, Workload
 
 Key = TypeVar("Key", bound=Hashable)
@@ -94,6 +96,7 @@ def environment(cache: str, threads: int | None = None) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if not name.startswith(tuning)}
     variables |= {name: str(value) for name, value in _ALLOCATOR.items()}
     variables |= {"CATENARY_CACHE_DIR": cache, "JAX_PLATFORMS": "cpu"} | ranks.SETTINGS
+    variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the jobs of a round share one GPU
     return variables | ({"CATENARY_NUM_THREADS": str(threads)} if threads else {})
 
 
@@ -103,46 +106,87 @@ def compile_to_bytecode() -> None:
         compileall.compile_dir(Path(spec.origin).parent, quiet=2)
 
 
-def measure(job: Job) -> Figures:
-    """Run a job once."""
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+class _Running:
+    """A job's processes, which work only between `resume` and their next call for a turn."""
+
+    def __init__(self, job: Job, stack: contextlib.ExitStack) -> None:
+        self._job = job
+        self._folder = folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "job").write_bytes(pickle.dumps((job.function, job.args)))
-        log = stack.enter_context(open(folder / "log", "w"))
-        results = [folder / f"result{number}" for number in range(job.copies)]
+        log = stack.enter_context(open(folder / "log", "w"))  # noqa: SIM115
+        self._results = [folder / f"result{number}" for number in range(job.copies)]
         launcher = ranks.launcher(job.ranks) if job.ranks else []
         command = [*launcher, sys.executable, "-m", "benchmarks.workers", folder / "job"]
-        children = [
-            subprocess.Popen(
+        self._children = []
+        for result in self._results:
+            child = subprocess.Popen(
                 [*command, result],
+                bufsize=0,
                 cwd=ROOT,
                 env=environment(job.cache or str(folder / "cache"), job.threads),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
             )
-            for result in results
-        ]
-        for child in children:
-            stack.enter_context(child)
-            child.stdout.readline()  # it has warmed up, or ended
-        for child in children:
-            child.stdin.close()  # the signal to start timing
-        if any([child.wait() for child in children]):  # noqa: C419  (wait for each)
-            raise Failure(f"{job.function} failed:\n{(folder / 'log').read_text()[-2000:]}")
-        figures = [pickle.loads(result.read_bytes()) for result in results]
-    return max(figures, key=lambda one: one.get("ms", 0))
+            self._children.append(stack.enter_context(child))
+            stack.callback(child.terminate)
+        self.waiting = self._children
+        self._wait()
+
+    def _wait(self) -> None:
+        self.waiting = [child for child in self.waiting if _asks_for_a_turn(child)]
+
+    def resume(self) -> None:
+        for child in self.waiting:
+            with contextlib.suppress(BrokenPipeError):  # `figures` reports its death
+                child.stdin.write(b"\n")
+        self._wait()
+
+    def figures(self) -> Figures:
+        if any(child.returncode for child in self._children):
+            log = (self._folder / "log").read_text()[-2000:]
+            raise Failure(f"{self._job.function} failed:\n{log}")
+        figures = [pickle.loads(result.read_bytes()) for result in self._results]
+        return max(figures, key=lambda one: one.get("ms", 0))
 
 
-def take_turns(jobs: Mapping[Key, Job], rounds: int) -> dict[Key, list[Figures]]:
-    """Run each job once a round, so that a machine's drift falls on them all alike."""
-    runs: dict[Key, list[Figures]] = {key: [] for key in jobs}
+def _asks_for_a_turn(child: subprocess.Popen[bytes]) -> bool:
+    """Wait until it does, or has ended."""
+    if any(line.endswith(REQUEST) for line in child.stdout):
+        return True
+    child.wait()
+    return False
+
+
+def take_turns(
+    jobs: Mapping[Key, Job],
+    rounds: int,
+    on_failure: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+) -> dict[Key, list[Figures]]:
+    """The figures of each job in each round, which has fresh processes.
+
+    One job works at a time. They start one by one, and then share out their timings in short turns
+    and a random order, so that a machine's drift falls on them all alike.
+    """
+    runs: dict[Key, list[Figures]] = {}
     for _ in range(rounds):
-        for key, job in jobs.items():
-            runs[key].append(figures := measure(job))
-            time = f"{figures['ms']:.4g} ms" if "ms" in figures else "done"
-            print(f"  {key}: {time}", file=sys.stderr, flush=True)
+        with contextlib.ExitStack() as stack:
+            running = {key: _Running(job, stack) for key, job in jobs.items()}
+            while waiting := [each for each in running.values() if each.waiting]:
+                for each in random.sample(waiting, len(waiting)):
+                    each.resume()
+            for key, each in running.items():
+                with on_failure():
+                    figures = each.figures()
+                    runs.setdefault(key, []).append(figures)
+                    time = f"{figures['ms']:.4g} ms" if "ms" in figures else "done"
+                    print(f"  {key}: {time}", file=sys.stderr, flush=True)
     return runs
+
+
+def measure(job: Job) -> Figures:
+    """Run a job once."""
+    return take_turns({job.function: job}, 1)[job.function][0]
 
 
 def median(runs: Iterable[Figures], name: str = "ms") -> float:

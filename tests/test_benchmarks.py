@@ -1,11 +1,15 @@
 """The harness measures what it says, and refuses results that differ. Nothing here is timed."""
 
+import contextlib
+import itertools
+import shutil
+
 import numpy as np
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import page, ranks
-from benchmarks.harness import Failure, Job, measure
+from benchmarks import harness, page, ranks
+from benchmarks.harness import Failure, Job, measure, take_turns
 from benchmarks.parts import steps
 from benchmarks.workers import in_catenary
 from benchmarks.workloads import MODELS, WORKLOADS
@@ -43,6 +47,55 @@ def test_a_drift_that_fails_catenary_does_not_cost_a_peer_its_place():
 def test_a_worker_that_fails_shows_why():
     with pytest.raises(Failure, match="has no attribute 'absent'"):
         measure(Job("steps.absent", ()))
+
+
+LOGGING_WORKER = """
+import os, time
+from benchmarks.workers import timing
+
+def work(log, name, dies=False):
+    def write(text):
+        with open(log, "a") as file:
+            file.write(text)
+
+    def call():
+        write(name)
+        if dies:
+            os._exit(3)
+        time.sleep(0.01)
+        write(name)
+
+    return {"ms": timing.median_ms_in_turns(call, 4 * timing.TURN_SECONDS)}
+"""
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    """A file in which the worker `logging.work` marks the start and the end of each call."""
+    shutil.copytree(harness.ROOT / "benchmarks", tmp_path / "benchmarks")
+    (tmp_path / "benchmarks" / "workers" / "logging.py").write_text(LOGGING_WORKER)
+    monkeypatch.setattr(harness, "ROOT", tmp_path)
+    return tmp_path / "log"
+
+
+def test_jobs_share_out_their_timings_and_never_overlap(log):
+    runs = take_turns({name: Job("logging.work", (log, name)) for name in "abc"}, 1)
+    assert [len(runs[name]) for name in "abc"] == [1, 1, 1]
+    marks = log.read_text()
+    assert marks[::2] == marks[1::2]
+    # Two turns of a job may meet, but four cannot.
+    stretches = [name for name, _ in itertools.groupby(marks)]
+    assert all(2 <= stretches.count(name) <= 4 for name in "abc")
+
+
+def test_a_job_that_dies_in_its_turn_does_not_cost_the_others(log):
+    jobs = {
+        "a": Job("logging.work", (log, "a", True)),
+        "b": Job("logging.work", (log, "b"), copies=2),
+    }
+    assert list(take_turns(jobs, 1, lambda: contextlib.suppress(Failure))) == ["b"]
+    with pytest.raises(Failure, match="work failed"):
+        take_turns(jobs, 1)
 
 
 def test_publishing_replaces_only_the_sections_given_in_each_page_that_has_them(tmp_path):

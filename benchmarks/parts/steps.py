@@ -100,10 +100,7 @@ def compare(name: str, workload: Workload, options: Options) -> Runs:
         for entry in entries(workload)
         if options.includes(*entry)
     }
-    runs: Runs = {}
-    for entry, job in jobs.items():
-        with options.going_on():  # `torch.compile` needs a C++ compiler, for one
-            runs |= take_turns({entry: job}, 1)
+    runs = take_turns(jobs, 1, options.going_on)  # `torch.compile` needs a C++ compiler, for one
     if best(runs, "catenary", eager=False) is None:
         raise Failure(f"{name}: no compiled variant of catenary ran")
     runs = agreeing(name, runs)

@@ -76,8 +76,9 @@ def measure(way, count, size, seconds):
     random = np.random.default_rng(0)
     arrays = [random.standard_normal(size, np.float32) for _ in range(count)]
     prepare, clip, result = {f.__name__: f for f in (hook, tree, torch, optax, copy)}[way](arrays)
-    timing.median_ms(clip, 0, prepare)  # any compilation
-    ms = timing.median_ms(clip, seconds, prepare)
+    for _ in range(5):  # any compilation
+        prepare(), clip()
+    ms = timing.median_ms_in_turns(clip, seconds, prepare)
     if result is not None:
         norm = np.linalg.norm([np.linalg.norm(x.astype(float)) for x in arrays])
         for found, x in zip(result(), arrays, strict=True):

@@ -25,9 +25,8 @@ def product(way, side, dtype, seconds):
         multiply = ct.compile(lambda a, b: a @ b)
     for _ in range(3):
         result = multiply(a, b)
-    # No BLAS here: its threads would spin on into the timing.
     np.testing.assert_allclose(result[-1], (a[-1, :, None] * b).sum(0), atol=1e-3 * side**0.5)
-    return {"ms": timing.median_ms(lambda: multiply(a, b), seconds)}
+    return {"ms": timing.median_ms_in_turns(lambda: multiply(a, b), seconds)}
 
 
 def tiny(library, lengths, seconds):
@@ -51,6 +50,7 @@ def tiny(library, lengths, seconds):
     figures = {}
     for name, operation in TINY.items():
         for length in lengths:
-            ms = timing.median_ms(functools.partial(chain, operation, length), seconds / 10)
+            call = functools.partial(chain, operation, length)
+            ms = timing.median_ms_in_turns(call, seconds / 10)
             figures[f"{name} {length}"] = 1e3 * ms / length
     return figures

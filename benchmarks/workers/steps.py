@@ -41,8 +41,7 @@ def measure(library: str, variant: str, workload: Workload, seconds: float) -> d
             step(*batch)
 
     endless = itertools.cycle(batches)
-    timing.wait_for_the_others()
-    ms = timing.median_ms(lambda: step(*next(endless)), seconds)
+    ms = timing.median_ms_in_turns(lambda: step(*next(endless)), seconds)
     return {
         "ms": ms,
         "start": max(0.0, first_seconds - FIRST_STEPS * ms / 1e3),

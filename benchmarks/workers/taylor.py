@@ -64,5 +64,5 @@ def sweep(way: str, workload: Workload, highest: int, seconds: float) -> dict[st
         step = ct.compile(make(layers, order)) if compiles else make(layers, order)
         for _ in range(3):
             derivatives[order] = np.asarray(step(x)[-1])
-        times[order] = timing.median_ms(functools.partial(step, x), seconds)
+        times[order] = timing.median_ms_in_turns(functools.partial(step, x), seconds)
     return {"times": times, "derivatives": derivatives}
