@@ -40,8 +40,9 @@ _INDEX_BITS = 24
 #: Longer ranges of indices are dealt in rounds.
 ROUND = 2**_INDEX_BITS - 1
 
-# An idle worker stays awake long enough to bridge the Python between two steps.
-_AWAKE_NANOSECONDS = 300_000
+# An idle worker stays awake long enough to bridge the Python between two steps. That starts with
+# cold caches, and can take a millisecond on a shared host, where waking a core costs much as well.
+_AWAKE_NANOSECONDS = 2_000_000
 # After this many polls a waiting thread offers its core to others, in case the machine is busy.
 _POLLS = 128
 
