@@ -65,7 +65,7 @@ def work(log, name, dies=False):
         time.sleep(0.01)
         write(name)
 
-    return {"ms": timing.median_ms_in_turns(call, 4 * timing.TURN_SECONDS)}
+    return {"ms": timing.median_ms_in_turns(call, 6 * timing.TURN_SECONDS)}
 """
 
 
@@ -83,9 +83,9 @@ def test_jobs_share_out_their_timings_and_never_overlap(log):
     assert [len(runs[name]) for name in "abc"] == [1, 1, 1]
     marks = log.read_text()
     assert marks[::2] == marks[1::2]
-    # Two turns of a job may meet, but four cannot.
+    # Two turns of a job may meet, but three cannot.
     stretches = [name for name, _ in itertools.groupby(marks)]
-    assert all(2 <= stretches.count(name) <= 4 for name in "abc")
+    assert all(3 <= stretches.count(name) <= 6 for name in "abc")
 
 
 def test_a_job_that_dies_in_its_turn_does_not_cost_the_others(log):

@@ -1,6 +1,5 @@
 """Clocks and gauges."""
 
-import math
 import os
 import resource
 import statistics
@@ -53,10 +52,10 @@ def median_ms_in_turns(
 
     Nor is the first call of a turn, which finds the caches cold and the threads asleep.
     """
-    turns, times = max(1, round(seconds / TURN_SECONDS)), []
+    turns, times = max(LEAST_CALLS, round(seconds / TURN_SECONDS)), []
     for _ in range(turns):
         wait_for_a_turn()
-        times += _times(call, seconds / turns, prepare, 1 + math.ceil(LEAST_CALLS / turns))[1:]
+        times += _times(call, seconds / turns, prepare, 2)[1:]
     wait_for_a_turn()  # what follows the timing must not run beside a copy's
     return statistics.median(times)
 
