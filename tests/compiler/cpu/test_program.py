@@ -39,6 +39,7 @@ def check(seed, machine, patch):
     if seed % 5 < 2:  # and take the paths that only some sizes would
         patch.setattr(lanes, "WORTHWHILE", 1e9)
         patch.setattr(gemm, "MAX_DEPTH", 20)
+        patch.setattr(gemm, "FAR_BYTES", 0)
         patch.setattr(nest.Nest, "is_hot", True)
         patch.setattr(operands, "COPYING_BYTES", 512)
         patch.setattr(operands, "COPYING_COLUMNS", 8)
@@ -115,6 +116,21 @@ def test_a_transposition_with_tails_and_a_short_last_tile(shape, machine, dtype,
     graph = Graph((build.apply(Op.ADD, build.transpose(x), y), build.transpose(y)))
     inputs = [np.arange(x.size, dtype=dtype).reshape(s) for s in shapes]
     check_graph(graph, inputs, 0, machine, monkeypatch)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda x: f"{x.cpu}-{x.vector_bytes}")
+@pytest.mark.parametrize(("k", "n", "is_far"), [(901, 401, True), (101, 201, False)])
+def test_far_panels_are_fetched_ahead(k, n, is_far, machine, dtype, monkeypatch):
+    shapes = (999, k), (k, n)
+    x, w = (Node(Op.INPUT, (), s, np.dtype(dtype), i) for i, s in enumerate(shapes))
+    graph = Graph((build.matmul(x, w),))
+    program = Program(Compilation(graph, machine))
+    text = codegen.module_text(program.plan, machine)
+    blocks = [part for part in text.split("\ndefine ") if '@"block' in part.partition("\n")[0]]
+    assert any("llvm.prefetch" in block.partition("\n}")[0] for block in blocks) == is_far
+    a, b = (np.random.default_rng(s).integers(-9, 10, s).astype(dtype) for s in shapes)
+    assert_same_run(run_guarded(program, [a, b], 3, monkeypatch), ([a @ b], [a, b]))
 
 
 @pytest.mark.parametrize("orders", ["pt", "tp", "ptp", "tt"])

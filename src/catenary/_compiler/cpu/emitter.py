@@ -21,6 +21,7 @@ Index: TypeAlias = Any
 BIT, BYTE, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 POINTER = ir.PointerType()
 VOID = ir.VoidType()
+LINE_BYTES = 64
 
 
 def i64(index: Index) -> Value:
@@ -223,11 +224,11 @@ class Emitter:
             name, place = self._masked("store", "scatter", pointer, dtype, lanes, stride, mask)
             self.intrinsic(name, VOID, value, *place)
 
-    def prefetch(self, pointer: Value, start: int, count: int) -> None:
-        """Ask for `count` bytes from `start` on, to be read soon. They need not exist."""
-        for offset in range(start, start + count, 64):
+    def prefetch(self, pointer: Value, start: int, count: int, level: int = 1) -> None:
+        """Ask for `count` bytes from `start` on, in that level of cache. They need not exist."""
+        for offset in range(start, start + count, LINE_BYTES):
             line = self.builder.gep(pointer, [i64(offset)], source_etype=BYTE)
-            self.intrinsic("llvm.prefetch.p0", VOID, line, I32(0), I32(3), I32(1))
+            self.intrinsic("llvm.prefetch.p0", VOID, line, I32(0), I32(4 - level), I32(1))
 
     def _spread(self, mask: Value | None, lanes: int, stride: int) -> Value:
         """The mask for a run of memory in which the lanes of `mask` lie `stride` apart."""

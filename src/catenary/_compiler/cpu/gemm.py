@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from catenary._compiler.cpu.emitter import BIT, I64, POINTER, Emitter, Index, Value, i64
+from catenary._compiler.cpu.emitter import BIT, I64, LINE_BYTES, POINTER, Emitter, Index, Value, i64
 from catenary._compiler.cpu.microkernels import Block
 from catenary._compiler.cpu.products import BATCH, COLUMN, DEPTH, ROW, Gemm, panel_width
 from catenary._compiler.cpu.target import Target
@@ -14,6 +14,8 @@ from catenary._compiler.ir.graph import DType
 MAX_BLOCK_ROWS = 16
 #: A longer sum is done in parts, which keeps a panel in cache and the rounding error small.
 MAX_DEPTH = 800
+#: A right operand of this size is not expected to stay in the second-level cache.
+FAR_BYTES = 256 * 1024
 DOT_ROWS, DOT_COLUMNS = 6, 4
 
 
@@ -69,6 +71,8 @@ class _ProductWriter:
         self, code: Emitter, geometry: Geometry, count: int, microkernel: Callable[[Block], Value]
     ) -> None:
         self.code, self.geometry, self.microkernel = code, geometry, microkernel
+        with code.builder.goto_entry_block():
+            self.cursor = code.builder.alloca(POINTER)  # what the next block is to fetch ahead
         self.lanes = code.target.lanes(geometry.dtype)
         self.axes: dict[str, list[Axis]] = {role: [] for role in (BATCH, ROW, DEPTH, COLUMN)}
         for i, (axis, role) in enumerate(zip(geometry.axes, geometry.roles, strict=True)):
@@ -118,16 +122,38 @@ class _ProductWriter:
         sums = tuple((n if i else None, a, b) for i, (n, (a, b, _)) in enumerate(depth))
 
         def panel(p: Index, columns: int) -> None:
+            pace = self.pace(width) if columns == width else 0
+
             def block(pointers: list[Value], first: Value, rows: list[Axis]) -> None:
-                form = Block(geometry.dtype, _row_starts(rows), columns, across, sums)
-                code.call(self.microkernel(form), depth[0].length, first, *pointers)
+                form = Block(geometry.dtype, _row_starts(rows), columns, across, sums, pace)
+                ahead = [code.builder.load(self.cursor, typ=POINTER)] if pace else []
+                code.call(self.microkernel(form), depth[0].length, first, *pointers, *ahead)
+                if pace:
+                    further = code.advance(ahead[0], geometry.dtype, depth[0].length * pace)
+                    code.builder.store(further, self.cursor)
 
             corner = self.moved(pointers, p, strides)
+            if pace:
+                code.builder.store(code.advance(corner[1], geometry.dtype, strides[1]), self.cursor)
             self.in_parts(self.axes[ROW], self.block_rows(columns), corner, first, block)
 
         code.repeat(0, n // width, 1, lambda p, _: panel(p, width))
         if n % width:
             panel(n // width, n % width)
+
+    def pace(self, width: int) -> int:
+        """What each step fetches of the next panel, to have all of it when this one is done.
+
+        Otherwise the first block of rows waits for a panel, and memory idles during the others.
+        It is 0 where the panels are near, or so few blocks use one that memory is never idle.
+        """
+        geometry, size = self.geometry, self.geometry.dtype.itemsize
+        if geometry.panel_stride is None or len(self.axes[DEPTH]) > 1:
+            return 0
+        right_bytes = size * math.prod(x.length for x in geometry.axes if x.strides[1])
+        blocks = -(-math.prod(x.length for x in self.axes[ROW]) // self.block_rows(width))
+        pace = -(-width // blocks)
+        return pace if right_bytes >= FAR_BYTES and pace * size <= LINE_BYTES else 0
 
     def block_rows(self, columns: int) -> int:
         """As many as there are registers for, beside those that hold the operands."""
