@@ -7,6 +7,7 @@ import importlib.util
 import os
 import pickle
 import random
+import signal
 import statistics
 import subprocess
 import sys
@@ -142,10 +143,11 @@ class _Running:
                 child.stdin.write(b"\n")
         self._wait()
 
-    def figures(self) -> Figures:
-        if any(child.returncode for child in self._children):
+    def figures(self, key: Hashable) -> Figures:
+        if status := next(filter(None, (child.returncode for child in self._children)), 0):
             log = (self._folder / "log").read_text()[-2000:]
-            raise Failure(f"{self._job.function} failed:\n{log}")
+            hint = " (killed: a round's jobs may not fit in memory)" * (status == -signal.SIGKILL)
+            raise Failure(f"{key}: {self._job.function} failed with status {status}{hint}:\n{log}")
         figures = [pickle.loads(result.read_bytes()) for result in self._results]
         return max(figures, key=lambda one: one.get("ms", 0))
 
@@ -177,7 +179,7 @@ def take_turns(
                     each.resume()
             for key, each in running.items():
                 with on_failure():
-                    figures = each.figures()
+                    figures = each.figures(key)
                     runs.setdefault(key, []).append(figures)
                     time = f"{figures['ms']:.4g} ms" if "ms" in figures else "done"
                     print(f"  {key}: {time}", file=sys.stderr, flush=True)

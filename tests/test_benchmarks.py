@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from benchmarks import __main__ as command
 from benchmarks import harness, page, ranks
 from benchmarks.harness import Failure, Job, measure, take_turns
 from benchmarks.parts import steps
-from benchmarks.workers import in_catenary
+from benchmarks.workers import in_catenary, timing
 from benchmarks.workloads import MODELS, WORKLOADS
 
 
@@ -94,8 +95,24 @@ def test_a_job_that_dies_in_its_turn_does_not_cost_the_others(log):
         "b": Job("logging.work", (log, "b"), copies=2),
     }
     assert list(take_turns(jobs, 1, lambda: contextlib.suppress(Failure))) == ["b"]
-    with pytest.raises(Failure, match="work failed"):
+    with pytest.raises(Failure, match=r"a: logging\.work failed with status 3"):
         take_turns(jobs, 1)
+
+
+@pytest.mark.parametrize("ms", [4, 60])
+def test_quick_and_slow_jobs_weigh_the_hosts_moods_alike(ms, monkeypatch):
+    """On a made-up clock, six turns in ten run at half speed, and each starts with a cold call."""
+    host, slowdowns = types.SimpleNamespace(now=0.0), itertools.cycle([1, 2, 2, 1, 2])
+
+    def begin_a_turn():
+        host.slowdown, host.cold = next(slowdowns), 0.005
+
+    def call():
+        host.now, host.cold = host.now + host.cold + host.slowdown * ms / 1e3, 0
+
+    monkeypatch.setattr(timing, "wait_for_a_turn", begin_a_turn)
+    monkeypatch.setattr(timing, "time", types.SimpleNamespace(perf_counter=lambda: host.now))
+    assert timing.median_ms_in_turns(call, 1.0) == pytest.approx(2 * ms)
 
 
 def test_publishing_replaces_only_the_sections_given_in_each_page_that_has_them(tmp_path):

@@ -48,14 +48,15 @@ def median_ms(call: Callable[[], object], seconds: float, calls: int = LEAST_CAL
 def median_ms_in_turns(
     call: Callable[[], object], seconds: float, prepare: Callable[[], object] = lambda: None
 ) -> float:
-    """The median call, in turns with other jobs. `prepare` runs before each, and is not counted.
+    """The median of the median calls of some turns. `prepare` runs before each, and is not counted.
 
-    Nor is the first call of a turn, which finds the caches cold and the threads asleep.
+    Nor is the first call of a turn, which finds the caches cold and the threads asleep. Each turn
+    has the same weight, or a quick job would take most of its samples while the host is fast.
     """
     turns, times = max(LEAST_CALLS, round(seconds / TURN_SECONDS)), []
     for _ in range(turns):
         wait_for_a_turn()
-        times += _times(call, seconds / turns, prepare, 2)[1:]
+        times.append(statistics.median(_times(call, seconds / turns, prepare, 2)[1:]))
     wait_for_a_turn()  # what follows the timing must not run beside a copy's
     return statistics.median(times)
 
