@@ -82,6 +82,7 @@ def has_owner(kinds: Iterable[type]) -> bool:
 class _ThreadState(threading.local):
     trace: Trace | None = None
     is_repeatable = False
+    needs_graph = False
     #: How often `abandon` has been called, with a trace or without.
     abandoned = 0
 
@@ -139,6 +140,16 @@ def repeatable() -> Iterator[None]:
         yield
     finally:
         thread.is_repeatable = previous
+
+
+@contextlib.contextmanager
+def needing_graph() -> Iterator[None]:
+    """A context in which compiled steps run eagerly, so that their results have graphs."""
+    previous, thread.needs_graph = thread.needs_graph, True
+    try:
+        yield
+    finally:
+        thread.needs_graph = previous
 
 
 def primitive(function: Callable[P, R]) -> Callable[P, R]:

@@ -61,6 +61,14 @@ def untracked_write(line: Line) -> CompileError:
     )
 
 
+def unwatched_write(line: Line, names: list[str]) -> CompileError:
+    return CompileError(
+        f"{line} needs to write to a read-only array. Large arrays ({', '.join(names[:3])}) are "
+        "read-only to other libraries during a compiled step, which could not undo their writes. "
+        "Pass a copy, and assign it back with `a[...] = copy`."
+    )
+
+
 def moving_view(line: Line) -> CompileError:
     return CompileError(
         f"{line} needs an array to share memory with another at a place that changes between "

@@ -17,6 +17,7 @@ from catenary._compiler.ir.graph import Graph
 from catenary._compiler.passes.exact import keep_roundings, rounds_as_numpy
 from catenary._compiler.passes.pipeline import optimize
 from catenary._compiler.trace.recording import Changed, Origin, Recording
+from catenary._compiler.trace.undo_log import UndoLog
 
 
 class Kernel:
@@ -74,7 +75,7 @@ def _trace(
 ) -> tuple[Recording, Graph, bool]:
     """Run it on zeros, which spares the caller's arrays. The flag says that it returns a list."""
     given = [numpy.zeros(x.shape, x.dtype) if type(x) is numpy.ndarray else x for x in inputs]
-    recording = Recording(tuple(given), protect=lambda _: None)
+    recording = Recording(tuple(given), UndoLog(0))
     stand_ins = [
         recording.stand_in(i, Origin.DATA) if type(x) is numpy.ndarray else recording.number(i)
         for i, x in enumerate(given)

@@ -8,6 +8,7 @@ from catenary._autograd import backward
 from catenary._autograd.variable import Variable, wrap
 from catenary._backend.arrays import get_array_module
 from catenary._backend.config import config, force_backprop_mode
+from catenary._backend.tracing import needing_graph
 from catenary.func._rows import over_rows
 from catenary.func._series import independent
 from catenary.func._trees import Tree, delivered, of_chosen, or_zeros, split_aux, standing_for
@@ -22,7 +23,7 @@ class Recorded:
 
     def __init__(self, name: str, f: Callable[[Any], Any], x: Any, has_aux: bool = False) -> None:
         self.x = Tree(x, f"{name}: the argument", floats=True)
-        with force_backprop_mode():
+        with force_backprop_mode(), needing_graph():
             self.inputs = [independent(leaf) for leaf in self.x.leaves]
             y, aux = split_aux(name, f(self.x.holding(self.inputs)), has_aux)
         self.y = Tree(y, f"{name}: the result", floats=True)

@@ -36,7 +36,7 @@ def over_rows(body: Body, batches: Sequence[Variable], add_up: bool = False) -> 
     """The results of `body` for each row of `batches`, stacked or else added up."""
     size, abandoned = len(batches[0]), tracing.thread.abandoned
     if not size:  # a made-up row gives the shapes, and must give no gradient, not even a NaN
-        ys = _quietly(body, [SumTo(x.shape[1:])(x) for x in batches], _backup(body)[0])
+        ys = _quietly([SumTo(x.shape[1:])(x) for x in batches], _backup(body)[0])
         columns = [stack([_zeros(y)])[:0] for y in ys]
     else:
         with contextlib.suppress(Irregular):
@@ -82,10 +82,10 @@ def _backup(body: Body) -> tuple[Backup, tuple[Any, ...]]:
     return Backup(layout, values), values
 
 
-def _quietly(body: Body, row: Sequence[Variable], backup: Backup) -> Sequence[Variable]:
+def _quietly(row: Sequence[Variable], backup: Backup) -> Sequence[Variable]:
     """A run that reports nothing, and whose writes to arrays are undone."""
     with collecting(), numpy.errstate(all="ignore"):
-        ys = body(row)
+        ys = backup.run(row)
     backup.restore_arrays()
     return ys
 
@@ -96,7 +96,7 @@ def _undone(body: Body, row: Sequence[Variable]) -> Stores | None:
     If it set up something lazy, they stay and are None: its own cannot be told from the rest.
     """
     (backup, values), abandoned = _backup(body), tracing.thread.abandoned
-    _quietly(body, row, backup)
+    _quietly(row, backup)
     if tracing.thread.abandoned != abandoned:
         return None
     stores = [(values[change.owner.number], change) for change in backup.bindings.changes()]
@@ -124,7 +124,7 @@ def _one_by_one(body: Body, rows: Sequence[Sequence[Variable]]) -> list[Sequence
         if results:
             backup.restore()
         with collecting() as reports:
-            results.append(body(row))
+            results.append(backup.run(row))
         observers |= {id(each.observer): each.observer for each in reports}
         last = {(id(x.observer), key): y for x in reports for key, y in x.values.items()}
         for label, value in last.items():

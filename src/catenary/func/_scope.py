@@ -26,6 +26,7 @@ from catenary._compiler.trace.devices import adopted
 from catenary._compiler.trace.recording import Input, Origin, Recording
 from catenary._compiler.trace.rules import as_node, concrete
 from catenary._compiler.trace.tracer import Tracer
+from catenary._compiler.trace.undo_log import UndoLog, unwatched
 
 
 class Irregular(RuntimeError):
@@ -72,7 +73,7 @@ class _Eager(Recording, threading.local):
     has_strays = True
 
     def __init__(self) -> None:
-        super().__init__((), lambda array: None)
+        super().__init__((), UndoLog(0))
         self.is_finished = True  # what has leaked from a scope raises when it is used
         self._generator_state = b""
 
@@ -174,7 +175,7 @@ class Examples:
     def lift(self, arrays: Sequence[Array]) -> list[Array]:
         if self._recording.is_abandoned or not any(type(x) is Tracer for x in arrays):
             return list(arrays)
-        arrays = [adopted(self._recording, x) for x in arrays]
+        arrays = [adopted(self._recording, unwatched(x)) for x in arrays]
         return [self._recording.tracer(x, None) if type(x) is numpy.ndarray else x for x in arrays]
 
     def is_broken(self, condition: Array) -> bool:
@@ -278,6 +279,5 @@ class Examples:
         if source.origin is Origin.KEY:
             return numpy.array([recording.keys[source.register]], node.dtype)
         given = recording.registers[source.register]
-        backup = recording.protect.__self__._arrays  # type: ignore[attr-defined]
-        given = backup[id(given)][1] if id(given) in backup else given
+        given = recording.undo_log.copies.get(id(given), given)
         return numpy.array(gpu.to_host(given), node.dtype)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from catenary._autograd.variable import Variable
+from catenary._backend.tracing import needing_graph
 from catenary.func._rows import over_rows
 from catenary.func._trees import Tree, standing_for
 from catenary.functions._operands import one_axis
@@ -47,9 +48,9 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         def body(rows: Sequence[Variable]) -> list[Variable]:
             nonlocal output
             chosen = zip(axes, parts, inputs.holding(rows), strict=True)
-            result = f(
-                *structure.unflatten([x if i is None else y for i, x, y in chosen]), **kwargs
-            )
+            arguments = structure.unflatten([x if i is None else y for i, x, y in chosen])
+            with needing_graph():
+                result = f(*arguments, **kwargs)
             tree = Tree(result, "vmap: the result")
             output = tree.structure
             return tree.leaves

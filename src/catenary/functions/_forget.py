@@ -109,7 +109,8 @@ def _untraced() -> Iterator[None]:
 
 
 def _call(func: Callable[..., Any], xs: list[Variable]) -> tuple[Variable, ...]:
-    result = func(*xs)
+    with tracing.needing_graph():
+        result = func(*xs)
     ys = result if isinstance(result, tuple) else (result,)
     for y in ys:
         if not isinstance(y, Variable):

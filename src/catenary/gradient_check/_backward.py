@@ -11,6 +11,7 @@ from catenary._autograd.backward import grad
 from catenary._autograd.variable import Variable, as_array
 from catenary._backend.arrays import Array, force_array, is_array
 from catenary._backend.config import force_backprop_mode
+from catenary._backend.tracing import needing_graph
 from catenary.gradient_check._numerical import (
     host_array,
     numerical_grad,
@@ -155,7 +156,7 @@ def _checked_positions(arrays: Sequence[Array], no_grads: Sequence[bool] | None)
 
 
 def _call(func: Callable[..., Any], inputs: Sequence[Variable | None]) -> tuple[Variable, ...]:
-    with force_backprop_mode():
+    with force_backprop_mode(), needing_graph():
         outputs = _as_tuple(func(*inputs))
     for y in outputs:
         if not isinstance(y, Variable):

@@ -30,6 +30,7 @@ from catenary._compiler.front.walk import Walk
 from catenary._compiler.ir.build import is_supported
 from catenary._compiler.trace.stand_ins import GENERATORS
 from catenary._compiler.trace.tape import exact
+from catenary._compiler.trace.undo_log import WatchedArray
 
 VALUES = (
     *(type(None), type(...), int, float, complex, str, bytes, range, frozenset),
@@ -113,7 +114,7 @@ class _Walk(Walk):
         return slot.is_data and not slot.is_owned and isinstance(value, float | numpy.floating)
 
     def classify_mutable(self, slot: Slot, value: Any, kind: type) -> None:
-        is_plain = kind in (numpy.ndarray, numpy.memmap) or kind is gpu.array_type()
+        is_plain = kind in (numpy.ndarray, numpy.memmap, WatchedArray) or kind is gpu.array_type()
         if is_plain and is_supported(value.dtype):
             slot.kind, slot.expected = Kind.ARRAY, (kind, value.shape, value.dtype)
         elif issubclass(kind, numpy.ndarray | numpy.generic | bytearray) or gpu.is_gpu_array(value):

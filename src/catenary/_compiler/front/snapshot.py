@@ -1,19 +1,28 @@
 """Records of a step's state, from which to see what the step changed, or to undo it."""
 
 import collections
-import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy
+
+from catenary._autograd.variable import Variable
 from catenary._backend import gpu
-from catenary._backend.arrays import Array, is_writeable
-from catenary._backend.devices import overwrite
-from catenary._compiler.front import interrupts, places
+from catenary._compiler import errors
+from catenary._compiler.front import interrupts, places, substitution
+from catenary._compiler.front.blame import raising_line
 from catenary._compiler.front.places import Place
 from catenary._compiler.front.slots import Kind, Layout, Slot
+from catenary._compiler.front.turns import turn_to_trace
+from catenary._compiler.trace.stand_ins import Type, is_numpys, stand_in_for
+from catenary._compiler.trace.undo_log import UndoLog, WatchedArray, refuses_to_write
 
-#: A larger array that no link or optimizer owns, such as a data set, is not copied in advance.
+#: The most that is copied in advance of a call: of one array in a link, and of all those outside.
 LARGE_BYTES = 1 << 24
+
+_ARRAYS = (Kind.ARRAY, Kind.BYTES)
+_CONTAINERS = (dict, list, collections.deque, set)
+_WATCHABLE = (numpy.ndarray, numpy.memmap, WatchedArray)
 
 
 class Change(NamedTuple):
@@ -39,8 +48,7 @@ class Bindings:
         self._contents = {
             slot: _contents(value)
             for slot, value in zip(layout, values, strict=True)
-            if slot.kind not in (Kind.ALIAS, Kind.IDENTITY)
-            and issubclass(type(value), dict | list | collections.deque | set)
+            if issubclass(type(value), _CONTAINERS) and slot.kind not in (Kind.ALIAS, Kind.IDENTITY)
         }
         self._held = [
             (
@@ -73,12 +81,13 @@ class Bindings:
                 if (new := place.read(now, key)) is not (old := place.read(before, key)):
                     yield Change(owner, place, key, old, new)
 
-    def restore(self) -> None:
-        for owner, place, key, old, _ in list(self.changes()):
+    def restore(self, changes: Iterable[Change] | None = None) -> None:
+        """Undo the given changes, or else all."""
+        for owner, place, key, old, _ in list(self.changes() if changes is None else changes):
             if place is None:
                 refill(self._values[owner.number], old)
             elif place.assign is not None:
-                place.assign(self._values[owner.number], key, old)
+                place.assign(self._values[owner.number], key, substitution.unless_stale(old))
 
 
 def _contents(container: Any) -> Any:
@@ -86,36 +95,118 @@ def _contents(container: Any) -> Any:
 
 
 class Backup:
-    """Bindings, and copies of the arrays, so that a call that raises can change nothing."""
+    """The bindings and arrays of a call, so that one that raises can change nothing.
+
+    Small arrays and trained weights are copied at once. The others are saved when they are written:
+    tracers tell `arrays`, and `attempt` puts a watched view in their places.
+
+    Attributes:
+        arrays: What has been saved of the arrays.
+    """
 
     def __init__(self, layout: Layout, values: tuple[Any, ...]) -> None:
+        self._layout, self._values = layout, values
         self.bindings = Bindings(layout, values)
-        self._arrays: dict[int, tuple[Array, Array]] = {}
-        for slot, value in zip(layout, values, strict=True):
-            if slot.kind is Kind.ARRAY and (slot.is_owned or value.nbytes <= LARGE_BYTES):
-                self.protect(value)
+        self.arrays = UndoLog(LARGE_BYTES)
+        self._buffers = [(x, bytes(x)) for x in values if type(x) is bytearray]
+        self._uncopied = self._large_arrays()
+        for slot in layout:
+            if slot.kind in _ARRAYS and slot not in self._uncopied and self._is_array(slot):
+                self.arrays.save(values[slot.number])
 
-    def protect(self, array: Array) -> None:
-        if id(array) not in self._arrays and is_writeable(array):
-            # CuPy's `copy` goes to the GPU in use, but its `deepcopy` stays where the array is.
-            self._arrays[id(array)] = (
-                array,
-                copy.deepcopy(array) if gpu.is_gpu_array(array) else array.copy(),
-            )
+    def _is_array(self, slot: Slot) -> bool:
+        value = self._values[slot.number]
+        return issubclass(type(value), numpy.ndarray) or type(value) is gpu.array_type()
+
+    def _large_arrays(self) -> set[Slot]:
+        """The arrays that are not worth copying in advance, and that a stand-in can replace."""
+        values, large, total = self._values, set(), 0
+        slots = [slot for slot in self._layout if slot.kind is Kind.ARRAY]
+        for slot in sorted(slots, key=lambda slot: values[slot.number].nbytes):
+            size = values[slot.number].nbytes
+            total += 0 if slot.is_owned else size
+            if (size if slot.is_owned else total) > LARGE_BYTES and not self._is_trained(slot):
+                large.add(slot)
+        return substitution.replaceable(self._layout, large) if large else large
+
+    def _is_trained(self, slot: Slot | None) -> bool:
+        """Whether it belongs to a parameter that an optimizer updates, and so writes in full."""
+        while slot is not None and not issubclass(type(self._values[slot.number]), Variable):
+            slot = slot.parent
+        rule = slot and getattr(self._values[slot.number], "update_rule", None)
+        return bool(rule and rule.enabled)
 
     def restore(self) -> None:
         self.bindings.restore()
         self.restore_arrays()
 
     def restore_arrays(self) -> None:
-        for array, old in reversed(self._arrays.values()):
-            overwrite(array, old)
+        self.arrays.undo()
+        for buffer, old in self._buffers:
+            buffer[:] = old
 
-    def attempt(self, function: Any, args: Any, kwargs: Any) -> Any:
-        """Make a call, and restore if it raises."""
+    def run(self, *more: Any) -> Any:
+        """Make the call eagerly, with `more` arguments after its own, so that it can be undone."""
+        held = list(self._values)
+        self._watch(held)
+        function, args, kwargs = held[0]
+        try:
+            return self.without_stand_ins(function(*args, *more, **kwargs), held)
+        except BaseException:
+            self.without_stand_ins(None, held)
+            raise
+
+    def attempt(self) -> Any:
+        """Make the call eagerly, and undo it if it raises."""
         try:
             with interrupts.allowed():
-                return function(*args, **kwargs)
-        except BaseException:
-            self.restore()
+                return self.run()
+        except BaseException as error:
+            with turn_to_trace():  # another thread's stand-ins must not count as changes
+                self.bindings.restore(self._without_library_internals(self.bindings.changes()))
+                self.restore_arrays()
+            if self.arrays.watched and refuses_to_write(error):
+                names = sorted(slot.name for slot in self._uncopied)
+                raise errors.unwatched_write(raising_line(error), names) from error
             raise
+        finally:
+            self.arrays.close()
+
+    def _without_library_internals(self, changes: Iterable[Change]) -> Iterator[Change]:
+        """Putting back only the attributes of a queue or a lock would leave it inconsistent."""
+        mentioned = {(x.parent, x.key) for x in self._layout if x.place is places.ATTRIBUTE}
+        for change in changes:
+            owner, _, key, old, _ = change
+            holder = owner.parent if owner.place is places.NAMESPACE else None
+            is_foreign = holder is not None and holder.kind is Kind.IDENTITY
+            if not is_foreign or old is places.MISSING or (owner, key) in mentioned:
+                yield change
+
+    def _watch(self, held: list[Any]) -> None:
+        """Put a watched view in place of each array that has no copy; `held` gets the same."""
+        for slot in self._uncopied:
+            array = held[slot.number]
+            if type(array) in _WATCHABLE and not array.dtype.hasobject:
+                held[slot.number] = self.arrays.lend(array, array)
+            else:  # CuPy has no read-only views, and a subclass has behaviour of its own
+                self.arrays.save(array)
+        if not self.arrays.watched:
+            return
+        for slot, value in zip(self._layout, self._values, strict=True):
+            if slot.kind in (Kind.IDENTITY, Kind.OBJECT) and is_numpys(value):
+                held[slot.number] = stand_in_for(value)  # `numpy.asarray` would drop the watch
+            elif substitution.is_builtin_type(slot, value):
+                held[slot.number] = Type
+        substitution.install(self._layout, self._values, held)
+
+    def without_stand_ins(self, result: Any, held: Sequence[Any] = ()) -> Any:
+        """Take the watched views out of the state, and out of the result, which is returned."""
+        if self.arrays.watched:
+            remove = substitution.Removal(self._values, held)
+            for owner, place, key, _, new in list(self.bindings.changes()):
+                if place is None:
+                    remove.within(self._values[owner.number])
+                elif place.assign is not None and (real := remove(new)) is not new:
+                    place.assign(self._values[owner.number], key, real)
+            result = remove(result)
+        return result

@@ -74,25 +74,26 @@ class CompiledStep(Generic[P, R]):
         self.__stands_aside = False
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if not self.__stands_aside:
+        with exchanges.Step():
+            # Inside another step, or under `vmap`, this one is part of its caller.
+            if _thread.is_in_step or tracing.thread.trace is not None or not native.is_enabled():
+                return self.__wrapped__(*args, **kwargs)
             try:
-                with exchanges.Step():
-                    return self.__run(args, kwargs)
+                return self.__run((self.__wrapped__, args, kwargs))
             except _StandAside:
-                if _thread.is_in_step:  # the outer step's trace is the one to undo
-                    raise
-        return self.__wrapped__(*args, **kwargs)
+                pass
+            return self.__run((self.__wrapped__, args, kwargs))
 
-    def __run(self, args: Any, kwargs: Any) -> R:
-        if _thread.is_in_step or not native.is_enabled():  # an inner step is part of the outer one
-            return self.__wrapped__(*args, **kwargs)
-        if config._function_hooks or config._link_hooks:  # they must see each call
-            hook = type((config._function_hooks or config._link_hooks)[0]).__name__
+    def __run(self, call: Any) -> R:
+        hooks = config._function_hooks or config._link_hooks
+        if hooks and not self.__stands_aside:  # they must see each call
+            hook = type(hooks[0]).__name__
             self.__variants.warn_once("setback", f"runs eagerly while the hook {hook} is active")
-            return self.__wrapped__(*args, **kwargs)
-        _thread.is_in_step, _thread.must_stand_aside = True, False
+        _thread.is_in_step, _thread.must_stand_aside = True, self.__stands_aside
         try:
-            return self.__variants.call((self.__wrapped__, args, kwargs))
+            if hooks or self.__stands_aside or tracing.thread.needs_graph:
+                return self.__variants.call_eagerly(call)
+            return self.__variants.call(call)
         finally:
             _thread.is_in_step, self.__stands_aside = False, _thread.must_stand_aside
 

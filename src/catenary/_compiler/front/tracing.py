@@ -12,7 +12,7 @@ from catenary._backend.exchanges import EndOfRehearsal
 from catenary._backend.source import Line
 from catenary._compiler import errors
 from catenary._compiler.cuda.program import Placement
-from catenary._compiler.front import interrupts, places
+from catenary._compiler.front import interrupts, places, substitution
 from catenary._compiler.front.discovery import GRAPH_ATTRIBUTES
 from catenary._compiler.front.effects import CompiledCall, Effects
 from catenary._compiler.front.generators import Generators
@@ -67,13 +67,15 @@ class Trace:
             if is_copy and (storage.is_written or self.recording.is_abandoned):
                 _write_back(storage.original, storage.value)
         given = (*self.recording.registers, self.effects.values)
-        return self.effects.tape.compile()(given)[-1]
+        result = self.backup.without_stand_ins(self.effects.tape.compile()(given)[-1])
+        self.backup.arrays.close()
+        return result
 
     def _perform(self) -> Any:
         """Undo a rehearsal, whose values are made up, and make its call eagerly."""
         self.backup.restore()
         self.generators.rewind()
-        return self.backup.attempt(*self.recording.registers[0])
+        return self.backup.attempt()
 
 
 def _write_back(original: Any, copy: Any) -> None:
@@ -84,7 +86,7 @@ def _write_back(original: Any, copy: Any) -> None:
 def trace(layout: Layout, values: tuple[Any, ...], line: Line) -> Trace:
     """Run the call in the first slot. If it raises, nothing has changed."""
     backup = Backup(layout, values)
-    recording = Recording(values, backup.protect)
+    recording = Recording(values, backup.arrays)
     generators = Generators()
     try:
         stand_ins = _install(layout, values, recording)
@@ -168,25 +170,9 @@ def _run(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
 
 def _install(layout: Layout, values: tuple[Any, ...], recording: Recording) -> list[Any]:
     """Put a stand-in in each place that needs one; return what each slot then holds."""
-    held = list(values)
-    for slot in layout:
-        held[slot.number] = _stand_in(slot, values, recording)
-    for slot in layout:
-        if slot.kind is Kind.ALIAS:
-            held[slot.number] = held[slot.expected]
-    items: dict[Slot, dict[int, Any]] = {}
-    for slot in reversed(layout):  # a tuple is rebuilt after its items
-        value = values[slot.number]
-        if slot in items:
-            parts = [items[slot].get(i, item) for i, item in enumerate(value)]
-            held[slot.number] = tuple.__new__(type(value), parts)
-        if held[slot.number] is value or slot.parent is None:
-            continue
-        if slot.place.assign is not None:
-            slot.place.assign(values[slot.parent.number], slot.key, held[slot.number])
-        elif slot.place in (places.TUPLE_ITEM, places.ARGUMENT):
-            items.setdefault(slot.parent, {})[slot.key] = held[slot.number]
-        elif is_array(value) or slot.kind is Kind.NUMBER:
+    held = [_stand_in(slot, values, recording) for slot in layout]
+    for slot in substitution.install(layout, values, held):
+        if is_array(values[slot.number]) or slot.kind is Kind.NUMBER:
             recording.pin(slot.number)  # the step sees the real thing
     return held
 
@@ -198,7 +184,7 @@ def _stand_in(slot: Slot, values: tuple[Any, ...], recording: Recording) -> Any:
         return recording.number(slot.number)
     if slot.kind is Kind.GRAPH and slot.parent is not None:
         return CompiledCall().attach(values[slot.parent.number])
-    if slot.place is places.GLOBAL and slot.key == "type" and values[slot.number] is places.MISSING:
+    if substitution.is_builtin_type(slot, values[slot.number]):
         return Type
     if slot.parent is not None and values[slot.number] is gpu.loaded.get("cupy", gpu):
         return recording.gpu_namespace

@@ -20,6 +20,7 @@ from catenary._compiler.cuda.program import Program as CudaProgram
 from catenary._compiler.errors import CompileError, CompileWarning, UnsafeInputs
 from catenary._compiler.front import blas, guards, interrupts
 from catenary._compiler.front.discovery import discover, is_number
+from catenary._compiler.front.eager import EagerCalls
 from catenary._compiler.front.entry import AnyProgram, CheckFailed, Entry
 from catenary._compiler.front.slots import Kind, Layout, foreign_namespaces
 from catenary._compiler.front.snapshot import Backup
@@ -67,6 +68,7 @@ class Variants:
         self._budget = float(BUDGET)
         self._warned: set[str] = set()
         self._setback: str | None = None  # why the last trace was abandoned, if it was
+        self._eager = EagerCalls()
         _all.add(self)
 
     def call(self, call: Call) -> Any:
@@ -83,7 +85,11 @@ class Variants:
                             return self._confirm(entry, call, registers)
                 if entry is not None and entry.program is not None:
                     return self._run_natively(entry, registers)
-            return call[0](*call[1], **call[2])
+                return self._eager.run(call)
+
+    def call_eagerly(self, call: Call) -> Any:
+        with self.lock, interrupts.Hold():
+            return self._eager.run(call)
 
     def _earn_budget(self) -> None:
         self._budget = min(self._budget + 1 / CALLS_PER_TRACE, BUDGET)
@@ -263,7 +269,7 @@ class Variants:
 
 
 def _run_eagerly(layout: Layout, values: tuple[Any, ...]) -> Any:
-    return Backup(layout, values).attempt(*values[0])
+    return Backup(layout, values).attempt()
 
 
 def _renew_locks() -> None:

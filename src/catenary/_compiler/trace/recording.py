@@ -27,6 +27,7 @@ from catenary._compiler.trace.stand_ins import NUMPY
 from catenary._compiler.trace.storage import Storage
 from catenary._compiler.trace.tape import Tape, exact
 from catenary._compiler.trace.tracer import Tracer
+from catenary._compiler.trace.undo_log import UndoLog
 
 
 class Origin(enum.Enum):
@@ -63,7 +64,7 @@ class Recording(Placing):
 
     Args:
         given: The values that the step can reach, which are the first registers of the host tape.
-        protect: Called with an array of the user's before it is first written to.
+        undo_log: Saves an array of the user's before it is written to.
 
     Attributes:
         host: Computes the host scalars, and raises `Changed` if a pinned value differs.
@@ -83,9 +84,9 @@ class Recording(Placing):
     call_function = staticmethod(dispatch.call_function)
     call_ufunc = staticmethod(dispatch.call_ufunc)
 
-    def __init__(self, given: tuple[Any, ...], protect: Callable[[Array], None]) -> None:
+    def __init__(self, given: tuple[Any, ...], undo_log: UndoLog) -> None:
         Placing.__init__(self)
-        self.protect = protect
+        self.undo_log = undo_log
         self.host = Tape(len(given))
         self.registers = list(given)
         self.inputs: dict[Input, Node] = {}
@@ -324,7 +325,7 @@ class Recording(Placing):
 
 
 def _blank() -> Recording:
-    return Recording((), protect=lambda _: None)
+    return Recording((), UndoLog(0))
 
 
 @functools.lru_cache(maxsize=64)

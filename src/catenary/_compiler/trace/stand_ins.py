@@ -22,6 +22,7 @@ from catenary._compiler.ir.call import leaves
 from catenary._compiler.trace import dispatch
 from catenary._compiler.trace.host import is_number, on_host
 from catenary._compiler.trace.tracer import Tracer
+from catenary._compiler.trace.undo_log import WatchedArray, call_watching
 
 GENERATORS = (numpy.random.Generator, numpy.random.RandomState, random.Random)
 
@@ -29,6 +30,7 @@ _CONSTRUCTORS = frozenset(
     """arange array asanyarray asarray ascontiguousarray empty empty_like eye full full_like
     identity linspace ones ones_like zeros zeros_like""".split()
 )
+_NUMPY_IDS = frozenset([id(numpy), *(id(getattr(numpy, name)) for name in _CONSTRUCTORS)])
 
 
 class StandIn:
@@ -64,8 +66,15 @@ class _Function(StandIn):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         recording: Any = tracing.current()
         if recording is None or recording.is_abandoned:
-            return self._real(*args, **kwargs)  # type: ignore[operator]
+            return self._untraced(*args, **kwargs)
         return self._traced(recording, self._real, *args, **kwargs)
+
+    def _untraced(self, *args: Any, **kwargs: Any) -> Any:
+        if self._traced is _construct and args and type(args[0]) is Tracer:
+            args = (args[0]._pinned(), *args[1:])
+        if any(type(x) is WatchedArray for x in args):
+            return call_watching(self._real, *args, **kwargs)  # type: ignore[arg-type]
+        return self._real(*args, **kwargs)  # type: ignore[operator]
 
 
 class _Iterator(StandIn):
@@ -78,7 +87,8 @@ class _Iterator(StandIn):
 
 class _TypeOfType(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        is_stand_in = len(args) == 1 and issubclass(type(args[0]), tracing.Traced | StandIn)
+        stand_ins = tracing.Traced | StandIn | WatchedArray
+        is_stand_in = len(args) == 1 and issubclass(type(args[0]), stand_ins)
         found = args[0].__class__ if is_stand_in else type(*args, **kwargs)
         return cls if found is type else found
 
@@ -113,6 +123,11 @@ def stand_in_for(value: Any) -> Any:
     if name in _CONSTRUCTORS and value is getattr(numpy, name):
         return _Function(value, _construct)
     return value
+
+
+def is_numpys(value: object) -> bool:
+    """Whether it is NumPy itself, or one of its functions that make arrays."""
+    return id(value) in _NUMPY_IDS
 
 
 def _is_iterator(value: object) -> bool:

@@ -86,7 +86,7 @@ class Tracer(Traced, _Operators):
         if self._root is not storage:
             storage.note_write(recording, None)
         if storage.original is not None:
-            recording.protect(storage.original)
+            recording.undo_log.save(storage.original)
         perform()
         is_constant = storage.source is None and not contents.varies
         storage.current, storage.is_written = None if is_constant else contents, True
@@ -118,6 +118,9 @@ class Tracer(Traced, _Operators):
         recording, storage = self._recording, self._storage
         if not recording.is_finished:
             recording.abandon()  # another thread is using it, in ways that we cannot see
+            original = storage.original
+            if original is not None and original.flags.c_contiguous and self._gpu is None:
+                return recording.undo_log.lend(original, self._concrete())
         elif storage.original is not None and self._view is None:
             return storage.original
         elif not recording.is_abandoned and storage.line and storage.node(recording).varies:
@@ -276,6 +279,8 @@ class Tracer(Traced, _Operators):
         return numpy.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def view(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._recording.is_active:
+            return self._release().view(*args, **kwargs)
         return self._recording.call_function(numpy.ndarray.view, (self, *args), kwargs)
 
 

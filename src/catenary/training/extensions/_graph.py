@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from catenary._autograd.variable import Variable
 from catenary._backend.config import using_config
-from catenary._compiler.front.step import inlining
+from catenary._backend.tracing import needing_graph
 from catenary._serialization.entries import optional
 from catenary._serialization.files import atomic_write
 from catenary.computational_graph import build_computational_graph
@@ -31,7 +31,7 @@ class _Waiting(threading.local):
     def add(self, extension: Extension) -> None:
         if not self._extensions:
             self._context.enter_context(using_config("keep_graph_on_report", True))
-            self._context.enter_context(inlining())  # each compiled step just calls its function
+            self._context.enter_context(needing_graph())
         self._extensions.add(extension)
 
     def discard(self, extension: Extension) -> None:

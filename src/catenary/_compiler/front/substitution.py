@@ -1,0 +1,114 @@
+"""Putting stand-ins in the places of a layout for one call, and taking them out again."""
+
+import collections
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from catenary._autograd.variable import Variable
+from catenary._compiler.front import places
+from catenary._compiler.front.discovery import VALUES
+from catenary._compiler.front.slots import Kind, Layout, Slot
+from catenary._compiler.trace.host import HostScalar
+from catenary._compiler.trace.tracer import Tracer
+from catenary._compiler.trace.undo_log import WatchedArray, unwatched
+
+_IN_TUPLE = (places.TUPLE_ITEM, places.ARGUMENT)
+
+
+def install(layout: Layout, values: tuple[Any, ...], held: list[Any]) -> list[Slot]:
+    """Put `held[n]` in each place of slot n, and return the slots whose place is read-only.
+
+    A tuple is rebuilt around its new items, and `held` is updated with those tuples and aliases.
+    """
+    for slot in layout:
+        if slot.kind is Kind.ALIAS:
+            held[slot.number] = held[slot.expected]
+    items: dict[Slot, dict[int, Any]] = {}
+    fixed = []
+    for slot in reversed(layout):  # a tuple is rebuilt after its items
+        value = values[slot.number]
+        if slot in items:
+            parts = [items[slot].get(i, item) for i, item in enumerate(value)]
+            held[slot.number] = tuple.__new__(type(value), parts)
+        if held[slot.number] is value or slot.parent is None:
+            continue
+        if slot.place.assign is not None:
+            slot.place.assign(values[slot.parent.number], slot.key, held[slot.number])
+        elif slot.place in _IN_TUPLE:
+            items.setdefault(slot.parent, {})[slot.key] = held[slot.number]
+        else:
+            fixed.append(slot)
+    return fixed
+
+
+def replaceable(layout: Layout, slots: set[Slot]) -> set[Slot]:
+    """Those of `slots` whose value `install` can replace in every place that holds it."""
+
+    def can_replace(slot: Slot) -> bool:
+        while slot.place in _IN_TUPLE and slot.parent is not None:
+            slot = slot.parent
+        return slot.place.assign is not None or slot is layout[0]
+
+    fixed = {layout[x.expected] for x in layout if x.kind is Kind.ALIAS and not can_replace(x)}
+    return set(filter(can_replace, slots - fixed))
+
+
+def is_builtin_type(slot: Slot, value: object) -> bool:
+    """Whether the slot is the global name `type`, which would tell a stand-in from its original."""
+    return slot.place is places.GLOBAL and slot.key == "type" and value is places.MISSING
+
+
+def unless_stale(value: Any) -> Any:
+    """`value`; or what it stood for, if it is a stand-in from another thread's finished trace."""
+    is_given = type(value) is HostScalar or (
+        type(value) is Tracer and value._storage.original is not None
+    )
+    return value._release() if is_given and value._recording.is_finished else value
+
+
+class Removal:
+    """Replaces stand-ins with the real objects, within what a call has made.
+
+    Args:
+        values: The value of each slot. These are not searched, since their places are slots too.
+        held: What stood in for each, as `install` left it.
+    """
+
+    def __init__(self, values: tuple[Any, ...], held: Sequence[Any]) -> None:
+        self._real = {id(value): value for value in values}
+        self._real.update(zip(map(id, held), values, strict=False))
+        self._visited: list[object] = []  # kept alive, so that no `id` is used twice
+
+    def __call__(self, value: Any) -> Any:
+        if type(value) is WatchedArray:
+            return unwatched(value)
+        if issubclass(type(value), VALUES):
+            return value
+        if id(value) not in self._real:
+            self._visited.append(value)
+            self._real[id(value)] = value
+            if issubclass(type(value), tuple):
+                items = list(map(self, value))
+                if any(new is not old for new, old in zip(items, value, strict=True)):
+                    self._real[id(value)] = tuple.__new__(type(value), items)
+            else:
+                self.within(value)
+        return self._real[id(value)]
+
+    def within(self, value: Any) -> None:
+        """Do so for the items or attributes of a mutable object."""
+        kind = type(value)
+        if issubclass(kind, Variable):
+            value._array = self(value._array)
+        elif issubclass(kind, dict | list | collections.deque):
+            is_dict = issubclass(kind, dict)
+            kinds = set(map(type, value.values() if is_dict else value))
+            if not all(issubclass(each, VALUES) for each in kinds):
+                for key, item in list(value.items() if is_dict else enumerate(value)):
+                    if (real := self(item)) is not item:
+                        value[key] = real
+        elif not issubclass(kind, type | types.ModuleType):
+            attributes = getattr(value, "__dict__", None)
+            if type(attributes) is dict:
+                self.within(attributes)
