@@ -5,6 +5,7 @@ is then one stretch of memory, whatever the stride.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -79,6 +80,12 @@ class Windows:
     def inside(self) -> tuple[slice, ...]:
         """The index of the array within the padded one."""
         return slice(None), *[slice(p, p + n) for p, n in zip(self.pad, self.size, strict=True)]
+
+    @property
+    def overlap(self) -> int:
+        """A bound on the number of windows that lie over one element."""
+        axes = zip(self.count, self.kernel, self.stride, self.dilate, strict=True)
+        return math.prod([min(m, k, -(-_span(k, d) // s)) for m, k, s, d in axes])
 
     def arranged(self, of_windows: Sequence[int], of_taps: Sequence[int]) -> Shape:
         """Something for each axis of `count` and of `kernel`, in the order that those come in."""

@@ -9,6 +9,7 @@ import numpy
 
 from catenary._backend import native, tracing
 from catenary._backend.arrays import Array
+from catenary._backend.sums import sum_along
 from catenary._clipping.arithmetic import Arithmetic
 
 #: NumPy takes this many elements at a time, so that its temporary arrays stay in the cache.
@@ -131,7 +132,7 @@ def norms_along(arithmetic: Arithmetic, x: Array, axes: tuple[int, ...]) -> Norm
         if count and not arithmetic.squares_exactly(x.dtype):
             scale = _scale_for(arithmetic, xp.max(xp.abs(z), axis=axes, keepdims=True))
             z = z * scale
-        root = xp.sqrt(xp.sum(z * z, axis=axes, keepdims=True))
+        root = xp.sqrt(_sum_along(arithmetic, z * z, axes))
     error = (count + 8) * arithmetic.limits.roundoff / 2
     return Norm(root, scale, 1 + error, 1 - error)
 
@@ -160,6 +161,12 @@ def exact_sum_of_squares(arrays: Sequence[Any]) -> Fraction:
             squares = sum(n * n for n in integers[exponents == exponent].tolist())
             total += squares * Fraction(4) ** (exponent - 53)
     return total
+
+
+def _sum_along(arithmetic: Arithmetic, x: Array, axes: tuple[int, ...]) -> Array:
+    if arithmetic.foreign:
+        return arithmetic.xp.sum(x, axis=axes, keepdims=True)
+    return sum_along(x, axes)
 
 
 def _joined(arithmetic: Arithmetic, arrays: Sequence[Array]) -> Array:

@@ -12,7 +12,8 @@ from catenary._autograd.families import Bilinear, Fixed, Linear
 from catenary._autograd.variable import Variable, wrap
 from catenary._backend import gpu
 from catenary._backend.arrays import Array, get_array_module
-from catenary.functions._casting import HALF, SINGLE, cast
+from catenary._backend.sums import running_sum
+from catenary.functions._casting import cast
 from catenary.functions._joining import concat, stack
 from catenary.functions._operands import Axes, Operand, one_axis, some_axes, typed
 from catenary.functions._reduction import reduced_shape, summed
@@ -24,10 +25,8 @@ class CumSum(Linear):
         self.axis, self.backwards = axis, backwards
 
     def compute(self, x: Array) -> Array:
-        if x.dtype == HALF:
-            return self.compute(x.astype(SINGLE)).astype(HALF)
         order = (*[slice(None)] * self.axis, slice(None, None, -1 if self.backwards else 1))
-        return x[order].cumsum(self.axis)[order]
+        return running_sum(x[order], self.axis)[order]
 
     def transpose(self, gy: Variable) -> Variable:
         return CumSum(self.axis, not self.backwards)(gy)
@@ -115,7 +114,7 @@ def _along(name: str, x: Operand, axis: int | None) -> tuple[Variable, int]:
 
 
 def cumsum(x: Operand, axis: int | None = None) -> Variable:
-    """The running sum along an axis, or along `flatten(x)`. float16 is added up in float32."""
+    """The running sum along an axis, or along `flatten(x)`. It keeps its accuracy at any length."""
     x, axis = _along("cumsum", x, axis)
     return CumSum(axis, False)(x)
 

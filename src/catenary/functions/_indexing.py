@@ -12,6 +12,7 @@ from catenary._autograd.variable import Variable, wrap
 from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, Shape, get_array_module, is_array
 from catenary._backend.devices import CPU, check_devices
+from catenary._backend.sums import add_at
 from catenary.functions._casting import HALF, SINGLE
 from catenary.functions._operands import Operand, typed, variable
 from catenary.functions._selection import drop
@@ -46,10 +47,9 @@ class Scatter(Indexed):
     def compute(self, values: Array, *arrays: Array) -> Array:
         if arrays and values.dtype == HALF:
             return self.compute(values.astype(SINGLE), *arrays).astype(HALF)
-        xp = get_array_module(values)
-        y = xp.zeros(self.shape, values.dtype)
+        y = get_array_module(values).zeros(self.shape, values.dtype)
         if arrays:
-            xp.add.at(y, self.index(arrays), values)
+            add_at(y, self.index(arrays), values)
         else:
             y[self.pattern] = values
         return y

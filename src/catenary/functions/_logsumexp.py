@@ -7,6 +7,7 @@ import numpy
 from catenary._autograd.families import Fixed, elementwise
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, get_array_module
+from catenary._backend.sums import sum_along
 from catenary.functions._activation import sigmoid
 from catenary.functions._casting import cast, widened
 from catenary.functions._differential import differential, in_graph
@@ -43,10 +44,10 @@ def logaddexp(x1: Operand, x2: Operand) -> Variable:
 
 def _compute_logsumexp(x: Array) -> Array:
     xp, top = get_array_module(x), x.max(-1, keepdims=True)
-    tied = x == top
+    tied, last = x == top, (x.ndim - 1,)
     with numpy.errstate(all="ignore"):  # infinite tops are masked, and a NaN stays one
-        rest = xp.where(tied, 0, numpy.exp(x - top)).sum(-1)
-        return top[..., 0] + numpy.log1p(rest + (tied.sum(-1, x.dtype) - 1))
+        rest = sum_along(xp.where(tied, 0, numpy.exp(x - top)), last)
+        return (top + numpy.log1p(rest + (sum_along(tied, last, x.dtype) - 1)))[..., 0]
 
 
 def logsumexp(x: Operand, axis: Axes = None) -> Variable:

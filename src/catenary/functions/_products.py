@@ -8,6 +8,7 @@ from catenary._autograd.families import Bilinear
 from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array
+from catenary._backend.sums import matrix_product
 from catenary.functions._casting import HALF, SINGLE, cast
 from catenary.functions._operands import Operand, check_same_dtype, common_shape, typed
 from catenary.functions._shape import reshaped, stretched
@@ -29,7 +30,7 @@ class MatMul(Bilinear):
         b = b.swapaxes(-1, -2) if self.transb else b
         if a.shape[-1] == 1 and type(a) is numpy.ndarray:  # its matmul is slow at an outer product
             return a * b
-        return a @ b
+        return matrix_product(a, b)
 
     def transpose_left(self, gy: Variable, b: Variable) -> Variable:
         if self.transa:

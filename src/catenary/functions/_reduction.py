@@ -8,6 +8,7 @@ from catenary._autograd.families import Fixed, Linear, Select
 from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, Shape, get_array_module
+from catenary._backend.sums import sum_along
 from catenary.functions._casting import cast, widened
 from catenary.functions._operands import (
     Axes,
@@ -35,10 +36,11 @@ class Mean(Linear):
             total = x.sum(self.axes, numpy.float64, keepdims=self.keepdims)
             return (total / count).astype(x.dtype)
         scale = 0.5 ** count.bit_length()
-        scaled = (x * scale).sum(self.axes, keepdims=self.keepdims) / (count * scale)
+        scaled = sum_along(x * scale, self.axes) / (count * scale)
         with numpy.errstate(over="ignore", invalid="ignore"):  # scaling would round tiny values
-            plain = x.sum(self.axes, keepdims=self.keepdims) / count
-        return get_array_module(x).where(abs(plain) < math.inf, plain, scaled)
+            plain = sum_along(x, self.axes) / count
+        y = get_array_module(x).where(abs(plain) < math.inf, plain, scaled)
+        return y.reshape(reduced_shape(x.shape, self.axes, self.keepdims))
 
     def transpose(self, gy: Variable) -> Variable:
         shape = self.inputs[0].shape
@@ -60,7 +62,7 @@ class Extreme(Select):
         # A NaN is the result wherever there is one, so the count is never zero.
         winners = Fixed(lambda x, y: (x == y) | (x != x))(x, y)
         dtype = wide.dtype
-        count = Fixed(lambda winners: winners.sum(axes, dtype, keepdims=True))(winners)
+        count = Fixed(lambda winners: sum_along(winners, axes, dtype))(winners)
         return keep(winners, stretched(cast(wide / count, v.dtype), x.shape))
 
 

@@ -11,7 +11,8 @@ from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, Shape, get_array_module
 from catenary._backend.config import config
-from catenary.functions._casting import HALF, SINGLE
+from catenary._backend.sums import sum_along
+from catenary.functions._casting import HALF
 from catenary.functions._operands import (
     Axes,
     Operand,
@@ -78,25 +79,14 @@ class SumTo(Linear):
         self.shape = shape
 
     def compute(self, x: Array) -> Array:
-        if not self.shape and type(x) is numpy.ndarray and x.dtype != HALF:
-            return numpy.asarray(numpy.add.reduce(x, None))
+        if not self.shape and type(x) is numpy.ndarray and x.flags.forc and x.dtype != HALF:
+            return numpy.asarray(numpy.add.reduce(x, None))  # pairwise, at the least cost
         target = (1,) * (x.ndim - len(self.shape)) + self.shape
         axes = tuple([axis for axis, n in enumerate(x.shape) if n != target[axis]])
-        if x.dtype == HALF:
-            return x.sum(axes, SINGLE, keepdims=True).astype(HALF).reshape(self.shape)
-        if type(x) is numpy.ndarray and x.size > 4096 and _adds_up_rows(x, axes):
-            rows = x.reshape(-1, math.prod(self.shape))  # NumPy's `sum` takes them one at a time
-            return (numpy.ones(len(rows), x.dtype) @ rows).reshape(self.shape)
-        return x.sum(axes, keepdims=True).reshape(self.shape)
+        return sum_along(x, axes).reshape(self.shape)
 
     def transpose(self, gy: Variable) -> Variable:
         return BroadcastTo(self.inputs[0].shape)(gy)
-
-
-def _adds_up_rows(x: Array, axes: tuple[int, ...]) -> bool:
-    """Whether a sum over `axes` is the product of a vector of ones and a matrix that BLAS takes."""
-    is_leading = axes == tuple(range(len(axes))) and math.prod(x.shape[len(axes) :]) > 1
-    return is_leading and x.dtype.kind == "f" and x.flags.c_contiguous
 
 
 def reshaped(x: Variable, shape: Shape) -> Variable:

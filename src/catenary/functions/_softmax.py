@@ -3,6 +3,9 @@
 Both start by subtracting the largest score of each row, and differentiate through that subtraction.
 The largest score then gets minus the sum of the other gradients, in place of a difference such as
 `1 - p`, so the derivatives of a confident prediction keep their relative accuracy at every order.
+
+That sum is right only to a rounding of the row's whole gradient, which is too coarse for one of
+very many small probabilities. So a long row with no confident prediction subtracts a constant.
 """
 
 import numpy
@@ -10,11 +13,15 @@ import numpy
 from catenary._autograd.families import Fixed, Linear
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, get_array_module
+from catenary._backend.sums import sum_along
 from catenary.functions._casting import cast, widened
 from catenary.functions._elementary import exp, log1p
 from catenary.functions._operands import Operand, one_axis, typed
 from catenary.functions._reduction import summed
-from catenary.functions._selection import drop, where
+from catenary.functions._selection import drop, keep, where
+
+#: Rows with more scores than this are worth the pass that finds whether they are confident.
+_LONG_ROW = 2**14
 
 
 class Anchored(Linear):
@@ -42,7 +49,7 @@ class Balance(Anchored):
 
     def compute(self, x: Array, marked: Array) -> Array:
         xp = get_array_module(x)
-        return xp.where(marked, -xp.where(marked, 0, x).sum(self.axis, keepdims=True), x)
+        return xp.where(marked, -sum_along(xp.where(marked, 0, x), (self.axis,)), x)
 
     def transpose(self, gy: Variable) -> Variable:
         return Lead(self.axis)(gy, *self.get_retained_inputs())
@@ -55,19 +62,35 @@ def one_hot(indices: Array, axis: int, count: int) -> Array:
 
 
 def _below_top(x: Variable, axis: int) -> tuple[Variable, Variable]:
-    """`x` less the largest element along `axis`, and its mask. A row of `-inf` has none."""
+    """`x` less the largest element along `axis`, and the mask of that element.
+
+    The mask is empty for a row of `-inf`, and for a row from which a constant was subtracted.
+    """
 
     def find_top(x: Array) -> Array:
         return one_hot(x.argmax(axis, keepdims=True), axis, x.shape[axis]) & (x != -numpy.inf)
 
+    def find_unconfident(x: Array, largest: Array) -> Array:
+        return sum_along(numpy.exp(x - largest), (axis,)) >= 2
+
     top = Fixed(find_top)(x)
-    return Lead(axis)(x, top), top
+    if x.shape[axis] <= _LONG_ROW:
+        return Lead(axis)(x, top), top
+    with numpy.errstate(all="ignore"):  # a row with an infinite top counts as confident
+        largest = Fixed(lambda x: x.max(axis, keepdims=True))(x)
+        unconfident = Fixed(find_unconfident)(x, largest)
+        top = Fixed(lambda top, unconfident: top & ~unconfident)(top, unconfident)
+        return Lead(axis)(x, top) - keep(unconfident, largest), top
 
 
 def log_softmax_terms(x: Variable, axis: int) -> tuple[Variable, Variable]:
     """Shifted scores, and the logarithm of the sum of their exponentials along `axis`."""
     shifted, top = _below_top(x, axis)
-    return shifted, log1p(summed(drop(top, exp(shifted)), (axis,), keepdims=True))
+    excess = summed(drop(top, exp(shifted)), (axis,), keepdims=True)
+    if x.shape[axis] > _LONG_ROW:  # a row with no marked top has that term in its sum
+        counts_top = Fixed(lambda top, excess: ~top.any(axis, keepdims=True) & (excess > 1))
+        excess = where(counts_top(top, excess), excess - 1, excess)
+    return shifted, log1p(excess)
 
 
 def softmax(x: Operand, axis: int = 1) -> Variable:

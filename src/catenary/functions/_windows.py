@@ -4,11 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy
+
 from catenary._autograd.families import Linear
 from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend import native
 from catenary._backend.arrays import Array, Shape
+from catenary._backend.sums import is_long
 from catenary._backend.windows import Windows, fold, get_conv_outsize, get_deconv_outsize, unfold
 from catenary.functions._casting import HALF, SINGLE
 from catenary.functions._operands import Operand, integers, typed
@@ -38,6 +41,8 @@ class Fold(Linear):
         self.windows = windows
 
     def compute(self, values: Array) -> Array:
+        if is_long(self.windows.overlap, values.dtype):
+            return fold(values.astype(numpy.float64), self.windows).astype(values.dtype)
         if values.dtype == HALF:
             return self.compute(values.astype(SINGLE)).astype(HALF)
         return fold(values, self.windows)

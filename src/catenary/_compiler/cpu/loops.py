@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from catenary._backend import sums
 from catenary._compiler.cpu.emitter import BIT, I64, POINTER, Emitter, Index, Value
 from catenary._compiler.cpu.nest import Axis, Nest, choose_lanes
 from catenary._compiler.cpu.target import Target
@@ -146,19 +147,29 @@ class _LoopWriter:
         is_long = op is Op.ADD and dtype == numpy.float32 and terms > LONG_SUM
         wide = numpy.dtype(numpy.float64) if is_long else dtype
 
+        # No dtype is wider than float64, so a long sum of it also adds up its rounding errors.
+        is_compensated = (
+            op is Op.ADD and dtype == numpy.float64 and dtype in nest.dtypes[:-1]
+        ) and sums.is_long(terms, dtype)
+
         def accumulate(
             pointers: list[Value], mask: Value | None, totals: list[Value]
         ) -> list[Value]:
             term = code.apply(Op.CAST, dtype, *self.evaluate(pointers, mask), result=wide)
             total = code.apply(op, wide, totals[0], term)
-            return [*totals[1:], total if mask is None else builder.select(mask, total, totals[0])]
+            total = total if mask is None else builder.select(mask, total, totals[0])
+            if not is_compensated:
+                return [*totals[1:], total]
+            lost = builder.fsub(term, builder.fsub(total, totals[0]))
+            is_finite = builder.fcmp_ordered("==", builder.fsub(lost, lost), nothing)
+            counts = is_finite if mask is None else builder.and_(is_finite, mask)
+            return [total, builder.fadd(totals[1], builder.select(counts, lost, nothing))]
 
         # Running results that take turns do not wait for each other.
         is_waiting = nest.is_hot and terms >= 64 and lanes <= code.target.lanes(dtype)
         nothing = code.constant(identity_of(op, wide), wide, lanes)
-        totals = self.over(
-            summed, pointers, kept_mask, [nothing] * (4 if is_waiting else 1), accumulate
-        )
+        count = 2 if is_compensated else 4 if is_waiting else 1
+        totals = self.over(summed, pointers, kept_mask, [nothing] * count, accumulate)
         total = functools.reduce(functools.partial(code.apply, op, wide), totals or ())
         while is_across_lanes and lanes > 1:
             lanes //= 2

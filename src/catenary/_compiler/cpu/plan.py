@@ -13,10 +13,13 @@ from catenary._compiler.cpu.tiles import Stage
 from catenary._compiler.ir.graph import Graph
 from catenary._compiler.passes.fuse import fuse
 from catenary._compiler.passes.kernels import Buffer, Callback, Kernel
+from catenary._compiler.passes.long_sums import split_products
 from catenary._compiler.passes.memory import assign_offsets
 
 #: The entries at the start of the table of addresses that native code is called with.
 ARENA, SCRATCH, POOL, PARALLEL_FOR, CALLBACK, CLOCKS, FIRST_EXTERNAL = range(7)
+#: A product adds its parts of `gemm.MAX_DEPTH` terms in turn, which is accurate up to this depth.
+LONGEST_PRODUCT = 2**21
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Plan:
 
 
 def make_plan(graph: Graph, target: Target) -> Plan:
+    graph = split_products(graph, LONGEST_PRODUCT)
     kernels = prepare_operands(find_convolutions(fuse(graph), target), target)
     stages = [with_best_lanes(stage, target) for stage in plan_stages(kernels)]
     local: dict[Buffer, int] = {}

@@ -19,7 +19,11 @@ from catenary._compiler.ir.graph import Graph
 from catenary._compiler.ir.view import View
 from catenary._compiler.passes.fuse import fuse
 from catenary._compiler.passes.kernels import Access, Buffer, Callback
+from catenary._compiler.passes.long_sums import split_products
 from catenary._compiler.passes.memory import assign_offsets
+
+#: cuBLAS may add all the terms of a product in turn, so it gets no more than these.
+LONGEST_PRODUCT = 2**14
 
 
 class Launch(NamedTuple):
@@ -55,6 +59,7 @@ class Plan:
 
 
 def make_plan(graph: Graph) -> Plan:
+    graph = split_products(graph, LONGEST_PRODUCT)
     verdict = Buffer(1, BOOL) if graph.checks else None
     levels = levels_of(fuse(graph), Access(verdict, View.dense(())) if verdict else None)
     module, steps, operands = _Module(), list[Step](), list[Access]()

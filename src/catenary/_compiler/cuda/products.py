@@ -21,6 +21,8 @@ from catenary._compiler.passes.kernels import Access, Buffer, Instruction, Loop,
 CUBLAS_WORK = 2**26
 #: The threads along each side of a tile, and the terms that it holds in shared memory at a time.
 SIDE = 16
+#: The most terms that a thread adds in turn, for the sake of rounding.
+LONGEST_RUN = 4096
 #: The elements that the terms of a sum may take, to be computed side by side and not in turn.
 SIDE_BY_SIDE_SIZE = 2**24
 
@@ -164,7 +166,8 @@ def _runs(blocks: int, a: Access, b: Access) -> int:
     """Into how many runs to cut the inner axis, to come near a number of blocks."""
     if not _suits_tiles(a, b):
         return 1
-    return max(min(blocks // _tile(a, b)[2], a.view.shape[-1] // (4 * SIDE)), 1)
+    terms = a.view.shape[-1]
+    return max(min(blocks // _tile(a, b)[2], terms // (4 * SIDE)), pieces(terms, LONGEST_RUN))
 
 
 def _tiles(a: Access, b: Access, c: Access) -> Part:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from catenary._backend.arrays import Array
+from catenary._backend.sums import add_at, matrix_product, sum_along
 from catenary._compiler.ir.graph import Graph, Node
 from catenary._compiler.ir.ops import FROM_SCIPY, Op
 
@@ -55,11 +56,13 @@ def _evaluate(node: Node, *xs: Any) -> Any:
             return _stored(xs[0], xs[1].clip(0, len(xs[0]) - 1), xs[2], node.detail)
         case Op.REDUCE:
             op, axes = node.detail
+            if op is Op.ADD and node.dtype.kind == "f":
+                return sum_along(xs[0], axes)
             return _ufunc(op).reduce(xs[0], axes, node.dtype, keepdims=True)
         case Op.SCAN:
             return _ufunc(node.detail).accumulate(xs[0], 1, node.dtype)
         case Op.MATMUL:
-            return sum(a @ b for a, b in zip(xs[::2], xs[1::2], strict=True))
+            return sum(map(matrix_product, xs[::2], xs[1::2]))
         case Op.CALL:
             return node.detail(xs)
         case Op.RESULT:
@@ -74,7 +77,7 @@ def _evaluate(node: Node, *xs: Any) -> Any:
 def _stored(base: Array, index: Array, values: Array, add: bool) -> Array:
     result = base.copy()
     if add:
-        numpy.add.at(result, index, values)
+        add_at(result, (index,), values)
     else:
         result[index] = values
     return result

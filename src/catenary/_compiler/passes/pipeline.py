@@ -4,6 +4,7 @@ from catenary._compiler.ir.graph import Graph
 from catenary._compiler.ir.verify import verify
 from catenary._compiler.passes.half import widen_half
 from catenary._compiler.passes.layout import follow_memory_order
+from catenary._compiler.passes.long_sums import widen_scatters
 from catenary._compiler.passes.padding import read_from_padded
 from catenary._compiler.passes.products import join_products, put_windows_first, trim_products
 from catenary._compiler.passes.simplify import simplify
@@ -11,6 +12,7 @@ from catenary._compiler.passes.sums import reuse_sums
 
 PASSES = (
     widen_half,
+    widen_scatters,
     simplify,
     join_products,
     reuse_sums,

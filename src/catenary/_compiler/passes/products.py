@@ -74,7 +74,7 @@ def put_windows_first(graph: Graph) -> Graph:
     """
 
     def swap(node: Node, inputs: tuple[Node, ...]) -> Node:
-        if node.op is not Op.MATMUL or not any(map(_is_windows, inputs[1::2])):
+        if node.op is not Op.MATMUL or not any(map(is_windows, inputs[1::2])):
             return node.with_inputs(inputs)
         *batch, m, n = node.shape
         operands = [build.transpose(inputs[i ^ 1]) for i in range(len(inputs))]
@@ -83,7 +83,7 @@ def put_windows_first(graph: Graph) -> Graph:
     return graph.rebuild(swap)
 
 
-def _is_windows(x: Node) -> bool:
+def is_windows(x: Node) -> bool:
     if x.op is not Op.VIEW or x.inputs[0].op is not Op.VIEW:
         return False
     return bool(x.inputs[0].detail.may_overlap)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from catenary._backend.sums import long_product
 from catenary._compiler.ir import build
 from catenary._compiler.ir.graph import Node
 from catenary._compiler.ir.ops import Op
@@ -73,7 +74,7 @@ def _pair(a: _Tensor, b: _Tensor, kept: set[Hashable]) -> _Tensor:
     return _Tensor(build.reshape(product, shape), (*batch, *left, *right))
 
 
-@lowers(numpy.matmul)
+@lowers(numpy.matmul, long_product)
 def _matmul(y: Any, a: Any, b: Any, /, *, dtype: Fixed = None) -> Node | None:
     a, b = as_node(a, y.dtype), as_node(b, y.dtype)
     a = build.reshape(a, (1, a.size)) if len(a.shape) == 1 else a

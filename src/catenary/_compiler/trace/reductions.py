@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from catenary._backend.sums import long_sum
 from catenary._compiler.ir import build
 from catenary._compiler.ir.build import apply
 from catenary._compiler.ir.graph import Node
@@ -56,6 +57,11 @@ for _op in Op.ADD, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM:
     _ufunc = getattr(numpy, _op.value)
     lowers(Method(_ufunc, "reduce"))(functools.partial(_total, _op, axis=0))
     lowers(Method(_ufunc, "accumulate"))(functools.partial(_running, _op, axis=0))
+
+
+@lowers(long_sum)
+def _long_sum(y: Any, x: Any, axes: Fixed, dtype: Fixed) -> Node:
+    return _combined(Op.ADD, y, x, axes)
 
 
 @lowers(numpy.count_nonzero)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from catenary._backend.source import user_line
+from catenary._backend.sums import long_product
 from catenary._compiler.ir import build
 from catenary._compiler.ir.call import leaves
 from catenary._compiler.ir.graph import Node
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _VIEW_ALL = named("atleast_1d atleast_2d atleast_3d broadcast_arrays")
 _READ_ONLY = named("broadcast_to diag diagonal") | {numpy.lib.stride_tricks.sliding_window_view}
 #: The strides of their operands do not decide those of the copies that they make.
-_OWN_ORDER = named("ascontiguousarray dot matmul ravel reshape tensordot")
+_OWN_ORDER = named("ascontiguousarray dot matmul ravel reshape tensordot") | {long_product}
 _NO_ORDER: frozenset[int] = frozenset()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from catenary._backend.source import user_line
+from catenary._backend.sums import add_at
 from catenary._compiler import errors
 from catenary._compiler.ir import build
 from catenary._compiler.ir.build import apply
@@ -75,19 +76,20 @@ def _setitem(x: Tracer, index: Any, value: Any) -> None:
     _assign(x, index, node, perform, add=False)
 
 
-def _accumulate(method: Method, x: Tracer, index: Any, value: Any) -> None:
+def _accumulate(method: Any, ufunc: numpy.ufunc, x: Tracer, index: Any, value: Any) -> None:
     perform = _rehearse(method, x, index, value)
     node = as_node(value)
     if x.dtype.kind == "b" or (node.dtype.kind == "f" and x.dtype.kind != "f"):
         what = f"{method.__name__} of {node.dtype} on an array of {x.dtype}"
         x._recording.fail(errors.unsupported(user_line(), what))
     node = build.cast(node, x.dtype)
-    node = node if method.ufunc is numpy.add else apply(Op.NEGATIVE, node)
+    node = node if ufunc is numpy.add else apply(Op.NEGATIVE, node)
     _assign(x, index, node, perform, add=True)
 
 
 for _method in Method(numpy.add, "at"), Method(numpy.subtract, "at"):
-    writes(_method)(functools.partial(_accumulate, _method))
+    writes(_method)(functools.partial(_accumulate, _method, _method.ufunc))
+writes(add_at)(functools.partial(_accumulate, add_at, numpy.add))
 
 
 @writes(numpy.copyto)
