@@ -10,10 +10,34 @@ from catenary.link_hooks import SpectralNormalization
 from tests.compiler.front.twins import like_eager
 
 
+def by_hand(recorded, eps):
+    """What three calls give, where `eps` is added to the norms of `u` and `v`, as in Chainer."""
+    is_linear = "gamma" not in recorded
+    W, gamma = ct.Variable(recorded["W"]), ct.Variable(recorded.get("gamma", np.ones(())))
+    matrix = W if is_linear else F.swapaxes(W, 0, 1).reshape(3, -1)
+    kept, results = recorded["u"], {}
+    for i, train in enumerate([True, False, True]):
+        u = kept
+        for _ in range(1 if is_linear else 2):
+            v = u @ matrix.array / (np.linalg.norm(u @ matrix.array) + eps)
+            u = matrix.array @ v / (np.linalg.norm(matrix.array @ v) + eps)
+        kept = u if train else kept
+        normalised = W * gamma / F.sum(matrix * np.outer(u, v))
+        x = recorded["x"]
+        y = F.linear(x, normalised) if is_linear else F.deconvolution_2d(x, 2 * normalised)
+        gW, ggamma = ct.grad([F.sum(F.sin(y))], [W, gamma])
+        results |= {f"y{i}": y.array, f"u{i}": kept, f"gW{i}": gW.array}
+        results |= {} if is_linear else {f"ggamma{i}": ggamma.array}
+    return results
+
+
 @pytest.mark.parametrize("name", ["linear", "deconvolution"])
-def test_equals_three_calls_that_chainer_recorded(name):
+def test_equals_three_calls_that_chainer_recorded_but_for_its_eps(name):
     with np.load(Path(__file__).with_name("chainer_spectral.npz")) as archive:
         recorded = {key.split("/")[1]: archive[key] for key in archive if key.startswith(name)}
+    for key, value in by_hand(recorded, 1e-6).items():
+        np.testing.assert_allclose(value, recorded[key], rtol=1e-10, err_msg=key)
+    expected = by_hand(recorded, 0)
     with ct.using_config("dtype", np.float64):
         if name == "linear":
             link = L.Linear(4, 3, initialW=recorded["W"]).add_hook(SpectralNormalization())
@@ -31,7 +55,7 @@ def test_equals_three_calls_that_chainer_recorded(name):
         if "gamma" in recorded:
             ours["ggamma"] = link.gamma.grad
         for key, value in ours.items():
-            np.testing.assert_allclose(value, recorded[f"{key}{i}"], rtol=1e-10, err_msg=key)
+            np.testing.assert_allclose(value, expected[f"{key}{i}"], rtol=1e-10, err_msg=key)
 
 
 def test_three_orders_equal_those_of_the_formula_with_the_singular_vectors_fixed():

@@ -5,10 +5,12 @@ from typing import Any, NoReturn
 import numpy
 
 from catenary import functions as F
+from catenary._autograd.families import Fixed
 from catenary._autograd.variable import Variable
 from catenary._backend import gpu, tracing
-from catenary._backend.arrays import Array, at_least_single
+from catenary._backend.arrays import Array, at_least_single, get_array_module
 from catenary._backend.config import config, no_backprop_mode
+from catenary._backend.sums import matrix_product
 from catenary.functions._forget import as_at_first
 from catenary.initializers._fixed import Constant
 from catenary.links._deconvolution import DeconvolutionND
@@ -24,11 +26,15 @@ class SpectralNormalization(LinkHook, tracing.StateOwner):
     first singular vectors `u` and `v`, and the value is `u @ W @ v`, differentiated with those held
     fixed. The link keeps `u` as the persistent value `W_u`, which moves only in training mode.
 
+    The result does not depend on the weight's scale. A weight of zeros is used as it is, and the
+    iteration goes on once it has moved.
+
     Args:
         n_power_iteration: The iterations in each call.
-        eps: Added to the norms that `u` and `v` are divided by.
+        eps: The iteration starts afresh where `u @ W` is no longer than this times the weight's
+            largest element.
         use_gamma: Multiply the result by a new parameter of the link, `gamma`. It starts at the
-            weight's own largest singular value.
+            weight's own largest singular value, or at 1 for a weight of zeros.
         factor: The largest singular value to aim for, in place of 1.
         weight_name: The link's attribute that holds the weight.
         name: The hook's name, for a link that needs several.
@@ -97,37 +103,68 @@ class SpectralNormalization(LinkHook, tracing.StateOwner):
         """The weight that a call of `link` would use. In training mode this moves `u` on."""
         weight, kept = getattr(link, self.weight_name), getattr(link, self.vector_name)
         wide = at_least_single(weight.dtype)
-        matrix = F.cast(self._matrix(link), wide)
-        u = as_at_first(kept.astype(wide))
-        for _ in range(self.n_power_iteration):
-            v = self._unit(u @ matrix.array)
-            u = self._unit(matrix.array @ v)
+        # The result is the same at any scale, so the divisor counts as a constant.
+        scaled = F.cast(weight, wide)
+        scaled = scaled / Fixed(_scale_of)(scaled)
+        matrix = _as_matrix(link, scaled)
+        u, v = self._singular_vectors(matrix.array, as_at_first(kept.astype(wide)))
+        largest = F.matmul(u, F.matmul(matrix, v))
         if config.train and not config.in_recomputing:
-            kept[...] = u
-        largest = F.sum(matrix * (u[:, None] * v))
+            kept[...] = matrix.xp.where(largest.array > 0, u, kept)
+        largest = F.where(Fixed(lambda largest: largest == 0)(largest), 1, largest)
         gain = (1.0 if self.factor is None else self.factor) / largest
         if self.use_gamma:
             gain = gain * F.cast(link.gamma, wide)
-        return F.cast(F.cast(weight, wide) * gain, weight.dtype)
+        return F.cast(scaled * gain, weight.dtype)
 
-    def _unit(self, vector: Array) -> Array:
-        return vector / ((vector * vector).sum() ** 0.5 + self.eps)
-
-    def _matrix(self, link: Link) -> Variable:
-        weight = getattr(link, self.weight_name)
-        if isinstance(link, DeconvolutionND):
-            weight = F.swapaxes(weight, 0, 1)
-        return F.reshape(weight, (len(weight), -1))
+    def _singular_vectors(self, matrix: Array, u: Array) -> tuple[Array, Array]:
+        """Power iteration from `u`, on a matrix whose largest element has the size 1."""
+        xp = get_array_module(matrix)
+        # This fixed vector has a part along every singular vector, bar a coincidence. One rounding
+        # error's worth of it frees a `u` that an earlier weight left exactly on a lesser one.
+        fresh = xp.sin(xp.arange(1, len(u) + 1)).astype(u.dtype)
+        u = u + fresh * float(numpy.finfo(u.dtype).eps)
+        v, afresh = (matrix_product(row[None], matrix)[0] for row in (u, fresh))
+        v = _unit(xp.where(_length(v) > self.eps, v, afresh))
+        u = _unit(matrix_product(matrix, v[:, None])[:, 0])
+        for _ in range(self.n_power_iteration - 1):
+            v = _unit(matrix_product(u[None], matrix)[0])
+            u = _unit(matrix_product(matrix, v[:, None])[:, 0])
+        return u, v
 
     def _initialize(self, link: Any) -> None:
         """Fill in `u` and `gamma`, where neither an earlier call nor a file has."""
-        dtype = getattr(link, self.weight_name).dtype
+        weight = getattr(link, self.weight_name)
+        dtype = weight.dtype
         if getattr(link, self.vector_name) is None:
             tracing.abandon()
-            u = numpy.random.standard_normal(len(self._matrix(link))).astype(dtype)
+            u = numpy.random.standard_normal(len(_as_matrix(link, weight))).astype(dtype)
             setattr(link, self.vector_name, link.device.send(u))
         if self.use_gamma and link.gamma.array is None:
             tracing.abandon()
-            matrix = numpy.asarray(gpu.to_host(self._matrix(link).array), numpy.float64)
-            link.gamma.initializer = Constant(numpy.linalg.norm(matrix, 2), dtype)
+            matrix = numpy.asarray(gpu.to_host(_as_matrix(link, weight).array), numpy.float64)
+            link.gamma.initializer = Constant(numpy.linalg.norm(matrix, 2) or 1.0, dtype)
             link.gamma.initialize(())
+
+
+def _as_matrix(link: Link, weight: Variable) -> Variable:
+    """The weight with a row for each output channel."""
+    if isinstance(link, DeconvolutionND):
+        weight = F.swapaxes(weight, 0, 1)
+    return F.reshape(weight, (len(weight), -1))
+
+
+def _scale_of(weight: Array) -> Array:
+    """The size of the largest element, or 1 if all are zero."""
+    largest = numpy.maximum(weight.max(), -weight.min())
+    return get_array_module(weight).where(largest == 0, 1, largest)
+
+
+def _length(vector: Array) -> Array:
+    return (vector * vector).sum() ** 0.5
+
+
+def _unit(vector: Array) -> Array:
+    """`vector` with the length 1, unless it is zero."""
+    length = _length(vector)
+    return vector / (length + (length == 0))
