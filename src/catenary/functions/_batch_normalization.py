@@ -50,6 +50,21 @@ def batch_normalization(
     >>> batch_normalization(x, numpy.ones(1), numpy.zeros(1), eps=0).array.ravel()
     array([-1.,  1.])
     """
+    return normalize_batch(x, gamma, beta, eps, running_mean, running_var, decay, axis, ddof=1)
+
+
+def normalize_batch(
+    x: Operand,
+    gamma: Operand,
+    beta: Operand,
+    eps: float,
+    running_mean: Array | None,
+    running_var: Array | None,
+    decay: float,
+    axis: Axes,
+    ddof: int,
+) -> Variable:
+    """`batch_normalization`, whose running variance divides by the number of values less `ddof`."""
     name = "batch_normalization"
     x = typed(name, x)
     axes, (wide, gamma, beta) = _line_up(name, x, axis, gamma=gamma, beta=beta)
@@ -66,16 +81,19 @@ def batch_normalization(
         warnings.warn(
             f"{name}: with one value for each channel the result is always beta. "
             "To evaluate a model, set config.train to False",
-            stacklevel=2,
+            stacklevel=3,
         )
     mean = _reduction.mean(z, axes, keepdims=True)
     centred = z - mean
     var = _reduction.mean(square(centred), axes, keepdims=True)
     if running_mean is not None and not config.in_recomputing:
-        with numpy.errstate(over="ignore"):
-            unbiased = var.array * (count / max(count - 1, 1)) * scale.array * scale.array
-        samples = [mean.array * scale.array + shift.array, unbiased]
-        _move([running_mean, running_var], samples, plain_number(decay))
+        decay = plain_number(decay)
+        share, correction = 1 - decay, count / max(count - ddof, 1)
+        # The batch's share of the variance may be in range where its whole variance is not.
+        with numpy.errstate(over="ignore", invalid="ignore"):
+            of_mean = (mean.array * scale.array + shift.array) * share
+            of_var = var.array * (share * correction) * scale.array * scale.array
+        _move([running_mean, running_var], [of_mean, of_var], decay)
     return cast(centred * (gamma * rsqrt(var + z_eps)) + beta, x.dtype)
 
 
@@ -131,13 +149,14 @@ def _check_running(name: str, channels: Shape, mean: Array | None, var: Array | 
             raise invalid(name, f"{role} must be floating-point of shape {channels}, not {found}")
 
 
-def _move(averages: list[Array], samples: list[Array], decay: float) -> None:
-    """Move the running mean and variance towards the batch's, where both of those are finite."""
+def _move(averages: list[Array], shares: list[Array], decay: float) -> None:
+    """Decay the running mean and variance and add the batch's shares, where both are finite."""
     xp = get_array_module(*averages)
-    samples = [sample.reshape(averages[0].shape) for sample in samples]
-    finite = xp.isfinite(samples[0]) & xp.isfinite(samples[1])
-    for average, sample in zip(averages, samples, strict=True):
-        old = average.astype(numpy.promote_types(average.dtype, sample.dtype))
-        new = decay * old + (1 - decay) * xp.where(finite, sample, old)
+    shares = [share.reshape(averages[0].shape) for share in shares]
+    finite = xp.isfinite(shares[0]) & xp.isfinite(shares[1])
+    for average, share in zip(averages, shares, strict=True):
+        old = average.astype(numpy.promote_types(average.dtype, share.dtype))
+        with numpy.errstate(over="ignore", invalid="ignore"):
+            new = decay * old + share
         largest = float(numpy.finfo(average.dtype).max)  # a variance easily exceeds float16's
         average[...] = xp.where(finite, xp.clip(new, -largest, largest), old)

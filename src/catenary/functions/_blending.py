@@ -17,6 +17,7 @@ from catenary.functions._operands import (
     alike,
     check_same_dtype,
     plain_number,
+    some_axes,
     typed,
     variable,
     with_ndim,
@@ -24,6 +25,7 @@ from catenary.functions._operands import (
 from catenary.functions._power import square
 from catenary.functions._products import matmul
 from catenary.functions._reduction import mean, summed
+from catenary.functions._scales import binary_scale
 from catenary.functions._shape import reshaped
 
 
@@ -83,7 +85,12 @@ def normalize(x: Operand, eps: float = 1e-05, axis: Axes = 1) -> Variable:
     """`x / (norm(x) + eps)`, with the 2-norm over an axis, several, or all of them."""
     x = typed("normalize", x)
     wide = cast(x, numpy.float64)  # the norm may be out of range
-    return cast(wide / (norm(wide, axis, keepdims=True) + plain_number(eps)), x.dtype)
+    floor = plain_number(eps)
+    if x.dtype == numpy.float64:  # even that of float64
+        axes = some_axes("normalize", axis, x.ndim)
+        scale = Fixed(lambda x: binary_scale(x, axes))(wide)
+        wide, floor = wide / scale, floor / scale
+    return cast(wide / (norm(wide, axis, keepdims=True) + floor), x.dtype)
 
 
 def batch_l2_norm_squared(x: Operand) -> Variable:

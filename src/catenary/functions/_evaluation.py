@@ -10,7 +10,9 @@ from catenary._autograd.variable import Variable
 from catenary._backend import tracing
 from catenary._backend.arrays import Array, get_array_module
 from catenary._backend.checks import check_choice
+from catenary._backend.sums import sum_along
 from catenary.functions._operands import Operand, check_same_shape, one_axis, typed
+from catenary.functions._scales import binary_scale
 
 
 def _position(name: str, x: Operand, axis: int | None) -> Variable:
@@ -167,10 +169,15 @@ def r2_score(
 
     def compute(pred: Array, true: Array, weights: Array) -> Array:
         w = weights.astype(numpy.float64).reshape((-1,) + (1,) * (pred.ndim - 1))
+        w = w / binary_scale(w, (0,), 1022)
         true = true.astype(numpy.float64)
+        scale = binary_scale(true, (0,), 1022)  # the score is the same, and no square overflows
+        true = true / scale
         shifted = true - true[0]  # so that equal targets have no variation, even after rounding
-        variation = (w * (shifted - (w * shifted).sum(0) / w.sum()) ** 2).sum(0)
-        error = (w * (pred - true) ** 2).sum(0)
+        centre = sum_along(w * shifted, (0,)) / w.sum()
+        variation = sum_along(w * (shifted - centre) ** 2, (0,))[0]
+        with numpy.errstate(over="ignore"):  # then so does the score, unless the targets are equal
+            error = sum_along(w * (pred / scale - true) ** 2, (0,))[0]
         flat = variation == 0
         scores = numpy.where(flat, 0, 1 - error / numpy.where(flat, 1, variation))
         return (scores if multioutput == "raw_values" else scores.mean()).astype(pred.dtype)

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 import numpy
 
+from catenary._autograd.families import Fixed
 from catenary._autograd.variable import Variable
+from catenary._backend.arrays import Array
 from catenary._backend.checks import check_choice
 from catenary.functions._casting import cast, widened
 from catenary.functions._indexing import along
@@ -94,7 +96,22 @@ def local_response_normalization(
         raise ValueError(f"{name}: n must be positive, not {n}")
     wide, channels = cast(x, numpy.float64), x.shape[1]
     reach = min(n // 2, channels)
-    squares = zero_padded(square(wide), [[reach * (axis == 1)] * 2 for axis in range(x.ndim)])
-    windows = [squares[:, start : start + channels] for start in range(2 * reach + 1)]
-    divisor = functools.reduce(operator.add, windows) * plain_number(alpha) + plain_number(k)
-    return cast(wide * divisor ** -plain_number(beta), x.dtype)
+    k, alpha, beta = map(plain_number, (k, alpha, beta))
+
+    def neighbours(v: Variable) -> list[Variable]:
+        padded = zero_padded(v, [[reach * (axis == 1)] * 2 for axis in range(x.ndim)])
+        return [padded[:, start : start + channels] for start in range(2 * reach + 1)]
+
+    def find_scale(*window: Array) -> Array:
+        limits, largest = numpy.finfo(float), functools.reduce(numpy.maximum, map(abs, window))
+        return largest.clip(max(abs(k) ** 0.5, float(limits.tiny)), float(limits.max))
+
+    if x.dtype != numpy.float64:
+        divisor = functools.reduce(operator.add, neighbours(square(wide))) * alpha + k
+        return cast(wide * divisor**-beta, x.dtype)
+    # No dtype is wide enough for these squares, so each window is rescaled first.
+    window = neighbours(x * abs(alpha) ** 0.5)
+    scale = Fixed(find_scale)(*window)
+    total = functools.reduce(operator.add, [square(v / scale) for v in window])
+    divisor = (total if alpha >= 0 else -total) + k / scale / scale
+    return x / scale * divisor**-beta * scale ** (1 - 2 * beta)

@@ -18,6 +18,7 @@ from catenary.functions._operands import (
 )
 from catenary.functions._power import rsqrt, square
 from catenary.functions._reduction import summed
+from catenary.functions._scales import nearest_to_zero
 from catenary.functions._shape import reshaped
 
 
@@ -34,9 +35,6 @@ def unit_scaled(
     if any(x.shape[axis] == 0 for axis in axes):
         raise invalid(name, "x has no values to take statistics of")
     floor, tiny = plain_number(eps) ** 0.5, float(numpy.finfo(x.dtype).tiny)
-
-    def nearest_to_zero(low: Array, high: Array) -> Array:
-        return numpy.minimum(numpy.maximum(low, 0), high)
 
     def reach(low: Array, high: Array, shift: Array) -> Array:
         return numpy.maximum(numpy.maximum(high - shift, shift - low), floor).clip(tiny)

@@ -16,7 +16,9 @@ import catenary.functions as F
 from catenary._autograd.variable import Variable, as_array
 from catenary._backend.arrays import get_array_module
 from catenary.functions._arithmetic import matched
-from catenary.functions._operands import Axes, integers, one_axis, some_axes
+from catenary.functions._operands import Axes, integers, one_axis, some_axes, typed
+from catenary.functions._reduction import weighted_mean
+from catenary.functions._variance import standard_deviation, variance
 
 Rule = Callable[..., Any]
 
@@ -100,31 +102,30 @@ def _of_the_array(function: Rule) -> Rule:
 def _average(a: Any, axis: Axes = None, weights: Any = None, *, keepdims: bool = False) -> Variable:
     if weights is None:
         return F.mean(a, axis, keepdims=keepdims)
-    a, weights = _alike("average", (a, weights))
-    if weights.shape != a.shape or axis is None:
-        return F.mean(a, axis, weights, keepdims)
-    return F.sum(a * weights, axis, keepdims) / F.sum(weights, axis, keepdims)
+    # A weight may be far outside the range of the values' dtype, so the two meet in float64.
+    given = [as_operand("average", x) for x in (a, weights)]
+    dtypes = [typed("average", x).dtype for x in given if isinstance(x, Variable)]
+    a, weights = _alike("average", [_as(float, x) if isinstance(x, Variable) else x for x in given])
+    if weights.shape == a.shape:
+        y = weighted_mean(a, weights, some_axes("average", axis, a.ndim), keepdims)
+    else:
+        y = F.mean(a, axis, weights, keepdims)
+    return F.cast(y, numpy.result_type(*dtypes))
 
 
-def _var(
-    a: Variable, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
-) -> Variable:
-    deviations, count = _deviations("var", _as(dtype, a), axis, ddof)
-    return F.mean(F.square(deviations), axis, keepdims=keepdims) * (count / (count - ddof))
+def _spread(name: str, function: Rule) -> Rule:
+    def rule(
+        a: Variable,
+        axis: Axes = None,
+        dtype: Any = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Any:
+        a = typed(name, _as(dtype, a))
+        return function(a, some_axes(name, axis, a.ndim), ddof, keepdims)
 
-
-def _std(
-    a: Variable, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
-) -> Variable:
-    deviations, count = _deviations("std", _as(dtype, a), axis, ddof)
-    return F.norm(deviations, axis, keepdims) / math.sqrt(count - ddof)  # a finite slope at zero
-
-
-def _deviations(name: str, a: Variable, axis: Axes, ddof: float) -> tuple[Variable, int]:
-    count = math.prod(a.shape[i] for i in some_axes(name, axis, a.ndim))
-    if count <= ddof:
-        raise ValueError(f"numpy.{name}: {count} values leave no degree of freedom at ddof={ddof}")
-    return a - F.mean(a, axis, keepdims=True), count
+    return rule
 
 
 def _norm(x: Variable, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Variable:
@@ -273,8 +274,8 @@ def rules() -> dict[Any, Rule]:
         "cumsum": lambda a, axis=None, dtype=None: F.cumsum(_as(dtype, a), axis),
         "cumprod": lambda a, axis=None, dtype=None: F.cumprod(_as(dtype, a), axis),
         "average": _average,
-        "var": _var,
-        "std": _std,
+        "var": _spread("var", variance),
+        "std": _spread("std", standard_deviation),
         "clip": _clip,
         "where": _where,
         "concatenate": _concatenate,

@@ -18,6 +18,7 @@ from catenary.functions._operands import (
     some_axes,
     typed,
 )
+from catenary.functions._scales import binary_scale, common_offset
 from catenary.functions._selection import keep
 from catenary.functions._shape import BroadcastTo, SumTo, reshaped, stretched
 
@@ -122,12 +123,26 @@ def mean(
         problem = f"weights of shape {weights.shape} do not fit axis {axis} of {x.shape}"
         raise invalid("mean", problem)
     else:
-        weights = reshaped(weights, weights.shape + (1,) * (x.ndim - 1 - axes[0]))
-    if not weights.size:
+        weights = reshaped(weights, (1,) * axes[0] + weights.shape + (1,) * (x.ndim - 1 - axes[0]))
+    return weighted_mean(x, weights, axes, keepdims)
+
+
+def weighted_mean(
+    x: Variable, weights: Variable, axes: tuple[int, ...], keepdims: bool
+) -> Variable:
+    """`sum(x * weights) / sum(weights)` over `axes`, where either sum may be out of range.
+
+    The weights have all the axes of `x`, with their whole length along `axes`.
+    """
+    if not x.size:
         return Mean(axes, keepdims)(x)
-    weights = widened(weights)
-    shares = weights / mean(weights) / weights.size  # their sum may be out of range
-    return cast(summed(widened(x) * shares, axes, keepdims), x.dtype)
+    values, weights = cast(x, numpy.float64), cast(weights, numpy.float64)
+    weights = weights / Fixed(lambda weights: binary_scale(weights, axes))(weights)
+    shares = weights / summed(weights, axes, True)
+    # Left in, an offset would cancel only to within its rounding in the gradient of the weights.
+    offset = Fixed(lambda values: common_offset(values, axes))(values)
+    y = summed((values - offset) * shares, axes, True) + offset
+    return cast(reshaped(y, reduced_shape(x.shape, axes, keepdims)), x.dtype)
 
 
 def _extreme(name: str, kind: type[Extreme], x: Operand, axis: Axes, keepdims: bool) -> Variable:

@@ -1,51 +1,99 @@
 """Means and deviations of reported values."""
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy
 
 from catenary._autograd.variable import as_array
 from catenary._backend import tracing
-from catenary._backend.arrays import force_array
+from catenary._backend.arrays import force_array, get_array_module
 from catenary._serialization.base import AbstractSerializer
+from catenary._serialization.entries import optional_float
+
+_HOST_NUMBERS = frozenset([float, int, numpy.ndarray, numpy.float32, numpy.float64])
 
 
 class Summary(tracing.StateOwner):
-    """The weighted mean and standard deviation of a stream of numbers, summed in float64."""
+    """The weighted mean and standard deviation of a stream of numbers, in float64.
+
+    They keep their accuracy in a stream of any length, and overflow for no finite values.
+    """
 
     _live_numbers = True
 
     def __init__(self) -> None:
-        self._sum: Any = 0.0
-        self._sum_of_squares: Any = 0.0
         self._weight: Any = 0
+        self._sum: Any = 0.0
+        self._lost: Any = 0.0  # what rounding has taken from `_sum`
+        # Running values (Welford 1962), which stay in range where sums of powers do not.
+        self._mean: Any = 0.0
+        self._deviation: Any = 0.0
 
     def add(self, value: Any, weight: Any = 1) -> None:
         """Add a number, which may be a 0-d array or Variable."""
+        value, weight = as_array(value), as_array(weight)
+        is_on_host = type(self._mean) is float and {type(value), type(weight)} <= _HOST_NUMBERS
+        if is_on_host and not getattr(value, "ndim", 0):  # Python's floats are the fastest
+            self._add(float(value), float(weight), math.hypot)
+            return
         # Unlike its 0-d arrays, NumPy's scalars mix with arrays on a GPU.
-        value, weight = (force_array(as_array(x), numpy.float64)[()] for x in (value, weight))
-        self._sum = self._sum + weight * value
-        self._sum_of_squares = self._sum_of_squares + weight * value * value
-        self._weight = self._weight + weight
+        value, weight = (force_array(x, numpy.float64)[()] for x in (value, weight))
+        with numpy.errstate(all="ignore"):
+            self._add(value, weight, numpy.hypot)
+
+    def _add(self, value: Any, weight: Any, hypot: Callable[[Any, Any], Any]) -> None:
+        total, term = self._weight + weight, weight * value
+        divisor = total + (total == 0)
+        old, new = self._weight / divisor, weight / divisor
+        half_gap = 0.5 * value - 0.5 * self._mean
+        self._deviation = hypot(
+            self._deviation * abs(old) ** 0.5, half_gap * (2 * abs(old * new) ** 0.5)
+        )
+        self._mean = self._mean + half_gap * new + half_gap * new
+        before, self._sum, self._weight = self._sum, self._sum + term, total
+        self._lost = self._lost + (term - (self._sum - before))
 
     def compute_mean(self) -> Any:
         """The mean."""
-        return self._sum / self._weight
+        if type(self._weight) is int and not self._weight:
+            raise ZeroDivisionError("an empty Summary has no mean")
+        xp = get_array_module(self._sum)
+        total = xp.asarray(self._sum) + xp.where(xp.isfinite(self._lost), self._lost, 0)
+        has_overflowed = ~xp.isfinite(total) & xp.isfinite(self._mean)
+        return xp.where(has_overflowed, self._mean, total / self._weight)[()]
 
     def make_statistics(self) -> tuple[Any, Any]:
         """The mean and the standard deviation."""
-        mean = self.compute_mean()
-        variance = self._sum_of_squares / self._weight - mean * mean
-        return mean, numpy.sqrt(numpy.maximum(variance, 0))  # rounding can take it below 0
+        return self.compute_mean(), force_array(self._deviation)[()]
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        """Save or load the sums."""
-        for key, name in ("_x", "_sum"), ("_x2", "_sum_of_squares"):
-            setattr(self, name, serializer(key, getattr(self, name)))
-        weight = float(self._weight)  # Chainer loads only an integer
-        self._weight = float(serializer("_n", int(weight) if weight.is_integer() else weight))
+        """Save or load Chainer's sums, and the running values where the file has them."""
+        weight, mean, deviation = map(float, (self._weight, self._mean, self._deviation))
+        state = _from_sums(
+            serializer("_x", float(self._sum)),
+            serializer("_x2", weight * (mean * mean + deviation * deviation)),
+            serializer("_n", int(weight) if weight.is_integer() else weight),  # Chainer's is an int
+        )
+        for name in "_lost", "_mean", "_deviation":
+            if (stored := optional_float(serializer, name, float(getattr(self, name)))) is not None:
+                state[name] = stored
+        vars(self).update(state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_sum_of_squares" in state:  # a pickle that holds only the sums
+            state = _from_sums(state["_sum"], state["_sum_of_squares"], state["_weight"])
+        vars(self).update(state)
+
+
+def _from_sums(total: float, squares: float, weight: float) -> dict[str, float]:
+    """The attributes of a `Summary` whose values and their squares have these weighted sums."""
+    total, squares, weight = float(total), float(squares), float(weight)
+    mean = total / (weight or 1)
+    deviation = max(squares / (weight or 1) - mean * mean, 0) ** 0.5  # rounding may go below 0
+    return {"_weight": weight, "_sum": total, "_lost": 0.0, "_mean": mean, "_deviation": deviation}
 
 
 class DictSummary(tracing.StateOwner):

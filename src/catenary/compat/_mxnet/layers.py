@@ -5,6 +5,7 @@ from typing import Any
 import numpy
 
 import catenary.functions as F
+from catenary._autograd.families import Fixed
 from catenary._autograd.variable import Variable, as_variable
 from catenary._backend import left_out
 from catenary._backend.arrays import Shape
@@ -12,6 +13,9 @@ from catenary._backend.config import config, using_config
 from catenary.compat._mxnet.base import MXNetError, chosen
 from catenary.compat._mxnet.ndarray import operator
 from catenary.compat._mxnet.shapes import pick, take
+from catenary.functions._batch_normalization import normalize_batch
+from catenary.functions._casting import widened
+from catenary.functions._scales import largest_magnitude
 
 _ACTIVATIONS = {
     "relu": F.relu,
@@ -228,10 +232,8 @@ def batch_norm(
     if use_global_stats or not config.train:
         mean, variance = moving_mean.array.copy(), moving_var.array.copy()
         return F.fixed_batch_normalization(data, scale, beta, mean, variance, eps, others)
-    for moving, now in (moving_mean, data.array.mean(others)), (moving_var, data.array.var(others)):
-        blend = momentum * moving.array + (1 - momentum) * now
-        moving.array[...] = data.xp.where(numpy.isfinite(blend), blend, moving.array)
-    return F.batch_normalization(data, scale, beta, eps=eps, axis=others)
+    running = moving_mean.array, moving_var.array
+    return normalize_batch(data, scale, beta, eps, *running, momentum, others, ddof=0)
 
 
 @operator("LayerNorm")
@@ -251,5 +253,9 @@ def instance_norm(data: Variable, gamma: Variable, beta: Variable, eps: float = 
 @operator("L2Normalization")
 def l2_normalization(data: Variable, eps: float = 1e-10, mode: str = "instance") -> Variable:
     later = tuple(range(1, data.ndim))
-    axes = chosen({"instance": later, "channel": 1, "spatial": later[1:]}, "mode", mode)
-    return data * F.rsqrt(F.sum(data * data, axes, keepdims=True) + eps)
+    axes = chosen({"instance": later, "channel": (1,), "spatial": later[1:]}, "mode", mode)
+    wide, floor = widened(data), eps**0.5
+    scale = Fixed(lambda x: largest_magnitude(x, axes).clip(floor))(wide)  # squares may overflow
+    z = wide / scale
+    y = z * F.rsqrt(F.sum(z * z, axes, keepdims=True) + F.square(floor / scale))
+    return F.cast(y, data.dtype)

@@ -113,6 +113,8 @@ for _symbol, _name in ("neg", "negative"), ("abs", "abs"):
 
 @operator("add_n", "ElementWiseSum")
 def add_n(*args: Variable) -> Variable:
+    if len(args) > 2 and len({(x.shape, x.dtype) for x in args}) == 1 and args[0].dtype.kind == "f":
+        return F.sum(F.stack(args), 0)  # accurate for any number of terms
     return functools.reduce(python.add, args)
 
 

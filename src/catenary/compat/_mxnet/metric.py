@@ -58,7 +58,7 @@ class Loss(EvalMetric):
 
     def update(self, labels: Any, preds: Any) -> None:
         for losses in _arrays(preds):
-            self.sum_metric += float(losses.sum())
+            self.sum_metric += float(losses.astype(float).sum())
             self.num_inst += losses.size
 
 
@@ -71,7 +71,7 @@ class MAE(EvalMetric):
     def update(self, labels: Any, preds: Any) -> None:
         for pair in zip(_arrays(labels), _arrays(preds), strict=True):
             label, guess = (x[:, None] if x.ndim == 1 else x for x in pair)
-            self.sum_metric += self._of_batch(label - guess)
+            self.sum_metric += self._of_batch(label.astype(float) - guess)
             self.num_inst += 1
 
 

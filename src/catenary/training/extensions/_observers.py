@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy
 
-from catenary._autograd.variable import as_array
+from catenary._autograd.variable import as_array, wrap
 from catenary._backend import gpu
 from catenary._serialization.entries import optional_part
 from catenary.links._link import Link
@@ -83,6 +83,11 @@ class MicroAverage(Extension):
         optional_part(serializer, "_trigger", self._trigger)
 
 
+def _as_double(array: Any) -> Any:
+    """A constant Variable, since NumPy's statistics of those cannot overflow on the way."""
+    return wrap(array.astype(numpy.float64))
+
+
 class ParameterStatistics(Extension):
     """Reports statistics of each parameter and its gradient, averaged over each interval.
 
@@ -102,8 +107,8 @@ class ParameterStatistics(Extension):
     priority = PRIORITY_WRITER
     report_key_template = "{prefix}{link_name}{param_name}/{attr_name}/{function_name}"
     default_statistics: ClassVar[dict[str, Statistic]] = {
-        "mean": numpy.mean,
-        "std": numpy.std,
+        "mean": lambda x: numpy.mean(_as_double(x)).array,
+        "std": lambda x: numpy.std(_as_double(x)).array,
         "min": numpy.min,
         "max": numpy.max,
         "zeros": lambda x: numpy.count_nonzero(x == 0),

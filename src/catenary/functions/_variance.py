@@ -1,0 +1,50 @@
+"""The variance and the standard deviation, which overflow or underflow only if their result does.
+
+Both work in float64, and take axes that are counted from the front. `ddof` is subtracted from the
+number of values to give the divisor.
+"""
+
+import math
+
+import numpy
+
+from catenary._autograd.families import Fixed
+from catenary._autograd.variable import Variable
+from catenary.functions._casting import cast
+from catenary.functions._clipping import norm
+from catenary.functions._reduction import Mean, reduced_shape, summed
+from catenary.functions._scales import binary_scale, common_offset
+from catenary.functions._shape import reshaped
+
+
+def variance(x: Variable, axes: tuple[int, ...], ddof: float, keepdims: bool) -> Variable:
+    """The sum of the squared deviations from the mean, over the degrees of freedom."""
+    freedom = _degrees_of_freedom("var", x, axes, ddof)
+    deviations = _centred(_shifted(x, axes), axes)
+    # No term exceeds the result, though a square may.
+    return cast(summed(deviations * (deviations / freedom), axes, keepdims), x.dtype)
+
+
+def standard_deviation(x: Variable, axes: tuple[int, ...], ddof: float, keepdims: bool) -> Variable:
+    """The root of `variance`. Where that is zero, so is its slope."""
+    freedom, shifted = _degrees_of_freedom("std", x, axes, ddof), _shifted(x, axes)
+    scale = Fixed(lambda x: binary_scale(x, axes))(shifted)
+    y = norm(_centred(shifted / scale, axes), axes, keepdims=True) / math.sqrt(freedom) * scale
+    return cast(reshaped(y, reduced_shape(x.shape, axes, keepdims)), x.dtype)
+
+
+def _degrees_of_freedom(name: str, x: Variable, axes: tuple[int, ...], ddof: float) -> float:
+    count = math.prod([x.shape[axis] for axis in axes])
+    if count <= max(ddof, 0):
+        raise ValueError(f"numpy.{name}: {count} values leave no degree of freedom at ddof={ddof}")
+    return count - ddof
+
+
+def _shifted(x: Variable, axes: tuple[int, ...]) -> Variable:
+    """`x` without its common offset, beside which even a rounding of the mean could be huge."""
+    wide = cast(x, numpy.float64)
+    return wide - Fixed(lambda x: common_offset(x, axes))(wide)
+
+
+def _centred(x: Variable, axes: tuple[int, ...]) -> Variable:
+    return x - Mean(axes, True)(x)
