@@ -7,14 +7,13 @@ from typing import Any
 import numpy
 
 from catenary._backend import tracing
-from catenary._backend.arrays import Array
 from catenary._backend.native import Declined, listed
 from catenary._compiler.cpu import target
 from catenary._compiler.cpu.compilation import Compilation
 from catenary._compiler.cpu.program import Program
 from catenary._compiler.errors import CompileError, UnsafeInputs
 from catenary._compiler.ir.graph import Graph
-from catenary._compiler.passes.exact import keep_roundings, rounds_as_numpy
+from catenary._compiler.passes.exact import rounds_as_numpy
 from catenary._compiler.passes.pipeline import optimize
 from catenary._compiler.trace.recording import Changed, Origin, Recording
 from catenary._compiler.trace.undo_log import UndoLog
@@ -39,14 +38,9 @@ class Kernel:
             (register, numpy.zeros(shape, dtype) if origin is Origin.NUMBER else None)
             for origin, register, shape, dtype in recording.inputs
         ]
-        self._extra: list[Array] = []
-        if reorders:
-            graph = optimize(graph)
-        elif rounds_as_numpy(graph):
-            graph, self._extra = keep_roundings(optimize(graph), len(self._sources))
-        else:
+        if not (reorders or rounds_as_numpy(graph)):
             raise Declined
-        self._program = Program(Compilation(graph, target.current()))
+        self._program = Program(Compilation(optimize(graph), target.current()))
         self._lock = threading.Lock()
         interface = self._program.interface
         self.bytes_held = interface.arena_bytes + interface.scratch_bytes
@@ -61,7 +55,7 @@ class Kernel:
                     if number is not None:
                         number[()] = registers[register]
                     arrays.append(registers[register] if number is None else number)
-                outputs = self._program.run(arrays + self._extra)
+                outputs = self._program.run(arrays)
             except (Changed, UnsafeInputs, ArithmeticError, ValueError, TypeError) as error:
                 raise Declined from error  # NumPy then shows any fault in its context
             finally:

@@ -12,8 +12,8 @@ from catenary._compiler.cuda.parts import THREADS
 from catenary._compiler.cuda.plan import Launch
 from catenary._compiler.cuda.products import Gemm
 
-#: Unlike the CPU's, this compiler would fuse a product that has other uses too. It would then have
-#: two values, so that `y - max(y, 0)` need not be 0 for a positive `y`, and its `exp` may overflow.
+#: By default NVRTC contracts a product and a sum into one instruction, which skips a rounding that
+#: eager code makes. `a * a - b * b` would then not be 0 for equal `a` and `b`.
 _OPTIONS = ("--std=c++17", "--fmad=false", "-w")
 
 

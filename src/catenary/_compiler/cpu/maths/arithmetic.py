@@ -1,22 +1,10 @@
 """The operations that NumPy defines exactly, on integers and floats alike."""
 
 import math
-from collections.abc import Callable
 
 from catenary._compiler.cpu.maths.floats import copysign, floor, fma, is_nan, trunc, upper_half
 from catenary._compiler.cpu.maths.routines import routine, unless_rare
 from catenary._compiler.cpu.maths.vector import Vector, where
-
-
-def contractible(instruction: str) -> Callable[[Vector, Vector], Vector]:
-    """Add, subtract or multiply: wrapping on integers, and free to fuse on floats."""
-
-    def operation(a: Vector, b: Vector) -> Vector:
-        if a.is_float:
-            return a.binary(f"f{instruction}", b, ["contract"])
-        return a.binary(instruction, b)
-
-    return operation
 
 
 def maximum(a: Vector, b: Vector) -> Vector:

@@ -140,9 +140,9 @@ class Vector:
         values = [self.like(other).value for other in others]
         return self.call(f"llvm.{name}.v{self.lanes}f{self.width}", *values)
 
-    def binary(self, instruction: str, other: Operand, flags: Sequence[str] = ()) -> "Vector":
+    def binary(self, instruction: str, other: Operand) -> "Vector":
         operands = self.value, self.like(other).value
-        return self.wrap(getattr(self.builder, instruction)(*operands, flags=flags))
+        return self.wrap(getattr(self.builder, instruction)(*operands))
 
     def _compare(self, relation: str, other: Operand) -> "Vector":
         if self.is_float:
