@@ -126,8 +126,9 @@ class Network:
         return build.reshape(y, (batch, *windows.count, outputs)), backward
 
     def inputs(self, seed):
-        rng = np.random.default_rng(seed)
-        return [rng.integers(-2, 3, x.shape).astype(x.dtype) for x in self.sources]
+        """For some seeds they have zeros, so that the convolutions take the direct sum."""
+        rng, values = np.random.default_rng(seed), [-2, -1, 1, 2, *[0] * (seed % 7 in (3, 6))]
+        return [rng.choice(values, x.shape).astype(x.dtype) for x in self.sources]
 
 
 def take_every_path(seed, patch):
@@ -182,6 +183,7 @@ def test_long_kernels_whose_points_share_rows_unevenly(axes, monkeypatch):
 
     take_every_path(2, monkeypatch)
     network = Long()
+    check_graph(network.graph, network.inputs(3), 3, target.host(), monkeypatch)
     plan = check_graph(network.graph, network.inputs(0), 0, target.host(), monkeypatch)
     assert {k.form.sought for k in plan.kernels if isinstance(k, Convolution)} == set(Part)
 
@@ -250,7 +252,7 @@ def test_the_error_is_near_that_of_the_plain_sum(kernel, stride, pad, monkeypatc
 @pytest.mark.parametrize("value", [np.inf, np.nan, 3e38])
 @pytest.mark.parametrize("place", range(3), ids=["x", "W", "gy"])
 def test_values_that_are_not_finite_reach_only_what_they_do_in_the_plain_sum(place, value):
-    arrays = [np.round(x) / 16 for x in operands(3)]
+    arrays = [(np.round(x) + 0.5) / 16 for x in operands(3)]  # no weight is zero
     arrays[place][1, 5, 1:3, 1] = value, -value
     with np.errstate(all="ignore"):
         expected = plain_loop(first(arrays[0]), arrays[1], first(arrays[2]), 1, 1)
@@ -286,11 +288,14 @@ def near_misses():
     halves = [build.matmul(patches_of(X), build.narrow(twice, 1, start, 8)) for start in (0, 8)]
     other = build.matmul(G, given(3, (8, 8)))
     wider = build.matmul(build.apply(Op.ABSOLUTE, G), given(3, (8, 72)))
+    zeros, values = build.full(X.shape, 0, "f4"), build.reshape(spread, WINDOWS.shape)
+    stacked = WINDOWS._replace(strides=(392, 8, 8, 56, 8, 1))
     return {
         "two slices of one weight": (halves, 2),
         "a term of a sum": ([build.apply(Op.ADD, other, forward)], 0),
         "folding a sum": ([folded(build.apply(Op.ADD, spread, wider))], 0),
         "patches that are returned too": ([spread, folded(spread)], 0),
+        "folding windows that coincide": ([build.update(zeros, stacked, values, add=True)], 0),
         "folding onto ones": ([folded(spread, build.full(X.shape, 1, "f4"))], 0),
         "folding into a later part": ([folded(spread, build.full((5, 7, 7, 8), 0, "f4"), 392)], 0),
         "folding into an earlier part": ([folded(spread, build.full((5, 7, 7, 8), 0, "f4"))], 0),
@@ -303,5 +308,5 @@ def test_what_only_resembles_a_convolution_keeps_its_meaning(name, monkeypatch):
     outputs, count = near_misses()[name]
     graph, rng = Graph(tuple(outputs)), np.random.default_rng(0)
     shapes = {x.detail: x.shape for x in (X, W, G, *graph.nodes()) if x.op is Op.INPUT}
-    inputs = [rng.integers(-2, 3, shapes[i]).astype("f4") for i in sorted(shapes)]
+    inputs = [rng.choice([-2, -1, 1, 2], shapes[i]).astype("f4") for i in sorted(shapes)]
     assert convolutions_in(check_graph(graph, inputs, 0, target.host(), monkeypatch)) == count

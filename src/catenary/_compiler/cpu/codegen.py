@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from catenary._compiler.cpu import plan as table
 from catenary._compiler.cpu.convolutions import Convolution
+from catenary._compiler.cpu.direct import Subroutines
 from catenary._compiler.cpu.emitter import BIT, BYTE, I64, POINTER, VOID, Emitter, Index, Value, i64
 from catenary._compiler.cpu.gemm import emit_gemm, geometry_of
 from catenary._compiler.cpu.indexing import emit_indexing
@@ -62,9 +63,8 @@ class _ModuleWriter:
         self.loop = functools.cache(functools.partial(emit_loop, self.module, target))
         microkernel = functools.cache(functools.partial(emit_microkernel, self.module, target))
         self.gemm = functools.cache(functools.partial(emit_gemm, self.module, target, microkernel))
-        self.convolution = functools.cache(
-            functools.partial(emit_convolution, self.module, self.loop, self.gemm)
-        )
+        subroutines = Subroutines(self.module, self.loop, self.gemm)
+        self.convolution = functools.cache(functools.partial(emit_convolution, subroutines))
 
     def write(self) -> Value:
         code = Emitter(self.module, self.target, ENTRY, [POINTER], I64)
@@ -208,7 +208,7 @@ class _ModuleWriter:
         if isinstance(kernel, Gemm):
             return self.gemm(geometry_of(kernel, row_counts))
         if isinstance(kernel, Convolution):
-            return self.convolution(kernel.form, row_counts)
+            return self.convolution(kernel.form, row_counts, len(kernel.reads))
         return emit_indexing(self.module, self.target, kernel, self.loop)
 
 

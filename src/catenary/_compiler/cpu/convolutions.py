@@ -11,13 +11,15 @@ from catenary._compiler.cpu.products import panel_width
 from catenary._compiler.cpu.target import Target
 from catenary._compiler.ir.graph import DType
 from catenary._compiler.ir.view import View
-from catenary._compiler.passes.kernels import Kernel
+from catenary._compiler.passes.kernels import Access, Kernel
 
 #: The estimate must fall below this share of the plain product's.
 WORTHWHILE = 0.95
 #: The costs, in multiply-adds, of taking one vector to or from a point: of pixels, and of weights.
 PIXEL_COST = 7
 WEIGHT_COST = 48
+#: Repairing a weight's gradient costs about one multiply-add for each tap in this many blocks.
+REPAIR_BLOCKS = 4
 MAX_POINTS = 100
 #: What the points of one batch of blocks should fit in, and the fewest blocks in it.
 BATCH_BYTES = 192 * 1024
@@ -33,6 +35,20 @@ class Part(enum.IntEnum):
 
 
 _PIXELS = Part.IMAGE, Part.RESULT
+
+
+class Area(enum.Enum):
+    """What a convolution keeps in its workspace, besides the Parts at the points."""
+
+    #: Two rows that stand in for missing windows: one of zeros to read, and one to write to.
+    SPARE = enum.auto()
+    #: Where pixels are sought: packed weights for the direct sum, and its result for one example.
+    PANEL, EXAMPLE = enum.auto(), enum.auto()
+    #: Where the weight is sought: one channel at the taps, before and after `filter_repair`, and
+    #: the direct sums for one vector of its filters.
+    TAPS, REPAIRED, FILTERS = enum.auto(), enum.auto(), enum.auto()
+    #: The bit masks of `filter_repair`: for one line of windows, and for each tap and channel.
+    LINE, HAS_TERMS = enum.auto(), enum.auto()
 
 
 class Form(NamedTuple):
@@ -82,6 +98,11 @@ class Form(NamedTuple):
         """The length of the last axis of an array."""
         return self.shape[-2 if part is Part.IMAGE else -1]
 
+    def own_weight(self, view: View) -> View:
+        """A view of the weight over (*tap, channel, output) alone."""
+        first = 1 + len(self.filters)
+        return View.of(view.shape[first:], view.strides[first:], view.offset)
+
     def vectors(self, part: Part) -> int:
         return -(-self.width(part) // self.target.lanes(self.dtype))
 
@@ -123,19 +144,35 @@ class Form(NamedTuple):
         block = sum(math.prod(self.grid(part)) * self.pitch(part) for part in _PIXELS)
         return max(BATCH_BYTES // (block * self.dtype.itemsize), self.least_blocks)
 
-    def work_areas(self) -> list[View]:
-        """Where its workspace has the image and the result at the points, two spare rows, and for
-        weights that are sought, their values at the points and at the taps."""
-        spare = max(self.pitch(Part.IMAGE), self.pitch(Part.RESULT))
-        areas = [self.planes(part, self.most_blocks) for part in _PIXELS]
-        areas.append(View.dense((2, spare)))
+    @property
+    def mask_bits(self) -> int:
+        """How many outputs share a bit mask, which takes the room of one element."""
+        return 8 * self.dtype.itemsize
+
+    def work_areas(self) -> dict[Part | Area, View]:
+        """The layout of its workspace, in the order of memory. A Part is held at the points."""
+        areas: dict[Part | Area, View] = {x: self.planes(x, self.most_blocks) for x in _PIXELS}
+        areas[Area.SPARE] = View.dense((2, max(map(self.pitch, _PIXELS))))
+        taps = math.prod(self.taps)
         if self.sought is Part.WEIGHT:
-            areas.append(weights := self.planes(Part.WEIGHT, self.width(Part.IMAGE)))
-            areas.append(weights.narrow(0, 0, math.prod(self.taps)))
+            masks = -(-self.width(Part.RESULT) // self.mask_bits)
+            areas[Part.WEIGHT] = self.planes(Part.WEIGHT, self.width(Part.IMAGE))
+            areas[Area.TAPS] = areas[Area.REPAIRED] = View.dense((taps, self.pitch(Part.WEIGHT)))
+            areas[Area.FILTERS] = View.dense((taps, self.target.lanes(self.dtype)))
+            areas[Area.HAS_TERMS] = View.dense((taps, masks, self.pitch(Part.IMAGE)))
+            areas[Area.LINE] = View.dense((self.counts[-1],))
+        else:
+            width = panel_width(self.target, self.dtype, self.width(self.sought))
+            areas[Area.PANEL] = View.dense((taps, self.width(self.other), width))
+            areas[Area.EXAMPLE] = View.dense((self.views[self.sought].strides[0],))
         end = 0
-        for i, area in enumerate(areas):
-            areas[i], end = area._replace(offset=end), end + area.shape[0] * area.strides[0]
+        for name, area in areas.items():
+            areas[name], end = area._replace(offset=end), end + area.shape[0] * area.strides[0]
         return areas
+
+    @property
+    def workspace_size(self) -> int:
+        return max(area.bounds()[1] + 1 for area in self.work_areas().values())
 
     @property
     def cost(self) -> int:
@@ -144,7 +181,8 @@ class Form(NamedTuple):
         moves = sum(math.prod(self.grid(part)) * self.vectors(part) for part in _PIXELS)
         blocks = self.shape[0] * math.prod(self.blocks)
         products = (blocks + WEIGHT_COST) * depth * columns
-        return self.points * products + blocks * moves * PIXEL_COST
+        repairs = blocks * math.prod(self.taps) // REPAIR_BLOCKS * (self.sought is Part.WEIGHT)
+        return self.points * products + blocks * moves * PIXEL_COST + repairs * depth * columns
 
     @property
     def plain_cost(self) -> int:
@@ -169,7 +207,11 @@ class Convolution(Kernel):
     """Computes one Part from the other two, which are its first reads.
 
     It adds to weights, as a term of a product does, and overwrites either other Part. Given weights
-    are read a second time, at the points.
+    are read a second time, at the points. Its last reads are booleans that tell whether its weights
+    have a zero. If any is true, it takes the direct sum.
     """
 
     form: Form
+
+    def given(self, part: Part) -> Access:
+        return self.reads[[x for x in Part if x is not self.form.sought].index(part)]

@@ -146,7 +146,37 @@ class Emitter:
             phi.add_incoming(done, bottom)
         return merged
 
+    def in_runs(
+        self,
+        length: int,
+        size: int,
+        body: Callable[[Index, int, list[Value]], Sequence[Value] | None],
+        carried: Sequence[Value] = (),
+    ) -> list[Value]:
+        """`carried = body(start, count, carried)` for runs of `size`, and then for the rest."""
+        whole = length - length % size
+        carried = self.repeat(0, whole, size, lambda i, values: body(i, size, values), carried)
+        return list(body(whole, length - whole, carried) or ()) if whole < length else carried
+
+    def only_if(self, condition: Value, then: Callable[[], Value]) -> Value:
+        """`condition and then()`, of single bits."""
+        before = self.builder.block
+        with self.builder.if_then(condition):
+            value, last = then(), self.builder.block
+        result = self.builder.phi(BIT)
+        result.add_incoming(BIT(0), before)
+        result.add_incoming(value, last)
+        return result
+
+    def clear(self, pointer: Value, dtype: DType, count: Index) -> None:
+        size = i64(self.times(count, dtype.itemsize))
+        self.intrinsic("llvm.memset.p0.i64", VOID, pointer, BYTE(0), size, BIT(0))
+
     # Vectors
+
+    def any_lane(self, mask: Value) -> Value:
+        bits = ir.IntType(mask.type.count)
+        return self.builder.icmp_unsigned("!=", self.builder.bitcast(mask, bits), bits(0))
 
     def apply(self, op: Op, dtype: DType, *operands: Value, result: DType | None = None) -> Value:
         if result is None:

@@ -12,28 +12,44 @@ from catenary._compiler.cpu.convolutions import Convolution, Form, Part
 from catenary._compiler.cpu.filtering import Filter, paired, single
 from catenary._compiler.cpu.rows import is_aligned
 from catenary._compiler.cpu.target import Target
+from catenary._compiler.cpu.zero_tests import ZeroTests
 from catenary._compiler.ir.graph import Node
 from catenary._compiler.ir.ops import Op
 from catenary._compiler.ir.view import View
-from catenary._compiler.passes.kernels import Access, Buffer, Kernel, Loop, Product
+from catenary._compiler.passes.kernels import (
+    Access,
+    Buffer,
+    Kernel,
+    Loop,
+    Product,
+    in_dependency_order,
+)
 
 
 def find_convolutions(kernels: list[Kernel], target: Target) -> list[Kernel]:
-    """The same work in the same order, with a Convolution wherever it is the quicker way."""
+    """The same work in dependency order, with a Convolution wherever it is the quicker way."""
     finder = _Finder(kernels, target)
     new: dict[Kernel, list[Kernel]] = {kernel: [kernel] for kernel in kernels}
+    convolutions = []
     for product in kernels if target.winograd else ():
         if not isinstance(product, Product) or len(product.writes[0].view.shape) > 2:
             continue
         if options := [x for x in finder.readings(product) if x[0].form.is_worthwhile]:
             convolution, replaced = min(options, key=lambda x: x[0].form.cost)
-            new.update({kernel: [] for kernel in replaced})
-            new[replaced[-1]] = [*finder.weights_at_points(convolution), convolution]
-    kept = [kernel for group in new.values() for kernel in group]
+            new.update({kernel: [] for kernel in replaced} | {replaced[-1]: [convolution]})
+            convolutions.append(convolution)
+    tests = ZeroTests(convolutions)
+    kept: list[Kernel] = []
+    for old in in_dependency_order([*tests.kernels, *kernels]):
+        for kernel in new.get(old, [old]):
+            if isinstance(kernel, Convolution):
+                kept += finder.weights_at_points(kernel)
+                kernel.reads += tests.reads(kernel, earlier=set(kept))
+            kept.append(kernel)
     read = {access.buffer for kernel in kept for access in kernel.reads}
     unread = {loop for buffer, loop in finder.unfoldings.items() if buffer not in read}
     for kernel in kept:
-        kernel.after = [x for old in kernel.after if old not in unread for x in new[old][-1:]]
+        kernel.after = [x for old in kernel.after if old not in unread for x in new[old]]
     return [kernel for kernel in kept if kernel not in unread]
 
 
@@ -101,15 +117,16 @@ class _Finder:
             ]
             if sought is Part.IMAGE and (windows.offset or not is_aligned(parts[sought], 0)):
                 continue  # each call starts by clearing its examples' share of the buffer
+            if sought is Part.IMAGE and _under_one_tap(parts[sought].view, rank).may_overlap:
+                continue  # the direct sum adds a tap of several windows at once
             views = tuple(x.view._replace(offset=0) for x in parts)
             filters = _filters(views[Part.IMAGE], rank)
             form = Form(sought, result.buffer.dtype, views, filters, self.target)
-            last = form.work_areas()[-1]
             kernel = Convolution(
                 form=form,
                 reads=[parts[part] for part in Part if part is not sought],
                 writes=[parts[sought]],
-                workspace=Buffer(last.offset + last.shape[0] * last.strides[0], form.dtype),
+                workspace=Buffer(form.workspace_size, form.dtype),
                 after=[x for old in replaced for x in old.after if x not in replaced],
                 node=next(x.node for x in replaced if isinstance(x, Product)),
             )
@@ -120,7 +137,7 @@ class _Finder:
         form = convolution.form
         if form.sought is Part.WEIGHT:
             return []
-        buffer, view = convolution.reads[form.sought is Part.IMAGE]
+        buffer, view = convolution.given(Part.WEIGHT)
         layout, taps = form.panels, math.prod(form.taps)
         matrix = functools.reduce(numpy.kron, map(numpy.array, form.matrices(Part.WEIGHT)))
         factors = Node(
@@ -146,6 +163,12 @@ class _Finder:
         whole = self.at_points[key]
         convolution.reads.append(Access(whole, View.of((form.shape[0], whole.size), (0, 1))))
         return made
+
+
+def _under_one_tap(image: View, rank: int) -> View:
+    """The axes (example, *window, channel) of a Form's view."""
+    axes = [*range(1 + rank), -2]
+    return View.of([image.shape[i] for i in axes], [image.strides[i] for i in axes])
 
 
 def _filters(image: View, rank: int) -> tuple[Filter, ...]:

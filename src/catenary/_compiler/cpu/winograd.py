@@ -1,25 +1,30 @@
 """Code for a Convolution: take a batch of blocks to the points, multiply there, and come back.
 
-Infinities cancel on the way, and would come back as NaN. So a result that is not finite is
-computed again, by the plain sum.
+Minimal filtering rounds each pixel together with all the taps of the windows that it lies in, so a
+pixel under a zero tap would move the result. Weights that have a zero therefore take the direct
+sum. Infinities cancel at the points and come back as NaN, so each element that is not finite takes
+the direct sum too. `filter_repair` does the like for a weight's gradient.
 """
 
 import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from llvmlite import ir
-
-from catenary._compiler.cpu import gemm, nest
-from catenary._compiler.cpu.convolutions import Form, Part
-from catenary._compiler.cpu.emitter import BIT, BYTE, I64, POINTER, VOID, Emitter, Index, Value, i64
+from catenary._compiler.cpu import gemm
+from catenary._compiler.cpu.convolutions import Area, Form, Part
+from catenary._compiler.cpu.direct import (
+    Subroutines,
+    direct_weights,
+    elementwise,
+    emit_direct_pixels,
+)
+from catenary._compiler.cpu.emitter import BIT, BYTE, I64, POINTER, Emitter, Index, Value, i64
+from catenary._compiler.cpu.filter_repair import FilterRepair
 from catenary._compiler.cpu.filtering import Group, Matrix
 from catenary._compiler.cpu.products import BATCH, COLUMN, DEPTH, ROW
 from catenary._compiler.ir.ops import Op
 from catenary._compiler.ir.view import View
-from catenary._compiler.passes.kernels import Instruction
 
 #: An index for each axis of space: of a point, a tap, or a pixel of a block.
 Place = tuple[int, ...]
@@ -28,50 +33,73 @@ Rows = Callable[[Place], Value]
 
 
 def emit_convolution(
-    module: Any,
-    loop: Callable[[nest.Nest], Value],
-    product: Callable[[gemm.Geometry], Value],
-    form: Form,
-    row_counts: tuple[int, ...],
+    subroutines: Subroutines, form: Form, row_counts: tuple[int, ...], reads: int
 ) -> Value:
-    """The function `void(i64 rows, i1 starts, addresses..., workspace)`."""
-    pointers = [POINTER] * (4 if form.sought is Part.WEIGHT else 5)
-    code = Emitter(module, form.target, "convolve", [I64, BIT, *pointers])
-    _ConvolutionWriter(code, loop, product, form, row_counts).write()
+    """The function `void(i64 rows, i1 starts, reads..., write, workspace)`."""
+    parameters = [I64, BIT, *[POINTER] * (reads + 2)]
+    code = Emitter(subroutines.module, form.target, "convolve", parameters)
+    _ConvolutionWriter(code, subroutines, form, row_counts).write()
     return code.finish()
 
 
 class _ConvolutionWriter:
     def __init__(
-        self,
-        code: Emitter,
-        loop: Callable[[nest.Nest], Value],
-        product: Callable[[gemm.Geometry], Value],
-        form: Form,
-        row_counts: tuple[int, ...],
+        self, code: Emitter, subroutines: Subroutines, form: Form, row_counts: tuple[int, ...]
     ) -> None:
-        self.code, self.loop, self.product = code, loop, product
+        self.code, self.subroutines = code, subroutines
         self.form, self.row_counts, self.dtype = form, row_counts, form.dtype
         self.lanes = form.target.lanes(form.dtype)
         self.zero = code.constant(0, self.dtype, self.lanes)
         self.rows, self.starts, *self.reads, written, self.workspace = code.arguments
         self.given = [part for part in Part if part is not form.sought]
         self.arrays = dict(zip(self.given, self.reads, strict=False)) | {form.sought: written}
-        image, result, self.spare, *weights = form.work_areas()
-        self.areas = {Part.IMAGE: image, Part.RESULT: result}
-        if weights:
-            self.areas[Part.WEIGHT], self.at_taps = weights
+        self.areas = form.work_areas()
         self.blocks = math.prod(form.blocks)
         longest = row_counts[0] * self.blocks
         self.batch = -(-longest // -(-longest // form.most_blocks))
 
     def write(self) -> None:
+        if self.form.sought is Part.WEIGHT:
+            self.write_for_weight()
+        else:
+            self.write_for_pixels()
+
+    def write_for_pixels(self) -> None:
         code, form, builder = self.code, self.form, self.code.builder
+        direct = emit_direct_pixels(self.subroutines, form)
+        operands = [self.arrays[part] for part in (form.other, Part.WEIGHT, form.sought)]
+        with builder.if_else(self.any_true(self.reads[3:])) as (has_zero, has_none):
+            with has_zero:
+                code.call(direct, self.rows, *operands, self.workspace)
+            with has_none:
+                if form.sought is Part.IMAGE:
+                    size = code.times(self.rows, form.views[Part.IMAGE].strides[0])
+                    code.clear(self.arrays[Part.IMAGE], self.dtype, size)
+                with builder.if_then(self.has_nan(self.filter_batches())):
+                    code.repeat(0, self.rows, 1, lambda i, _: self.mend_example(i, direct))
+
+    def write_for_weight(self) -> None:
+        code, form = self.code, self.form
+        views = dict(zip(Part, form.views, strict=True))
+        direct = direct_weights(self.subroutines, form, self.row_counts, views)
+        operands = [self.arrays[part] for part in (Part.IMAGE, Part.RESULT, Part.WEIGHT)]
+        with code.builder.if_else(self.any_true(self.reads[2:])) as (has_zero, has_none):
+            with has_zero:
+                code.call(direct, self.rows, self.starts, *operands)
+            with has_none:
+                self.filter_batches()
+                self.add_weights()
+
+    def any_true(self, booleans: Sequence[Value]) -> Value:
+        builder = self.code.builder
+        bits = functools.reduce(builder.or_, [builder.load(x, typ=BYTE) for x in booleans], BYTE(0))
+        return builder.icmp_unsigned("!=", bits, BYTE(0))
+
+    def filter_batches(self) -> Value:
+        """Go through all the blocks. Returns the residue of sought pixels."""
+        code, form, spare = self.code, self.form, self.areas[Area.SPARE]
         total = code.times(self.rows, self.blocks)
-        self.clear(self.start(self.spare), self.spare.size)
-        if form.sought is Part.IMAGE:
-            size = code.times(self.rows, form.views[Part.IMAGE].strides[0])
-            self.clear(self.arrays[Part.IMAGE], size)
+        code.clear(self.start(spare), self.dtype, spare.size)
 
         def one_batch(first: Index, carried: list[Value]) -> list[Value]:
             left = code.minus(total, first)
@@ -84,50 +112,37 @@ class _ConvolutionWriter:
                 return carried
             return [self.move_blocks(form.sought, first, count, *carried)]
 
-        (residue,) = code.repeat(0, total, self.batch, one_batch, [self.zero])
-        if form.sought is not Part.WEIGHT:
-            with builder.if_then(self.has_nan(residue)):
-                code.repeat(0, self.rows, 1, self.mend_example)
-            return
-        with builder.if_else(self.has_nan(self.weights_to_taps())) as (bad, good):
-            with bad:
-                self.sum_plainly(self.arrays, self.row_counts)
-            with good:
-                self.add_weights()
+        return code.repeat(0, total, self.batch, one_batch, [self.zero])[0]
 
     def has_nan(self, vector: Value) -> Value:
-        builder, bits = self.code.builder, ir.IntType(self.lanes)
-        lanes = builder.bitcast(builder.fcmp_unordered("uno", vector, vector), bits)
-        return builder.icmp_unsigned("!=", lanes, bits(0))
+        return self.code.any_lane(self.code.builder.fcmp_unordered("uno", vector, vector))
 
     def with_residue(self, residue: Value, value: Value) -> Value:
         """Adds zero times `value`, so it is NaN once any value has not been finite."""
         nothing = self.code.apply(Op.MULTIPLY, self.dtype, value, self.zero)
         return self.code.apply(Op.ADD, self.dtype, residue, nothing)
 
-    def mend_example(self, example: Index, _: object) -> None:
-        """Take the plain sum if its own result is not finite, so that no other example decides."""
-        code, form = self.code, self.form
-        arrays = {
-            part: code.advance(start, self.dtype, example, form.views[part].strides[0])
-            for part, start in self.arrays.items()
-        }
-        size = form.views[form.sought].strides[0]
+    def mend_example(self, example: Index, direct: Value) -> None:
+        """Replace each element that is not finite by the direct sum. The others keep every bit."""
+        code, form, dtype, area = self.code, self.form, self.dtype, self.areas[Area.EXAMPLE]
+        given, sought = (
+            code.advance(self.arrays[part], dtype, example, form.views[part].strides[0])
+            for part in (form.other, form.sought)
+        )
+        sums = self.start(area)
+        code.call(direct, 1, given, self.arrays[Part.WEIGHT], sums, self.workspace)
 
-        def look(i: Index, carried: list[Value]) -> list[Value]:
-            element = code.advance(arrays[form.sought], self.dtype, i)
-            return [self.with_residue(carried[0], code.load(element, self.dtype, self.lanes, 0))]
+        def mend(i: Index, count: int, _: object) -> None:
+            mask, home = code.first_lanes(count, self.lanes), code.advance(sought, dtype, i)
+            old = code.load(home, dtype, self.lanes, 1, mask)
+            new = code.load(code.advance(sums, dtype, i), dtype, self.lanes, 1, mask)
+            is_finite = code.apply(Op.EQUAL, dtype, self.with_residue(self.zero, old), self.zero)
+            code.store(code.builder.select(is_finite, old, new), home, dtype, 1, mask)
 
-        with code.builder.if_then(self.has_nan(*code.repeat(0, size, 1, look, [self.zero]))):
-            self.clear(arrays[form.sought], size)
-            self.sum_plainly(arrays, (1,))
+        code.in_runs(area.size, self.lanes, mend)
 
     def start(self, area: View) -> Value:
         return self.code.advance(self.workspace, self.dtype, area.offset)
-
-    def clear(self, pointer: Value, count: Index) -> None:
-        size = i64(self.code.times(count, self.dtype.itemsize))
-        self.code.intrinsic("llvm.memset.p0.i64", VOID, pointer, BYTE(0), size, BIT(0))
 
     def multiply(self, count: Value, is_first: Value) -> None:
         """One product at each point. Those for weights add up over the batches."""
@@ -161,7 +176,7 @@ class _ConvolutionWriter:
             shape = gemm.Geometry(self.dtype, axes, roles, panel_stride, True, at, counts)
             pointers = zip((self.start(a), right, self.start(c)), views, strict=True)
             corners = [self.code.advance(start, self.dtype, x.offset) for start, x in pointers]
-            self.code.call(self.product(shape), count, starts, *corners)
+            self.code.call(self.subroutines.product(shape), count, starts, *corners)
 
     def planes_of(self, part: Part, groups: Sequence[Group], plane: int) -> View:
         """Where an array's planes start, over the rows and the sharers of a group on each axis."""
@@ -184,16 +199,24 @@ class _ConvolutionWriter:
 
         return self.code.repeat(0, count, 1, one_block, [residue])[0]
 
-    def weights_to_taps(self) -> Value:
-        form = self.form
+    def add_weights(self) -> None:
+        """Bring each channel back from the points, repair it, and add it to the weight."""
+        code, form, taps = self.code, self.form, self.areas[Area.TAPS]
+        repair = FilterRepair(code, self.subroutines, form, self.row_counts, self.arrays)
+        repair.find_terms()
+        weight = form.own_weight(form.views[Part.WEIGHT])
+        row = weight.narrow(len(form.taps), 0, 1)
+        steps = (*(taps.strides[0] * step for step in View.dense(form.taps).strides), 0, 1)
+        add = self.subroutines.loop(elementwise(form, [View.of(row.shape, steps), row], adds=True))
 
-        def one_channel(i: Index, carried: list[Value]) -> list[Value]:
+        def one_channel(i: Index, _: object) -> None:
             points = self.row_of(self.areas[Part.WEIGHT], i, form.grid(Part.WEIGHT))
-            return [
-                self.move(Part.WEIGHT, self.row_of(self.at_taps, i, form.taps), points, *carried)
-            ]
+            self.move(Part.WEIGHT, self.row_of(taps, 0, form.taps), points, self.zero)
+            repair.repair(i)
+            target = code.advance(self.arrays[Part.WEIGHT], self.dtype, i, weight.strides[-2])
+            code.call(add, 1, self.starts, self.start(self.areas[Area.REPAIRED]), target)
 
-        return self.code.repeat(0, form.width(Part.IMAGE), 1, one_channel, [self.zero])[0]
+        code.repeat(0, form.width(Part.IMAGE), 1, one_channel)
 
     def row_of(self, area: View, row: Index, shape: Sequence[int]) -> Rows:
         start = self.code.advance(self.start(area), self.dtype, row, area.strides[1])
@@ -215,7 +238,7 @@ class _ConvolutionWriter:
         steps, under_first = strides[1 : 1 + rank], (1,) * rank
         if part is Part.IMAGE:
             steps, under_first = strides[1 + rank : -2], form.taps
-        spare = self.start(self.spare.narrow(0, int(part is form.sought), 1))
+        spare = self.start(self.areas[Area.SPARE].narrow(0, int(part is form.sought), 1))
 
         def row(place: Place) -> Value:
             pointer = code.advance(start, self.dtype, _dot(place, steps))
@@ -234,7 +257,9 @@ class _ConvolutionWriter:
         if is_sought:
             matrices = [tuple(zip(*matrix, strict=True)) for matrix in matrices]
 
-        def step(i: Index, carried: list[Value], mask: Value | None = None) -> list[Value]:
+        def step(i: Index, count: int, carried: list[Value]) -> list[Value]:
+            mask = code.first_lanes(count, lanes)
+
             def load(rows: Rows, place: Place) -> Value:
                 return code.load(code.advance(rows(place), dtype, i), dtype, lanes, 1, mask)
 
@@ -249,12 +274,7 @@ class _ConvolutionWriter:
                 code.store(value, code.advance(target(place), dtype, i), dtype, 1, mask)
             return carried if total is None else [self.with_residue(carried[0], total)]
 
-        width = self.form.width(part)
-        whole = code.round_down(width, lanes)
-        carried = code.repeat(0, whole, lanes, step, [residue])
-        if whole < width:
-            carried = step(whole, carried, code.first_lanes(width - whole, lanes))
-        return carried[0]
+        return code.in_runs(self.form.width(part), lanes, step, [residue])[0]
 
     def transformed(
         self, matrices: Sequence[Matrix], load: Callable[[Place], Value]
@@ -278,41 +298,6 @@ class _ConvolutionWriter:
             return total
 
         return value_at
-
-    # Ordinary loops
-
-    def add_weights(self) -> None:
-        form, (plane, pitch, _) = self.form, self.at_taps.strides
-        first = 1 + len(form.filters)
-        steps = (*(plane * step for step in View.dense(form.taps).strides), pitch, 1)
-        strides = zip(steps, form.views[Part.WEIGHT].strides[first:], strict=True)
-        axes = [nest.Axis((n,), pair) for n, pair in zip(form.shape[first:], strides, strict=True)]
-        self.run(axes, [self.start(self.at_taps), self.arrays[Part.WEIGHT]])
-
-    def sum_plainly(self, arrays: dict[Part, Value], row_counts: tuple[int, ...]) -> None:
-        form, parts = self.form, [*self.given, self.form.sought]
-        strides = zip(*(form.views[part].strides for part in parts), strict=True)
-        axes = [nest.Axis((n,), steps) for n, steps in zip(form.shape, strides, strict=True)]
-        axes[0] = axes[0]._replace(lengths=row_counts, per_row=int(len(row_counts) > 1))
-        self.run(axes, [arrays[part] for part in parts])
-
-    def run(self, axes: list[nest.Axis], pointers: list[Value]) -> None:
-        """Add one read, or the product of two, to the last of `pointers`."""
-        count, dtype = len(pointers), self.dtype
-        body = [Instruction(Op.INPUT, dtype, detail=i) for i in range(count - 1)]
-        body += [Instruction(Op.MULTIPLY, dtype, (0, 1))] * (count - 2)
-        reduces = self.form.sought is not Part.IMAGE
-        starts = self.starts if self.form.sought is Part.WEIGHT else BIT(1)
-        form = nest.Nest(
-            tuple(axes),
-            (dtype,) * count,
-            (False,) * count,
-            tuple(body),
-            (len(body) - 1,),
-            Op.ADD,
-            reduces,
-        )
-        self.code.call(self.loop(form), self.rows, starts, *pointers)
 
 
 def _dot(place: Place, steps: Sequence[int]) -> int:
