@@ -148,8 +148,10 @@ def check_the_evaluator_equals_one_process(comm, folder):
     for size, is_padded in (1, False), (1, True), (11, False), (11, True):
         test = ct.datasets.TupleDataset(*data(1, size, np.float32))
         shard = distributed.scatter_dataset(test, comm, force_equal_length=is_padded)
-        shared = distributed.create_multi_node_evaluator(evaluator(shard), comm)
-        assert shared() == pytest.approx(evaluator(test)(), rel=1e-6)
+        backwards = ct.datasets.SubDataset(shard, 0, len(shard), np.arange(len(shard))[::-1])
+        for dataset in ct.datasets.TransformDataset(shard, tuple), backwards, shard:
+            shared = distributed.create_multi_node_evaluator(evaluator(dataset), comm)
+            assert shared() == pytest.approx(evaluator(test)(), rel=1e-6)
     trainer.extend(shared)
     trainer.run()
     if comm.rank == 0:

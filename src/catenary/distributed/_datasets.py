@@ -1,5 +1,6 @@
 """Dealing a data set out to the ranks."""
 
+import threading
 from typing import Any
 
 import numpy
@@ -11,6 +12,13 @@ from catenary.distributed._communicator import Communicator, checked_communicato
 
 #: The lengths of this process's shards that have borrowed an example.
 _padded_lengths: set[int] = set()
+
+
+class _ThreadState(threading.local):
+    has_read_borrowed = False
+
+
+_thread = _ThreadState()
 
 
 class Shard(DatasetMixin):
@@ -32,7 +40,10 @@ class Shard(DatasetMixin):
         if not -len(self) <= i < len(self):
             raise IndexError(f"index {i} is out of range for a data set of {len(self)} examples")
         i %= len(self)
-        return self.own[i] if i < len(self.own) else self._borrowed[i - len(self.own)]
+        if i < len(self.own):
+            return self.own[i]
+        _thread.has_read_borrowed = True
+        return self._borrowed[i - len(self.own)]
 
 
 def scatter_dataset(
@@ -59,7 +70,7 @@ def scatter_dataset(
         max_buf_len: Not needed: there is no limit on the size.
         force_equal_length: Lengthen the shorter parts by one example of another part, so that the
             ranks' epochs end together. A multi-node evaluator and a private optimizer leave that
-            example out, unless the part is wrapped in another data set.
+            example out. Pass False if you copy the part, since a copy cannot tell which it is.
     """
     channel = checked_communicator(comm)._channel
 
@@ -89,6 +100,16 @@ def scatter_dataset(
 def may_hold_a_borrowed_example(dataset: Any) -> bool:
     """Whether a data set that is no `Shard` may be a view or a copy of one that has borrowed."""
     return len(dataset) in _padded_lengths
+
+
+def borrowed_position(dataset: Any) -> int | None:
+    """Where a data set that wraps a shard gives the borrowed example, found by reading it."""
+    for position in reversed(range(len(dataset) if may_hold_a_borrowed_example(dataset) else 0)):
+        _thread.has_read_borrowed = False
+        dataset[position]
+        if _thread.has_read_borrowed:
+            return position
+    return None
 
 
 def _rows(dataset: Any, rows: Array) -> Any:

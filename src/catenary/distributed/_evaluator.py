@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from catenary._autograd.variable import as_array
 from catenary._backend.devices import CPU
+from catenary.datasets._splits import SubDataset
 from catenary.distributed._communicator import Communicator, checked_communicator
-from catenary.distributed._datasets import Shard
+from catenary.distributed._datasets import borrowed_position
 from catenary.iterators._serial import Batches
 
 _Evaluator = TypeVar("_Evaluator")
@@ -44,10 +45,13 @@ def create_multi_node_evaluator(
 
 def _unpadded(iterator: Any) -> Any:
     """If need be, a copy that reads only the examples that no other rank has."""
-    shard = iterator.dataset if isinstance(iterator, Batches) else None
-    if isinstance(shard, Shard) and len(shard) > len(shard.own):
+    if not isinstance(iterator, Batches):
+        return iterator
+    dataset = iterator.dataset
+    if (borrowed := borrowed_position(dataset)) is not None:
+        order = [*range(borrowed), *range(borrowed + 1, len(dataset)), borrowed]
         iterator = copy.copy(iterator)
-        iterator.dataset = shard.own
+        iterator.dataset = SubDataset(dataset, 0, len(dataset) - 1, order)
         iterator.reset()
     return iterator
 
