@@ -92,10 +92,7 @@ class _Eager(Recording, threading.local):
 
     def _check_generator(self) -> None:
         if not self.is_abandoned and _generator_state() != self._generator_state:
-            raise CompileError(
-                "vmap: the function draws from numpy.random, which would give every example the "
-                "same numbers. Use ct.random or F.dropout, or draw outside and map over the result."
-            )
+            raise same_draws("numpy.random")
 
     @contextlib.contextmanager
     def started(self) -> Iterator[None]:
@@ -109,6 +106,13 @@ class _Eager(Recording, threading.local):
         finally:
             tracing.thread.trace = outer
             vars(self).update(hidden)
+
+
+def same_draws(generator: str) -> CompileError:
+    return CompileError(
+        f"vmap: the function draws from {generator}, which would give every example the same "
+        "numbers. Use ct.random or F.dropout, or draw outside and map over the result."
+    )
 
 
 def _generator_state() -> bytes:

@@ -1,11 +1,20 @@
 """`vmap`."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import pickle
+import random
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy
+
+from catenary._autograd import batching
 from catenary._autograd.variable import Variable
-from catenary._backend.tracing import needing_graph
+from catenary._backend import tracing
+from catenary._compiler.front.eager import reachable
+from catenary._compiler.trace.stand_ins import GENERATORS
 from catenary.func._rows import over_rows
+from catenary.func._scope import same_draws
 from catenary.func._trees import Tree, standing_for
 from catenary.functions._operands import one_axis
 from catenary.functions._shape import transpose
@@ -17,7 +26,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     The Python of `f` runs once, and each of its array operations then runs on the whole batch. So
     `f` may not branch on a value that differs between examples, or store one outside; both raise
     a `CompileError`. `F.dropout` and `ct.random` draw for each example separately, and `report`
-    gives the mean over the examples.
+    gives the mean over the examples. A draw from any other generator raises.
 
     Args:
         f: The function. It gets each mapped argument as a Variable, and may close over links.
@@ -44,12 +53,13 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             found = f"the mapped axes have the lengths {sizes}" if sizes else "nothing is mapped"
             raise ValueError(f"vmap: {found}")
         output: Any = None
+        generators = _generators((f, args, kwargs))
 
         def body(rows: Sequence[Variable]) -> list[Variable]:
             nonlocal output
             chosen = zip(axes, parts, inputs.holding(rows), strict=True)
             arguments = structure.unflatten([x if i is None else y for i, x, y in chosen])
-            with needing_graph():
+            with tracing.needing_graph(), _without_draws(generators):
                 result = f(*arguments, **kwargs)
             tree = Tree(result, "vmap: the result")
             output = tree.structure
@@ -64,6 +74,27 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         return shell.unflatten(outputs.holding(moved))
 
     return standing_for(f, mapped)
+
+
+def _generators(call: tuple[Any, ...]) -> list[Any]:
+    """Those that the call can reach, unless a trace around it is watching them already."""
+    found = reachable(call) if tracing.current() is None else []
+    numpys = numpy.random.rand.__self__  # type: ignore[attr-defined]  # `ct.random` draws from it
+    found = [x for x in found if x is random or issubclass(type(x), GENERATORS)]
+    return [x for x in found if x is not numpys and not isinstance(x, random.SystemRandom)]
+
+
+@contextlib.contextmanager
+def _without_draws(generators: list[Any]) -> Iterator[None]:
+    """Refuse a draw in the one run that stands for all examples. A loop over them may draw."""
+
+    def states() -> list[Any]:
+        return [x.getstate() if hasattr(x, "getstate") else pickle.dumps(x) for x in generators]
+
+    before = states()
+    yield
+    if batching.thread.scope is not None and states() != before:
+        raise same_draws("`random` or a generator of your own")
 
 
 def _as_tuple(axes: Any) -> Any:

@@ -42,6 +42,11 @@ class EagerCalls:
         return tuple(walk.values)
 
 
+def reachable(call: tuple[Any, ...]) -> list[Any]:
+    """The objects that `(function, args, kwargs)` can reach."""
+    return _StateWalk(call, {}, set()).values
+
+
 def _relaxed(layout: Layout) -> Layout:
     """A layout that holds for any numbers, strings and shapes."""
 
