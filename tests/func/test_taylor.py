@@ -308,12 +308,12 @@ def test_an_old_style_function_raises():
         derivatives(ct.func.grad(Double()), 1.0, 1)
 
 
-def test_a_compiled_call_inside_raises():
+def test_the_result_of_an_earlier_compiled_call_raises():
     step = ct.compile(lambda x: x * x)
     for _ in range(3):
-        step(ct.Variable(np.array(1.0)))
+        y = step(ct.Variable(np.array(1.0)))
     with pytest.raises(ct.CompileError, match="other side of a call"):
-        derivatives(step, 1.0, 1)
+        derivatives(lambda x: x * y, 1.0, 1)
 
 
 @pytest.mark.parametrize(
