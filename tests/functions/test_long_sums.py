@@ -5,6 +5,7 @@ import pytest
 
 import catenary as ct
 import catenary.functions as F
+import catenary.links as L
 from tests.functions.long_sums import CASES, TOLERANCES, check
 
 N = 100_300
@@ -137,3 +138,36 @@ def test_a_long_softmax_keeps_confident_and_masked_rows_exact(run):
     rest = (n - 1) * math.exp(-40)
     expected = [[-rest, -math.log(2), -np.inf], [rest, 0.5, 0], [1, 0.5, 0]]
     np.testing.assert_allclose(run(value_and_gradient, x).array, expected, 1e-5)
+
+
+@pytest.mark.parametrize("function", [F.softmax, F.log_softmax])
+def test_a_long_softmax_has_derivatives_of_higher_orders(function):
+    # Along this direction the first probability is the sigmoid of a shifted argument.
+    n = 20_000
+    direction = np.eye(1, n)
+    found = ct.func.derivatives(lambda t: function(t * direction)[0, 0], np.array(0.5), 3)
+    logistic = F.sigmoid if function is F.softmax else F.log_sigmoid
+    expected = ct.func.derivatives(lambda t: logistic(t - math.log(n - 1)), np.array(0.5), 3)
+    np.testing.assert_allclose([y.item() for y in found], [y.item() for y in expected], 1e-10)
+
+
+@single_and_double
+@pytest.mark.parametrize(("examples", "positions"), [(2, N), (3 * N, 1)])
+def test_clipped_gradients_of_long_examples_and_of_many(dtype, examples, positions):
+    with ct.using_config("dtype", np.dtype(dtype)):
+        model = ct.Chain(embed=L.EmbedID(2, 2), linear=L.Linear(2, 2))
+    ids, x = np.ones((examples, positions), "i"), np.full((examples, positions, 2), 0.1, dtype)
+
+    def loss(ids, x):
+        return F.sum((model.embed(ids) + model.linear(x * 0 + 1, n_batch_axes=2)) * x)
+
+    optimizer = ct.privacy.PrivateOptimizer(
+        ct.optimizers.SGD().setup(model),
+        max_norm=0.125,
+        noise_multiplier=0,
+        batch_size=examples,
+        dataset_size=examples,
+    )
+    optimizer.update(loss, ids, x)
+    for gradient in model.embed.W.grad[1], model.linear.W.grad, model.linear.b.grad:
+        np.testing.assert_allclose(gradient, 0.125 / 8**0.5, TOLERANCES[dtype])

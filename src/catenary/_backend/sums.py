@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy
 
-from catenary._backend import tracing
-from catenary._backend.arrays import Array, at_least_single, get_array_module
+from catenary._backend import gpu, tracing
+from catenary._backend.arrays import Array, Shape, at_least_single, get_array_module
 
 _DOUBLE = numpy.dtype(numpy.float64)
 #: The most terms that float32 adds one after another.
@@ -144,28 +144,44 @@ def running_sum(x: Array, axis: int) -> Array:
 
 @tracing.primitive
 def add_at(target: Array, index: tuple[Any, ...], values: Array) -> None:
-    """`numpy.add.at`, which adds once for each time that `index` names an element."""
-    xp = numpy if isinstance(target, numpy.ndarray) else get_array_module(target)
+    """`numpy.add.at`, for values of the shape of `target[index]`."""
     if not _repeats_often(target, index):
-        xp.add.at(target, index, values)
-        return
+        _namespace(target).add.at(target, index, values)
+    elif len(index) == 1 and type(target) is numpy.ndarray:
+        # As for an embedding: total only the rows that occur, by flat indices, which are fastest.
+        rows, places = numpy.unique(numpy.arange(len(target))[index], return_inverse=True)
+        width = math.prod(target.shape[1:])
+        flat = (places.reshape(-1, 1) * width + numpy.arange(width)).ravel()
+        totals = _totals_at((len(rows) * width,), (flat,), values.ravel())
+        target[rows] += totals.reshape(len(rows), *target.shape[1:])
+    else:
+        target[index] += _totals_at(target.shape, index, values)[index]
+
+
+def _namespace(x: Array) -> Any:
+    """NumPy or CuPy. A primitive gets real arrays even during a trace, and makes only those."""
+    return numpy if isinstance(x, numpy.ndarray) else gpu.loaded["cupy"]
+
+
+def _totals_at(shape: Shape, index: tuple[Any, ...], values: Array) -> Array:
+    """A float64 array with the sum of the values that `index` sends to each element."""
+    xp = _namespace(values)
 
     def totals(terms: Array) -> Array:
-        table = xp.zeros(target.shape, numpy.float64)
+        table = xp.zeros(shape, numpy.float64)
         xp.add.at(table, index, terms.astype(numpy.float64, copy=False))
-        return table[index]
+        return table
 
-    if target.dtype.itemsize < 8:
-        target[index] += totals(values)
-        return
+    if values.dtype.itemsize < 8:
+        return totals(values)
     # Adding and subtracting a bound on a sum rounds each term to a grid on which the sum is exact
     # (Rump, Ogita and Oishi 2008). What that leaves over is too small for its rounding to show.
     with numpy.errstate(invalid="ignore", over="ignore"):
-        bound = 2 * totals(abs(values))
+        bound = 2 * totals(abs(values))[index]
         bound = xp.where(bound < 2.0**1022, bound, 0)
         high = (values + bound) - bound
         low = xp.where(high == values, 0, values - high)
-    target[index] += totals(high) + totals(low)
+    return totals(high) + totals(low)
 
 
 def _repeats_often(target: Array, index: tuple[Any, ...]) -> bool:

@@ -22,6 +22,8 @@ from catenary.functions._selection import drop, keep, where
 
 #: Rows with more scores than this are worth the pass that finds whether they are confident.
 _LONG_ROW = 2**14
+#: That pass reads one score in this many: enough to show a top probability far below a half.
+_SAMPLE_STEP = 61
 
 
 class Anchored(Linear):
@@ -34,11 +36,12 @@ class Anchored(Linear):
 
 
 class Lead(Anchored):
-    """Each element less the marked one."""
+    """Each element less the marked one, and less a constant for its row if that is given."""
 
-    def compute(self, x: Array, marked: Array) -> Array:
+    def compute(self, x: Array, marked: Array, constant: Array | None = None) -> Array:
+        top = get_array_module(x).where(marked, x, 0).sum(self.axis, keepdims=True)
         with numpy.errstate(over="ignore"):  # a score that far behind is as good as masked
-            return x - get_array_module(x).where(marked, x, 0).sum(self.axis, keepdims=True)
+            return x - (top if constant is None else top + constant)
 
     def transpose(self, gy: Variable) -> Variable:
         return Balance(self.axis)(gy, *self.get_retained_inputs())
@@ -67,20 +70,24 @@ def _below_top(x: Variable, axis: int) -> tuple[Variable, Variable]:
     The mask is empty for a row of `-inf`, and for a row from which a constant was subtracted.
     """
 
-    def find_top(x: Array) -> Array:
-        return one_hot(x.argmax(axis, keepdims=True), axis, x.shape[axis]) & (x != -numpy.inf)
+    def find_top(x: Array, unconfident: Array | None = None) -> Array:
+        place = x.argmax(axis, keepdims=True)
+        if unconfident is not None:
+            place = get_array_module(x).where(unconfident, -1, place)
+        return one_hot(place, axis, x.shape[axis]) & (x != -numpy.inf)
 
     def find_unconfident(x: Array, largest: Array) -> Array:
-        return sum_along(numpy.exp(x - largest), (axis,)) >= 2
+        sample = x[(*[slice(None)] * axis, slice(None, None, _SAMPLE_STEP))]
+        return sum_along(numpy.exp(sample - largest), (axis,)) >= 2
 
-    top = Fixed(find_top)(x)
     if x.shape[axis] <= _LONG_ROW:
+        top = Fixed(find_top)(x)
         return Lead(axis)(x, top), top
     with numpy.errstate(all="ignore"):  # a row with an infinite top counts as confident
         largest = Fixed(lambda x: x.max(axis, keepdims=True))(x)
         unconfident = Fixed(find_unconfident)(x, largest)
-        top = Fixed(lambda top, unconfident: top & ~unconfident)(top, unconfident)
-        return Lead(axis)(x, top) - keep(unconfident, largest), top
+    top = Fixed(find_top)(x, unconfident)
+    return Lead(axis)(x, top, keep(unconfident, largest)), top
 
 
 def log_softmax_terms(x: Variable, axis: int) -> tuple[Variable, Variable]:

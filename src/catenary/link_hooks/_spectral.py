@@ -108,7 +108,7 @@ class SpectralNormalization(LinkHook, tracing.StateOwner):
         scaled = scaled / Fixed(_scale_of)(scaled)
         matrix = _as_matrix(link, scaled)
         u, v = self._singular_vectors(matrix.array, as_at_first(kept.astype(wide)))
-        largest = F.matmul(u, F.matmul(matrix, v))
+        largest = F.sum(F.matmul(matrix, v[:, None]) * u[:, None])
         if config.train and not config.in_recomputing:
             kept[...] = matrix.xp.where(largest.array > 0, u, kept)
         largest = F.where(Fixed(lambda largest: largest == 0)(largest), 1, largest)

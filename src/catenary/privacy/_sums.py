@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from catenary._backend.arrays import Array, get_array_module
+from catenary._backend.sums import is_long
 from catenary._clipping.arithmetic import Arithmetic
 from catenary._clipping.by_norm import Rescaling, clipping
 from catenary._clipping.norms import quick_norm
@@ -25,6 +26,7 @@ class Sums:
     Attributes:
         gradients: The clipped gradient of each weight.
         count: The number of examples.
+        parts: The number of chunks and single examples that they came in.
         unclipped: The number of them whose norm was at most `max_norm`.
         loss: Their loss.
         reports: For each name and `id` of an observer: the observer, a total and a count.
@@ -35,9 +37,15 @@ class Sums:
     unclipped: int = 0
     loss: Any = 0.0
     reports: dict[tuple[str, int], tuple[object, float, int]] = field(default_factory=dict)
+    parts: int = 0
 
     def add(self, outcome: Outcome, count: int, unclipped: int) -> None:
         """Take in the totals of `count` examples. Their arrays may be written to from now on."""
+        self.parts += 1
+        self.gradients = [
+            x.astype(numpy.float64, copy=False) if is_long(self.parts, x.dtype) else x
+            for x in self.gradients
+        ]
         for total, gradient in zip(self.gradients, outcome.gradients, strict=False):
             total += gradient
         self.gradients = self.gradients or outcome.gradients

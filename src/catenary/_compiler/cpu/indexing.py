@@ -20,12 +20,13 @@ def emit_indexing(
     rows, starts, *pointers = code.arguments
     written = kernel.writes[0]
     dtype, width = written.buffer.dtype, written.view.shape[-1]
+    read = kernel.reads[1].buffer.dtype if isinstance(kernel, Scatter) else dtype
 
     def row(pointer: Value, index: Index) -> Value:
         return code.advance(pointer, dtype, index, width)
 
     def move(source: Value, destination: Value, combine: Op | None = None) -> None:
-        code.call(loop(_row_copy(dtype, width, combine)), 1, starts, source, destination)
+        code.call(loop(_row_copy(read, dtype, width, combine)), 1, starts, source, destination)
 
     def row_number(numbers: Value, i: Index, limit: int) -> Value:
         number = code.builder.load(code.advance(numbers, INDEX, i), typ=I64)
@@ -38,7 +39,8 @@ def emit_indexing(
 
     def scatter(i: Index, combine: Op | None) -> None:
         numbers, values, table = pointers
-        move(row(values, i), row(table, row_number(numbers, i, written.view.shape[0])), combine)
+        source = code.advance(values, read, i, width)
+        move(source, row(table, row_number(numbers, i, written.view.shape[0])), combine)
 
     def scan(i: Index, combine: Op) -> None:
         length = written.view.shape[1]
@@ -62,8 +64,9 @@ def emit_indexing(
     return code.finish()
 
 
-def _row_copy(dtype: DType, width: int, combine: Op | None) -> Nest:
-    body = (Instruction(Op.INPUT, dtype, detail=0),)
-    return Nest(
-        (Axis((width,), (1, 1)),), (dtype, dtype), (False, False), body, (0,), combine, False
-    )
+def _row_copy(read: DType, written: DType, width: int, combine: Op | None) -> Nest:
+    body = [Instruction(Op.INPUT, read, detail=0)]
+    if read != written:
+        body.append(Instruction(Op.CAST, written, (0,)))
+    axes, results = (Axis((width,), (1, 1)),), (len(body) - 1,)
+    return Nest(axes, (read, written), (False, False), tuple(body), results, combine, False)

@@ -181,7 +181,7 @@ class _Fusion:
                 self.others.append((depth, node))
                 if node.op is Op.SCATTER:
                     self.start_from_base(node, depth)
-                for x in node.inputs[node.op is Op.SCATTER :]:
+                for x in _scattered(node) if node.op is Op.SCATTER else node.inputs:
                     self.need(x, depth)
 
     def start_from_base(self, node: Node, depth: int) -> Node:
@@ -245,7 +245,8 @@ class _Fusion:
             case Op.TAKE:
                 kernel = Take(reads=[], writes=writes)
             case Op.SCATTER:
-                kernel, operands = Scatter(reads=[], writes=writes, add=node.detail), operands[1:]
+                kernel = Scatter(reads=[], writes=writes, add=node.detail)
+                operands = _scattered(node)
                 self.sources[kernel].append(self.starts[node])
             case Op.SCAN:
                 kernel = Scan(reads=[], writes=writes, combine=node.detail)
@@ -295,6 +296,13 @@ class _Fusion:
 
 def _as_view(node: Node) -> tuple[Node, View]:
     return (node.inputs[0], node.detail) if node.op is Op.VIEW else (node, View.dense(node.shape))
+
+
+def _scattered(node: Node) -> tuple[Node, Node]:
+    """The rows and the values that a scatter reads. It widens float32 values by itself."""
+    _, rows, values = node.inputs
+    is_single = _is_widening(values) and values.inputs[0].dtype.char == "f"
+    return rows, values.inputs[0] if is_single and values.dtype.kind == "f" else values
 
 
 def _is_slice(node: Node) -> bool:
