@@ -31,7 +31,7 @@ def is_long(terms: int, dtype: numpy.dtype[Any]) -> bool:
 
     Shorter sums lose at most 2e-5 of their terms' total size in float32, and 5e-13 in float64.
     """
-    return terms > (4096 if dtype.itemsize == 8 else _SHORT) and dtype.kind == "f"
+    return terms > (4096 if dtype.itemsize == 8 else _SHORT) and dtype.char in "efd"
 
 
 def sum_along(x: Array, axes: tuple[int, ...], dtype: numpy.dtype[Any] | None = None) -> Array:
