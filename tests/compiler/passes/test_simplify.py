@@ -16,6 +16,7 @@ SPECIAL = np.array([[0.0, -0.0, 1.0, -2.5], [np.inf, -np.inf, np.nan, 0.1]], "f4
 INPUTS = [SPECIAL, SPECIAL[::-1, ::-1].copy(), np.array([1, 2, 3, -4], "f4")]
 X, Y, V = (given(i, x.shape) for i, x in enumerate(INPUTS))
 ROW, COLUMN = reshape(V, (1, 4)), reshape(V, (4, 1))
+WIDE = cast(X, "f8")
 ACROSS = View.of(X.shape, (1, 2))
 
 
@@ -46,7 +47,8 @@ REWRITES = {
     "x ** -1": (apply(Op.POWER, X, -1), apply(Op.DIVIDE, 1, X)),
     "x ** 0": (apply(Op.POWER, X, 0), uniform(1)),
     "x ** 1": (apply(Op.POWER, X, 1), X),
-    "x ** 3": (apply(Op.POWER, X, 3), apply(Op.MULTIPLY, apply(Op.MULTIPLY, X, X), X)),
+    "x ** 2": (apply(Op.POWER, X, 2), apply(Op.MULTIPLY, X, X)),
+    "x ** 3": (apply(Op.POWER, WIDE, 3), apply(Op.MULTIPLY, apply(Op.MULTIPLY, WIDE, WIDE), WIDE)),
     "added to zeros": (build.update(uniform(0), View.dense(X.shape), X, True), apply(Op.ADD, X, 0)),
     "added to -0": (
         build.update(uniform(-0.0), ACROSS, X, True),
@@ -82,7 +84,7 @@ def test_a_rule_fires_and_keeps_special_values(before, after):
     assert (np.signbit(new) == np.signbit(old))[~np.isnan(old)].all()
 
 
-@pytest.mark.parametrize("exponent", [-64, -9, -2.5, -2, -0.5, 0.5, 1.5, 5, 6, 7.5, 23, 64])
+@pytest.mark.parametrize("exponent", [-64, -9, -2.5, -2, -0.5, 0.5, 1.5, 3, 4, 5, 6, 7.5, 23, 64])
 def test_a_power_by_squaring_is_rounded_once_and_keeps_special_values(exponent):
     sizes = [0, 1, np.inf, np.nan, *np.geomspace(1e-45, 3e38, 300), *np.linspace(0.2, 4, 300)]
     x = np.array([*sizes, *np.negative(sizes)], "f4")

@@ -109,6 +109,8 @@ class _Copier:
     def is_worth_packing(self, gemm: Gemm) -> bool:
         _, _, k, n = gemm.dimensions
         dtype, rows = gemm.writes[0].buffer.dtype, self.rows_using[_compact(gemm.reads[1])]
+        if gemm.is_opposed:
+            rows = gemm.length(ROW)
         if not gemm.by_panels:
             # Summing the lanes of each result costs less than packing while the rows are few.
             return not (gemm.by_dots and rows < min(PACKING_ROWS, k // 3))

@@ -129,6 +129,7 @@ class _Finder:
                 workspace=Buffer(form.workspace_size, form.dtype),
                 after=[x for old in replaced for x in old.after if x not in replaced],
                 node=next(x.node for x in replaced if isinstance(x, Product)),
+                is_opposed=any(x.is_opposed for x in replaced),
             )
             yield kernel, replaced
 

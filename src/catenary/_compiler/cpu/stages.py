@@ -38,6 +38,8 @@ def _can_share_tiles(a: Kernel, b: Kernel, rows: dict[Kernel, Rows]) -> bool:
     shorter, longer = sorted((rows[a].length, rows[b].length))
     if shorter == 1 or longer % shorter:
         return False
+    if any(x.is_opposed and rows[x].combine for x in (a, b)):
+        return False  # the tiles decide the order of a sum over the rows
     shared = {x.buffer for x in a.accesses} & {x.buffer for x in b.accesses}
     shared &= {x.buffer for x in a.writes + b.writes}
     return bool(shared) and all(

@@ -48,7 +48,7 @@ _FLOAT = {
     Op.DIVIDE: "{0} / {1}",
     Op.NEGATIVE: "-{0}",
     Op.ABSOLUTE: "fabs{f}({0})",
-    Op.POWER: "pow{f}({0}, {1})",
+    Op.POWER: "{1} == 2 ? {0} * {0} : {1} == -1 ? 1 / {0} : pow{f}({0}, {1})",
     Op.SIGNBIT: "copysign{f}(({T})1, {0}) < 0",
     Op.REMAINDER: "copysign{f}(floored_float_rest(fmod{f}({0}, {1}), {1}), {1})",
     Op.FLOOR_DIVIDE: "copysign{f}(floored_float_quotient({0}, {1}, fmod{f}({0}, {1})), {0} / {1})",

@@ -1,7 +1,11 @@
 """Seeing a tree of additions as one sum of many terms."""
 
+from collections.abc import Callable, Sequence
+
+from catenary._compiler.ir import build
 from catenary._compiler.ir.graph import Graph, Node
 from catenary._compiler.ir.ops import Op
+from catenary._compiler.ir.order import needs_first
 
 
 class Additions:
@@ -28,6 +32,20 @@ class Additions:
             else:
                 terms.append(node)
         return terms
+
+    def total(
+        self, operands: Sequence[Node], replace: Callable[[Node], Node | None]
+    ) -> Node | None:
+        """The sum of `operands` with each term replaced, or dropped for None, and brackets kept."""
+
+        def added(nodes: Sequence[Node]) -> Node | None:
+            kept = [y for x in nodes if (y := new[x]) is not None]
+            return build.total(kept) if kept else None
+
+        new: dict[Node, Node | None] = {}
+        for node in needs_first(operands, lambda x: x.inputs if self._is_part(x) else ()):
+            new[node] = added(node.inputs) if self._is_part(node) else replace(node)
+        return added(operands)
 
     def _is_part(self, operand: Node) -> bool:
         return operand.op is Op.ADD and self.uses[operand] == 1

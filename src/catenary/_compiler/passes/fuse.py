@@ -18,6 +18,7 @@ from catenary._compiler.ir.graph import Graph, Node
 from catenary._compiler.ir.ops import ELEMENTWISE, Op
 from catenary._compiler.ir.order import needs_first
 from catenary._compiler.ir.view import View
+from catenary._compiler.passes.cancellation import opposed_sums
 from catenary._compiler.passes.commit import order_commits
 from catenary._compiler.passes.kernels import (
     Access,
@@ -63,7 +64,7 @@ class _Fusion:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.order = {node: i for i, node in enumerate(graph.nodes())}
-        self.uses = graph.uses()
+        self.uses, self.opposed = graph.uses(), opposed_sums(graph)
         self.buffers: dict[Node, Buffer] = {}
         self.loops_using: dict[Node, list[_Group]] = collections.defaultdict(list)
         self.needed_at: dict[Node, int] = {}  # the deepest kernel that wants it in memory
@@ -161,6 +162,8 @@ class _Fusion:
                 target = Access(buffer, dense.broadcast(node.inputs[0].shape))
                 group = self.store(node.inputs[0], target, node, depth)
                 group.combine, group.reduces = node.detail[0], True
+                if node in self.opposed and node.inputs[0].op in ELEMENTWISE:
+                    self.need(node.inputs[0], depth)  # a loop's body would decide its order
             case Op.CONCATENATE:
                 axis, start = node.detail, 0
                 for piece in node.inputs:
@@ -222,7 +225,7 @@ class _Fusion:
         for depth, node in self.others:
             self.makers[node] = self.other_kernels(node)
             for kernel in self.makers[node]:
-                kernel.node = node
+                kernel.node, kernel.is_opposed = node, node in self.opposed
                 timed.append((depth, kernel))
         gate = Gate(reads=[], writes=[])
         for check in self.graph.checks:
@@ -262,6 +265,7 @@ class _Fusion:
         writes = [target for _, target, _ in group.stores]
         loop = Loop(reads=[], writes=writes, shape=group.shape, body=(), results=())
         loop.combine, loop.reduces, loop.node = group.combine, group.reduces, group.stores[0][0]
+        loop.is_opposed = group.reduces and group.stores[0][2] in self.opposed
         self.sources[loop] += group.waits_for
 
         def operands_of(node: Node) -> tuple[Node, ...]:

@@ -53,6 +53,7 @@ class Kernel:
     Attributes:
         node: A value that it computes or serves, by which a profile finds the user's line.
         workspace: Memory that it uses only while it runs, of which each thread has its own.
+        is_opposed: Whether it is one of `opposed_sums`, whose order no other kernel may decide.
     """
 
     reads: list[Access]
@@ -60,6 +61,7 @@ class Kernel:
     after: list[Kernel] = field(default_factory=list)
     node: Node | None = None
     workspace: Buffer | None = None
+    is_opposed: bool = False
 
     @property
     def accesses(self) -> list[Access]:

@@ -6,6 +6,7 @@ from catenary._compiler.ir import build
 from catenary._compiler.ir.graph import Graph, Node
 from catenary._compiler.ir.ops import Op
 from catenary._compiler.passes.additions import Additions
+from catenary._compiler.passes.cancellation import opposed_sums, skeletons
 
 Pair = tuple[Node, Node]
 
@@ -49,19 +50,28 @@ def join_products(graph: Graph) -> Graph:
     """Turn `a @ b + c @ d + ...` into one MATMUL, whose terms all accumulate in one buffer.
 
     Terms that share a factor become one: `a @ b + c @ b` is `(a + c) @ b`. Nested derivatives make
-    many of those.
+    many of those. Products that may cancel each other stay as they were written.
     """
-    sums = Additions(graph)
+    sums, opposed, skeleton = Additions(graph), opposed_sums(graph), skeletons(graph)
     new: dict[Node, Node] = {}
+
+    def may_cancel(products: list[Node]) -> set[Node]:
+        """The opposed ones, and those made alike but with no shared factor to cancel in."""
+        alike = collections.defaultdict(list)
+        for x in products:
+            alike[skeleton[x]].append(x)
+        twins = (x for xs in alike.values() if not _share_a_factor(xs) for x in xs)
+        return opposed.intersection(products).union(twins)
 
     def join(node: Node, inputs: tuple[Node, ...]) -> Node:
         new[node] = node.with_inputs(inputs)
         if terms := sums.terms.get(node):
             counts = collections.Counter(terms)
             products = [x for x in terms if x.op is Op.MATMUL and counts[x] == sums.uses[x]]
-            if len(products) > 1:
-                others = [new[x] for x in terms if x not in products]
-                new[node] = _total([*others, _joined([new[x] for x in products])])
+            apart = may_cancel(products)
+            if len(products := [x for x in products if x not in apart]) > 1:
+                others = sums.total(node.inputs, lambda x: None if x in products else new[x])
+                new[node] = _total([*filter(None, [others]), _joined([new[x] for x in products])])
         return new[node]
 
     return graph.rebuild(join)
@@ -87,6 +97,12 @@ def is_windows(x: Node) -> bool:
     if x.op is not Op.VIEW or x.inputs[0].op is not Op.VIEW:
         return False
     return bool(x.inputs[0].detail.may_overlap)
+
+
+def _share_a_factor(products: list[Node]) -> bool:
+    return any(
+        len(set(factors)) == 1 for factors in zip(*(x.inputs for x in products), strict=True)
+    )
 
 
 def _joined(products: list[Node]) -> Node:

@@ -154,7 +154,8 @@ def small_power(node: Node) -> Node | None:
         return build.apply(Op.DIVIDE, 1, x)
     if exponent == 0:
         return build.full(node.shape, 1, node.dtype)
-    if exponent in (1, 2, 3, 4):
+    # `power_by_squaring` rounds a cube of float32 once, as NumPy does.
+    if exponent in (1, 2) or (exponent in (3, 4) and node.dtype != numpy.float32):
         return build.fold(Op.MULTIPLY, [x] * int(exponent))
     return None
 

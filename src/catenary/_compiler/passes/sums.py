@@ -6,12 +6,12 @@ derivatives in several directions. This pass makes them one, layer by layer.
 """
 
 import collections
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
-from catenary._compiler.ir import build
 from catenary._compiler.ir.graph import Graph, Node
 from catenary._compiler.ir.ops import Op
 from catenary._compiler.passes.additions import Additions
+from catenary._compiler.passes.cancellation import opposed_sums
 
 #: Each round walks the whole graph to merge one layer.
 _ROUNDS = 64
@@ -23,7 +23,7 @@ def reuse_sums(graph: Graph) -> Graph:
     """Turn `f(a) + f(b)` into `f(a + b)` for a linear `f`, where the graph has `a + b` anyway.
 
     `f` begins with a matrix product or a reduction. So this only reassociates sums, and leaves
-    alone what is written to avoid overflow, such as `a * 0.5 + b * 0.5`.
+    alone what is written to avoid overflow, such as `a * 0.5 + b * 0.5`, and what may cancel.
     """
     for _ in range(_ROUNDS):
         before, graph = graph, _Round(graph).result()
@@ -35,12 +35,12 @@ def reuse_sums(graph: Graph) -> Graph:
 class _Round:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.additions = graph, Additions(graph)
-        self.uses = self.additions.uses
+        self.uses, self.opposed = self.additions.uses, opposed_sums(graph)
         self.terms = {x: terms for x, terms in self.additions.terms.items() if x.dtype.kind == "f"}
         self.sums = {_bag(terms): x for x, terms in self.terms.items()}
 
     def result(self) -> Graph:
-        shorter = {x: y for x, terms in self.terms.items() if (y := self.shortened(terms, _REACH))}
+        shorter = {x: y for x in self.terms if (y := self.shortened(x.inputs, _REACH))}
         if not shorter:
             return self.graph
         new: dict[Node, Node] = {}
@@ -54,11 +54,11 @@ class _Round:
 
         return self.graph.rebuild(replace)
 
-    def shortened(self, terms: list[Node], reach: int) -> Node | None:
-        """The sum of `terms` with some of them merged, if any can be."""
+    def shortened(self, operands: Sequence[Node], reach: int) -> Node | None:
+        """The sum of `operands` with some of its terms merged, if any can be."""
         groups: dict[tuple[int, Hashable], list[Node]] = collections.defaultdict(list)
-        for x in terms:
-            if reach and self.uses[x] == 1:
+        for x in self.additions.flattened(*operands):
+            if reach and self.uses[x] == 1 and x not in self.opposed:
                 for index, key in _linear_maps(x):
                     groups[index, key].append(x)
         merged: dict[Node, Node | None] = {}
@@ -69,14 +69,14 @@ class _Round:
                     merged |= dict.fromkeys(group) | {group[0]: one}
         if not merged:
             return None
-        return build.total(y for x in terms if (y := merged.get(x, x)) is not None)
+        return self.additions.total(operands, lambda x: merged.get(x, x))
 
     def merged(self, group: list[Node], index: int, reach: int) -> Node | None:
         """One node for the sum of `group`, which differ only in the input at `index`."""
         first, operands = group[0], [x.inputs[index] for x in group]
         total = self.sums.get(_bag(operands)) if first.op in (Op.MATMUL, Op.REDUCE) else None
         if total is None:
-            total = self.shortened(self.additions.flattened(*operands), reach - 1)
+            total = self.shortened(operands, reach - 1)
         if total is None:
             return None
         return first.with_inputs(total if i == index else x for i, x in enumerate(first.inputs))

@@ -45,6 +45,8 @@ def power(x: Vector, y: Vector) -> Vector:
     result = where((size == 1) | (y == 0), 1, _power_of_size(size, y))
     whole = rint(y) == y
     result = where(signbit(x) & whole & (rint(half) != half), -result, result)
+    if x.width == 64:  # NumPy rounds these correctly, as the wider working precision does float32
+        result = where(y == 2, x * x, where(y == -1, 1 / x, result))
     return where((x < 0) & is_finite(x) & ~whole, math.nan, result)
 
 
