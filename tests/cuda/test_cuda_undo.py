@@ -24,3 +24,17 @@ def test_a_large_array_is_restored(cupy, has_room, monkeypatch):
     with pytest.raises(KeyError):
         step()
     assert not data.get().any()
+
+
+def test_one_element_is_a_view_as_in_eager_code(cupy):
+    def function(x):
+        first, last = x[0, 1], x[1, 1]
+        x[0, 1] = 5
+        last += first
+        return first * 1
+
+    step = ct.compile(function)
+    for _ in range(4):
+        x = cupy.ones((2, 2))
+        assert step(x).get() == 5 and x.get().tolist() == [[1, 5], [1, 6]]
+    assert step.compilations == 1

@@ -173,6 +173,10 @@ class Tracer(Traced, _Operators):
         return array
 
     def __getitem__(self, index: Any) -> Any:
+        if self._gpu is not None and isinstance(self._value, numpy.ndarray):
+            parts = index if type(index) is tuple else (index,)
+            if all(type(part) is int for part in parts):  # in CuPy, one element is a view too
+                index = (*parts, ...)
         return self._recording.call_function(operator.getitem, (self, index), {})
 
     def __setitem__(self, index: Any, value: Any) -> None:
