@@ -294,6 +294,17 @@ def test_a_write_that_cannot_be_followed_is_refused(low_limit):
     np.testing.assert_array_equal(data, table())
 
 
+def test_an_error_about_a_file_keeps_its_type(low_limit):
+    data = table()
+
+    def function():
+        with open(__file__) as file:
+            file.write(str(data[0]))
+
+    with pytest.raises(OSError, match="not writable"):
+        ct.compile(function)()
+
+
 def test_the_write_of_a_thread_that_runs_beside_the_step_stays(low_limit):
     data, turns = np.zeros(1000), threading.Barrier(2, timeout=30)
 

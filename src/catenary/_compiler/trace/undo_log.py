@@ -196,7 +196,7 @@ def call_watching(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
         result = call(_read_only)
         if not any(_owner(part, watched) is not None for part in _parts(result)):
             return result
-    except (ValueError, RuntimeError) as error:
+    except Exception as error:
         if not refuses_to_write(error):
             raise
         for array in _watched_among((), {"out": kwargs.get("out")}) or watched:
@@ -209,7 +209,9 @@ def call_watching(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 
 def refuses_to_write(error: BaseException) -> bool:
     """Whether it is how NumPy, or a library built on it, turns down a read-only array."""
-    return any(words in str(error) for words in ("read-only", "writable", "writeable", "C-Array"))
+    phrases = "read-only", "writable", "writeable", "C-Array"
+    is_builtin = type(error) in (ValueError, TypeError, RuntimeError, BufferError)
+    return is_builtin and any(phrase in str(error) for phrase in phrases)
 
 
 def _call_method(array: Array, name: str, /, *args: Any, **kwargs: Any) -> Any:
