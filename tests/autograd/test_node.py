@@ -199,8 +199,8 @@ class TestDebugMode:
 
     def test_a_nan_gradient_names_the_function_that_was_differentiated(self):
         x = variable(0, 4)
-        y = F.sum(F.where(x.array > 0, F.sqrt(x), 0))
-        with pytest.raises(RuntimeError, match=r"of sqrt is NaN.*test_node.py:\d+.*F\.where"):
+        y = F.sum(F.sqrt(x) ** 2)
+        with pytest.raises(RuntimeError, match=r"of sqrt is NaN.*test_node.py:\d+"):
             y.backward()
 
     def test_a_nan_gradient_from_an_old_style_function(self):

@@ -39,9 +39,14 @@ def complaint(request):
     return provoke
 
 
-def test_a_discarded_branch_with_an_infinite_slope(complaint):
-    message = complaint(lambda x: F.where(x.array > 0, F.sqrt(x), 0), [1, 4], [0, 4])
-    assert "the gradient of sqrt is NaN" in message and FIX in message
+def test_zero_times_an_infinite_slope(complaint):
+    assert "the gradient of sqrt is NaN" in complaint(lambda x: F.sqrt(x) ** 2, [1, 4], [0, 4])
+
+
+def test_a_discarded_infinite_slope_is_no_fault():
+    with ct.using_config("debug", True):
+        hessian = ct.func.hessian(lambda x: F.sum(F.where(x.array > 0, F.sqrt(x), 0)))
+        assert hessian(np.array([0.0, 4.0])).array.tolist() == [[0, 0], [0, -1 / 32]]
 
 
 def test_a_discarded_branch_outside_its_domain(complaint):
@@ -50,8 +55,8 @@ def test_a_discarded_branch_outside_its_domain(complaint):
 
 
 def test_a_higher_order_is_blamed_on_the_function_that_the_user_applied(complaint):
-    message = complaint(lambda x: F.where(x.array > 0, x**1.5, 0), [1, 4], [0, 4], order=2)
-    assert "the gradient of power is NaN" in message and FIX in message
+    message = complaint(lambda x: (x * x) ** 1.5, [1, 4], [0, 4], order=2)
+    assert "the gradient of power is NaN" in message
 
 
 def test_a_true_singularity_gets_no_advice_about_where(complaint):

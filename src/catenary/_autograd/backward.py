@@ -1,21 +1,27 @@
 """Reverse mode: one walk over the graph, behind `Variable.backward`, `backward` and `grad`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from catenary._autograd import batching, ongoing
+import numpy
+
+from catenary._autograd import batching, ongoing, structural_zeros
+from catenary._autograd.casting import HALF, SINGLE, Cast
+from catenary._autograd.families import Annotated
 from catenary._autograd.node import (
     FunctionNode,
     GradientNaNError,
     NaNError,
     in_order,
 )
+from catenary._autograd.passes import Pass, differentiate
 from catenary._autograd.steps import blame, plain_step, watched_step
 from catenary._autograd.variable import (
     Variable,
     VariableNode,
     as_variable,
     at_one_scale,
+    check_differentiable,
     check_gradient,
     wrap,
 )
@@ -25,16 +31,21 @@ from catenary._backend.config import config
 Gradients = dict[VariableNode, Variable | None]
 
 
-class Derivative(FunctionNode):
+class _Seed(NamedTuple):
+    """The gradient that a pass starts with at `root`, and whether the caller gave it."""
+
+    root: VariableNode
+    gradient: Variable
+    is_given: bool
+
+
+class Derivative(Annotated):
     """The identity on a finished gradient, which is its first input.
 
     The other inputs are the outputs that were differentiated. No gradient flows to them, but they
     keep all that the function used within reach. That tells a derivative that vanishes, which is
     zeros, from an input that was never used, which gives None.
     """
-
-    def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> list[Variable | None]:
-        return [grads[0] if index == 0 else None for index in indexes]
 
 
 class Boundary(FunctionNode):
@@ -43,38 +54,13 @@ class Boundary(FunctionNode):
     A backward pass that reaches one calls its `backward`, which a subclass makes raise.
     """
 
-    _behind = Variable(requires_grad=True)._node
+    _behind = Variable(numpy.zeros(()))._node
 
     def attach(self, variable: Variable) -> Self:
         """Become the creator of `variable`."""
         self._connect([self._behind], [variable])
         self._serial = 0  # before whatever has used the variable already
         return self
-
-
-class _Pass:
-    """The settings of one backward pass: whether it records a graph, and its loss scale.
-
-    `using_config` and `ongoing.setting` would cost as much as three small operations.
-    """
-
-    __slots__ = ("_outer", "_record", "_scale")
-
-    def __init__(self, record: bool, scale: float | None) -> None:
-        self._record, self._scale = record, scale
-
-    def __enter__(self) -> None:
-        overrides, thread = config.__dict__, ongoing.thread
-        self._outer = overrides.get("enable_backprop"), thread.loss_scale
-        overrides["enable_backprop"], thread.loss_scale = self._record, self._scale
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        overrides = config.__dict__
-        record, ongoing.thread.loss_scale = self._outer
-        if record is None:
-            overrides.pop("enable_backprop", None)
-        else:
-            overrides["enable_backprop"] = record
 
 
 def grad(
@@ -96,10 +82,12 @@ def grad(
         outputs: The Variables to differentiate.
         inputs: The Variables to differentiate by.
         grad_outputs: The gradient to start each output from. None stands for ones.
-        grad_inputs: A gradient to add to each result, or None.
+        grad_inputs: A gradient that each input starts with, or None. Like any other gradient of
+            that input, it flows on to the inputs that this one was computed from.
         set_grad: Also store each result in `grad_var` of its input.
         retain_grad: Also store the gradients of intermediate Variables.
-        enable_double_backprop: Record a graph, so that the results can be differentiated.
+        enable_double_backprop: Record a graph, so that the results can be differentiated. Inside
+            a function that a transform of `ct.func` differentiates, one is always recorded.
         loss_scale: Start from this in place of ones.
 
     >>> x = Variable(numpy.array([2.0]))
@@ -111,17 +99,16 @@ def grad(
     _check_variables("inputs", inputs)
     starts = _one_each("grad_outputs", grad_outputs, outputs)
     offsets = _one_each("grad_inputs", grad_inputs, inputs)
-    seeds = [_ones(y, loss_scale) if g is None else g for y, g in zip(outputs, starts, strict=True)]
-    roots = [y._node for y in outputs]
+    seeds = [_seed(y, g, loss_scale) for y, g in zip(outputs, starts, strict=True)]
+    seeds += [_seed(x, g, None) for x, g in zip(inputs, offsets, strict=True) if g is not None]
+    roots = [seed.root for seed in seeds]
     results = []
     # Within another pass, given gradients are that pass's own, and carry its scale.
     scale = ongoing.thread.loss_scale if loss_scale is None and grad_outputs else loss_scale
-    with _Pass(enable_double_backprop, scale):
-        found = propagate(ancestors(roots), roots, seeds, {x._node for x in inputs}, retain_grad)
+    with Pass(enable_double_backprop, scale):
+        found = _gradients(seeds, {x._node for x in inputs}, retain_grad)
         for x, offset in zip(inputs, offsets, strict=True):
-            result = offset
-            if x._node in found:
-                result = _finish(x._node, _add(offset, found[x._node]), roots)
+            result = _finish(x._node, found[x._node], roots) if x._node in found else offset
             if set_grad:
                 x._grad, x._loss_scale = result, loss_scale
             results.append(result)
@@ -143,17 +130,18 @@ def backward(
     """
     _check_variables("outputs", outputs)
     starts = _one_each("grad_outputs", grad_outputs, outputs)
-    seeds = [_own_seed(y, None) if g is None else g for y, g in zip(outputs, starts, strict=True)]
+    pairs = zip(outputs, starts, strict=True)
+    seeds = [_own_seed(y, None) if g is None else _seed(y, g, None) for y, g in pairs]
     for y, start in zip(outputs, starts, strict=True):
         if start is None:
             y._grad = None
-    _accumulate([y._node for y in outputs], seeds, False, enable_double_backprop, None)
+    _accumulate(seeds, False, enable_double_backprop, None)
 
 
 def backward_from(y: Variable, retain_grad: bool, record: bool, loss_scale: float | None) -> None:
     """The work of `Variable.backward`."""
     if y._node.creator_node is not None:
-        _accumulate([y._node], [_own_seed(y, loss_scale)], retain_grad, record, loss_scale)
+        _accumulate([_own_seed(y, loss_scale)], retain_grad, record, loss_scale)
         if not retain_grad:
             y._grad = None
     elif y._grad is None and y.requires_grad and y.size == 1:
@@ -161,19 +149,16 @@ def backward_from(y: Variable, retain_grad: bool, record: bool, loss_scale: floa
 
 
 def _accumulate(
-    roots: list[VariableNode],
-    seeds: list[Variable],
-    retain_grad: bool,
-    record: bool,
-    loss_scale: float | None,
+    seeds: list[_Seed], retain_grad: bool, record: bool, loss_scale: float | None
 ) -> None:
     if batching.thread.scope is not None:
         raise RuntimeError(
             "backward under vmap would store a different gradient for each example in one place. "
             "Return the gradients, from ct.grad or ct.func.grad, or call it after vmap."
         )
-    with _Pass(record, loss_scale):
-        for node, gradient in propagate(ancestors(roots), roots, seeds, None, retain_grad).items():
+    roots = [seed.root for seed in seeds]
+    with Pass(record, loss_scale):
+        for node, gradient in _gradients(seeds, None, retain_grad).items():
             leaf = node._variable()
             if leaf is not None:
                 held, scale = leaf._grad, loss_scale
@@ -182,21 +167,56 @@ def _accumulate(
                 leaf._grad, leaf._loss_scale = _finish(node, _add(held, gradient), roots), scale
 
 
+def _gradients(
+    seeds: list[_Seed], targets: set[VariableNode] | None, retain_grad: bool
+) -> Gradients:
+    """A whole pass from `seeds`. See `propagate` for the result."""
+    roots = [seed.root for seed in seeds]
+    functions = ancestors(roots)
+    # The gradients that one pass hands to another were computed, and so were their zeros.
+    is_outermost = not ongoing.thread.is_differentiating
+
+    def run() -> tuple[Gradients, Gradients]:
+        starts = [
+            structural_zeros.as_seed(gradient) if is_given and is_outermost else gradient
+            for _, gradient, is_given in seeds
+        ]
+        inner: Gradients = {}
+        return propagate(functions, roots, starts, targets, inner if retain_grad else None), inner
+
+    def delivered(both: tuple[Gradients, Gradients]) -> list[Variable | None]:
+        pairs = [*both[0].items(), *both[1].items()]
+        wants_all = targets is not None or config.debug
+        return [g for node, g in pairs if wants_all or node._variable() is not None]
+
+    may_discard = any(seed.is_given for seed in seeds) or structural_zeros.may_have_any(functions)
+    found, inner = differentiate(run, delivered, may_discard)
+    for node, gradient in inner.items():
+        if (variable := node._variable()) is not None:
+            variable._grad = _finish(node, gradient, roots)
+    return found
+
+
 def propagate(
     functions: list[FunctionNode],
     roots: list[VariableNode],
     seeds: list[Variable],
     targets: set[VariableNode] | None,
-    retain_grad: bool = False,
+    inner: Gradients | None = None,
 ) -> Gradients:
-    """The gradient of each target that `functions` reach (each leaf by default), or None for 0."""
+    """The gradient of each target that `functions` reach (each leaf by default), or None for 0.
+
+    Those of the live Variables on the way are put in `inner`, if that is given.
+    """
     needed = None if targets is None else _descendants(functions, targets)
     pending: Gradients = {}
     for root, seed in zip(roots, seeds, strict=True):
         if root.requires_grad and (needed is None or root in needed):
-            pending[root] = _add(pending.get(root), seed)
+            check_differentiable(root)
+            pending[root] = _add_use(pending.get(root), seed)
     found: Gradients = {}
     is_watched = config._is_watched
+    absorber = ongoing.thread.absorber if ongoing.thread.discards_graph else None
     for function in reversed(functions):
         arriving: list[Variable | None] = []
         for reference in function.outputs:
@@ -205,16 +225,20 @@ def propagate(
                 arriving.append(None)
                 continue
             gradient = pending.pop(node)
+            if node.dtype.itemsize == 2:
+                gradient = _rounded(node, gradient)
             arriving.append(gradient)
             if targets is not None and node in targets:
                 found[node] = gradient
-            if retain_grad and (variable := node._variable()) is not None:
-                variable._grad = _finish(node, gradient, roots)
+            if inner is not None and node._variable() is not None:
+                inner[node] = gradient
         inputs, index = function.inputs, 0
         wanted = []
         for x in inputs:  # in this loop a comprehension, `zip` or `enumerate` is a measurable cost
             if x.requires_grad and (needed is None or x in needed):
                 wanted.append(index)
+                if x.dtype.kind != "f":
+                    check_differentiable(x)
             index += 1  # noqa: SIM113
         if not wanted:
             continue
@@ -223,11 +247,17 @@ def propagate(
         for index in wanted:
             x, gradient = inputs[index], next(gradients)
             try:
-                pending[x] = _add(pending[x], gradient) if x in pending else gradient
+                if x in pending:
+                    gradient = _add_use(pending[x], gradient)
             except NaNError:
                 fault = "cancels an infinite one, to NaN"
                 raise GradientNaNError(blame(function, fault)) from None
-    return found | pending
+            if absorber is not None and gradient is not None:
+                gradient = absorber.detached(gradient)
+            pending[x] = gradient
+    for node, gradient in pending.items():
+        found[node] = _rounded(node, gradient)
+    return found
 
 
 def ancestors(roots: Iterable[VariableNode]) -> list[FunctionNode]:
@@ -257,8 +287,9 @@ def _descendants(functions: list[FunctionNode], targets: set[VariableNode]) -> s
 def _finish(node: VariableNode, gradient: Variable | None, roots: list[VariableNode]) -> Variable:
     """`gradient` in memory of its own, since hooks and users write to gradients in place."""
     if gradient is None:
-        xp = get_array_module(node._variable())
-        gradient = wrap(xp.zeros(node.shape, node.dtype))
+        gradient = structural_zeros.zeros(
+            node.shape, node.dtype, get_array_module(node._variable())
+        )
     result = wrap(gradient._array.copy(), True)
     if config.enable_backprop:
         Derivative()._connect([gradient._node, *roots], [result])
@@ -269,6 +300,24 @@ def _add(a: Variable | None, b: Variable | None) -> Variable | None:
     return b if a is None else a if b is None else a + b
 
 
+def _add_use(total: Variable | None, gradient: Variable | None) -> Variable | None:
+    """Add the gradient from one more use of a value. Those in float16 add up in float32."""
+    if total is None or gradient is None or gradient._array.itemsize != 2:
+        return _add(total, gradient)
+    return (Cast(SINGLE)(total) if total.dtype == HALF else total) + Cast(SINGLE)(gradient)
+
+
+def _rounded(node: VariableNode, total: Variable | None) -> Variable | None:
+    """A finished sum of `_add_use`, in the dtype of its value."""
+    return total if total is None or total._array.dtype == node.dtype else Cast(node.dtype)(total)
+
+
+def _seed(y: Variable, gradient: Variable | None, loss_scale: float | None) -> _Seed:
+    if gradient is None:
+        return _Seed(y._node, _ones(y, loss_scale), False)
+    return _Seed(y._node, gradient, True)
+
+
 def _ones(y: Variable, loss_scale: float | None) -> Variable:
     array = y._array
     xp = get_array_module(array)
@@ -276,15 +325,13 @@ def _ones(y: Variable, loss_scale: float | None) -> Variable:
     return wrap(ones if loss_scale is None else force_array(ones * loss_scale, y.dtype))
 
 
-def _own_seed(y: Variable, loss_scale: float | None) -> Variable:
-    if y._grad is not None:
-        return y._grad
-    if y._array.size != 1:
+def _own_seed(y: Variable, loss_scale: float | None) -> _Seed:
+    if y._grad is None and y._array.size != 1:
         raise ValueError(
             f"backward needs a gradient to start from for an output of shape {y.shape}: "
             "set its `grad`, or reduce it to one element first"
         )
-    return _ones(y, loss_scale)
+    return _seed(y, y._grad, loss_scale)
 
 
 def _check_variables(name: str, variables: object) -> None:

@@ -10,6 +10,7 @@ With `x[k]` for the k-th derivative of an input along some curve:
 | `Select`       | `gate`            | `gate(g)`         | `gate(x[k])`, summed to the output    |
 | `Matrix`       | `tangent` as well | the transpose     | `tangent(x[1], y)[k-1]`               |
 | `BackwardOnly` | `transform`       | `transform(g)`    | `x[k]`                                |
+| `Annotated`    | nothing           | `g`               | `x[k]`                                |
 | `Fixed`        | nothing           | none              | zero                                  |
 
 Whatever depends on data, masks and indices included, is an input of a node and never an attribute.
@@ -27,13 +28,15 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy
 
-from catenary._autograd import batching
+from catenary._autograd import batching, ongoing, retention
 from catenary._autograd.node import FunctionNode
-from catenary._autograd.variable import Variable, VariableNode, wrap
+from catenary._autograd.variable import INEXACT_KINDS, Variable, VariableNode, wrap
 from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, force_array
 from catenary._backend.config import config
 from catenary._backend.devices import check_devices
+
+_GRAPH_ATTRIBUTES = {*FunctionNode.__annotations__, *vars(FunctionNode), "_partials"}
 
 
 class Operation(FunctionNode):
@@ -44,6 +47,10 @@ class Operation(FunctionNode):
 
     #: Computes the output from the input arrays.
     compute: Callable[..., Array]
+    #: Whether it is a product or a quotient, in which a structural zero absorbs infinity and NaN.
+    _absorbs = False
+    #: Whether each element of the output is computed from the same element of each input.
+    _is_pointwise = False
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         return (self.compute(*inputs),)
@@ -52,19 +59,24 @@ class Operation(FunctionNode):
         """`apply` for one output and for inputs that are known to be valid."""
         arrays = []
         nodes = []
-        requires_grad = False
+        requires_grad = has_writer = False
         for x in inputs:
             arrays.append(x._array)
             node = x._node
             nodes.append(node)
             if node.requires_grad:
                 requires_grad = self._differentiable
+            if node.writer is not None:
+                has_writer = True
         if batching.thread.scope is not None:
             arrays = batching.thread.scope.lift(arrays)
         if is_watched := config._is_watched:
             self._notify("forward_preprocess", tuple(arrays))
         try:
-            array = self.compute(*arrays)
+            if self._absorbs and ongoing.thread.absorber is not None:
+                array = ongoing.thread.absorber.product(self, arrays, nodes)
+            else:
+                array = self.compute(*arrays)
         except (TypeError, ValueError):
             check_devices(self.label, arrays)
             raise
@@ -72,7 +84,12 @@ class Operation(FunctionNode):
             if "cupy" in gpu.loaded:
                 check_devices(self.label, arrays)
             array = force_array(array)
-        y = wrap(array, requires_grad and array.dtype.kind == "f")
+        writer = None
+        if has_writer and (
+            type(array) is not numpy.ndarray or array.base is not None or array is arrays[0]
+        ):
+            writer = retention.inherited_writer(array, arrays, nodes)
+        y = wrap(array, requires_grad and array.dtype.kind in INEXACT_KINDS, None, writer)
         if is_watched:
             self._after_forward(tuple(arrays), (array,))
         if config.enable_backprop:
@@ -81,7 +98,15 @@ class Operation(FunctionNode):
                 self._retained_inputs = [arrays[i] for i in self._input_indexes]
             if self._output_indexes:
                 self._retained_outputs = (array,)
+            if is_watched and config.debug and requires_grad:
+                self._write_detector = retention.WriteDetector(self, arrays, (y,))
+            if has_writer and self._input_indexes and (requires_grad or self._is_derivative):
+                self._protect_retained((y,))
         return y
+
+    def settings(self) -> dict[str, Any]:
+        """The attributes that this node was made with."""
+        return {name: x for name, x in vars(self).items() if name not in _GRAPH_ATTRIBUTES}
 
     def again(self) -> Self:
         """A node with the same settings and no place in a graph, to apply to other inputs."""
@@ -124,6 +149,9 @@ class Elementwise(Operation):
 
     _input_indexes: Sequence[int] = (0,)
     _output_indexes: Sequence[int] = (0,)
+    _is_pointwise = True
+    #: Whether an output of zero for an infinite first input counts as masked out.
+    _vanishes_at_infinity = False
     _partials: dict[int, tuple[weakref.ref[VariableNode], Array]] | None = None
 
     def derivative(self, index: int, *values: Variable) -> Partial:
@@ -175,7 +203,12 @@ def _total(terms: Iterable[Variable | None]) -> Variable | None:
 
 
 def elementwise(
-    name: str, function: Callable[..., Array], *partials: Callable[..., Partial] | None
+    name: str,
+    function: Callable[..., Array],
+    *partials: Callable[..., Partial] | None,
+    is_quotient: bool = False,
+    vanishes_at_infinity: bool = False,
+    discards: bool = False,
 ) -> Primitive:
     """Define an elementwise function of Variables.
 
@@ -183,6 +216,9 @@ def elementwise(
         name: The label of its nodes.
         function: Computes the output from arrays, as a `tracing.formula` may.
         partials: For each input, its `Elementwise.derivative`, or None if no gradient flows there.
+        is_quotient: Whether it divides its first input by its second.
+        vanishes_at_infinity: Whether its zero for an infinite first input masks that input out.
+        discards: Whether its derivatives are made of such a function.
     """
 
     def derivative(self: Elementwise, index: int, *values: Variable) -> Partial:
@@ -194,6 +230,9 @@ def elementwise(
         "compute": staticmethod(compute),
         "derivative": derivative,
         "_input_indexes": tuple(range(len(partials))),
+        "_absorbs": is_quotient,
+        "_discards": discards or vanishes_at_infinity,
+        "_vanishes_at_infinity": vanishes_at_infinity,
     }
     node_type = type(name, (Elementwise,), members)
     return lambda *inputs: node_type()(*inputs)
@@ -204,6 +243,13 @@ class Linear(Operation):
 
     A node with several such inputs, or several outputs, writes its transpose as `backward`.
     """
+
+    #: Whether an element of an output may depend on no element of an input, as under a mask.
+    _makes_zeros = False
+    #: Whether each element of an output is an element of an input, or zero.
+    _only_moves = False
+    _stays_on_device = True
+    _discards = True
 
     def transpose(self, gy: Variable) -> Variable:
         """The transposed map, for a node that is linear in its first input."""
@@ -217,6 +263,14 @@ class Bilinear(Operation):
     """The output is linear in each of two inputs."""
 
     _input_indexes = (0, 1)
+    _absorbs = _is_pointwise = True
+
+    def reached(self, index: int, mask: Array) -> Array:
+        """The output's elements that have a term with a marked element of input `index`."""
+        return mask
+
+    def _needs_input(self, index: int) -> bool:
+        return self.inputs[1 - index].requires_grad
 
     def transpose_left(self, gy: Variable, b: Variable) -> Variable:
         """The transpose of `a -> self(a, b)`."""
@@ -241,11 +295,13 @@ class Select(Operation):
     """The output is piecewise linear: the values of the inputs decide which of them get through."""
 
     _input_indexes: Sequence[int] = (0,)
+    _discards = True
 
     def gate(self, index: int, v: Variable) -> Variable:
         """The part of `v` that passes between input `index` and the output, in either direction.
 
-        It is linear in `v`, works element by element, and has the shape of the input.
+        It is linear in `v`, works element by element, and has the shape of the input. An input
+        that is NaN must pass, or the NaN would count as discarded.
         """
         raise NotImplementedError
 
@@ -288,10 +344,27 @@ class BackwardOnly(Operation):
         raise NotImplementedError
 
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> tuple[Variable]:
-        return (self.transform(grads[0]),)
+        gradient = self.transform(grads[0])
+        return (SameZeros()(gradient, grads[0]) if config.enable_backprop else gradient,)
 
     def jvp(self, tangents: tuple[Any, ...]) -> Sequence[Variable]:
         return tangents
+
+
+class Annotated(Operation):
+    """The identity on its first input. The class and the other inputs say something about that."""
+
+    def compute(self, x: Array, *others: Array) -> Array:
+        return x
+
+    def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> list[Variable | None]:
+        return [grads[0] if index == 0 else None for index in indexes]
+
+
+class SameZeros(Annotated):
+    """Its zeros are structural: all of them, or those where a second input has one too."""
+
+    _input_indexes = (0,)
 
 
 class Fixed(Operation):

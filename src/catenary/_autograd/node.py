@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy
 
-from catenary._autograd import batching, ongoing, type_check
+from catenary._autograd import batching, ongoing, retention, type_check
 from catenary._autograd.function_base import FunctionBase
-from catenary._autograd.variable import Variable, VariableNode, as_variable, wrap
+from catenary._autograd.variable import INEXACT_KINDS, Variable, VariableNode, as_variable, wrap
 from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, force_array, is_array
 from catenary._backend.config import config
@@ -30,8 +30,8 @@ class GradientNaNError(NaNError):
 
 
 WHERE_ADVICE = (
-    "If F.where discards these elements, keep them out of the function too: "
-    "F.where(ok, f(F.where(ok, x, 1)), 0)"
+    "If F.where discards these elements, they do no harm. To keep debug mode from stopping here, "
+    "keep them out of the function too: F.where(ok, f(F.where(ok, x, 1)), 0)"
 )
 
 
@@ -110,6 +110,9 @@ class FunctionNode(FunctionBase):
     _checks_types = False
     _differentiable = True
     _origin: tuple[str, str] | None = None  # in debug mode, what the user applied, and where
+    _write_detector: retention.WriteDetector | None = None  # in debug mode
+    _discards = False  # whether its derivative can have structural zeros of its own making
+    _is_derivative = False  # whether a derivative pass applied it
     _scope: batching.Scope | None = None  # the call under `vmap` that it is a part of
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -149,17 +152,56 @@ class FunctionNode(FunctionBase):
         ys = [y if type(y) is numpy.ndarray else self._as_array(y, "forward") for y in results]
         if "cupy" in gpu.loaded:
             ys = self._beside(arrays, ys)
-        outputs = tuple([wrap(y, requires_grad and y.dtype.kind == "f") for y in ys])
+        nodes = [x._node for x in variables]
+        outputs = tuple(
+            [wrap(y, requires_grad and y.dtype.kind in INEXACT_KINDS, None, None) for y in ys]
+        )
 
         if is_watched:
             self._after_forward(arrays, ys)
         if config.enable_backprop:
-            self._connect([x._node for x in variables], outputs)
+            self._connect(nodes, outputs)
             if self._input_indexes:
                 self._retained_inputs = [arrays[i] for i in self._input_indexes]
             if self._output_indexes:
                 self._retained_outputs = [ys[i] for i in self._output_indexes]
+            if is_watched and config.debug and requires_grad:
+                self._write_detector = retention.WriteDetector(self, arrays, outputs)
+        if any(node.writer for node in nodes):
+            for y in outputs:
+                y._node.writer = retention.inherited_writer(y._array, arrays, nodes)
+            if config.enable_backprop and (requires_grad or self._is_derivative):
+                self._protect_retained(outputs)
+                retention.protect_attributes(self._public, arrays, nodes)
         return outputs
+
+    def _needs_input(self, index: int) -> bool:
+        """Whether a derivative can read the retained input `index`."""
+        return True
+
+    def _protect_retained(self, outputs: Sequence[Variable]) -> None:
+        """Keep the retained arrays safe from later writes to the memory of the inputs."""
+        if self._input_indexes:
+            nodes = self.inputs
+            writers = [
+                nodes[i].writer if self._needs_input(i) else None for i in self._input_indexes
+            ]
+            if any(writers):
+                self._retained_inputs = retention.protected(self._retained_inputs, writers)
+        if self._output_indexes:
+            writers = [outputs[i]._node.writer for i in self._output_indexes]
+            if any(writers):
+                self._retained_outputs = retention.protected(self._retained_outputs, writers)
+
+    def _check_unwritten(self) -> None:
+        """In debug mode, raise if an array that this node retained has been written to."""
+        if self._write_detector and not all(map(holds, self._write_detector.comparisons())):
+            name, line = self._origin or (self.label, "an unknown line")
+            raise RuntimeError(
+                f"an array that {name} needs for its derivative was written to after {name} was "
+                f"applied at {line}. The graph does not see a write through `.array`: use "
+                "`copydata`, or assign a new array to `.array`."
+            )
 
     def _hand_over(self) -> None:
         """Let a copy take this node's place in its graph, with all that `forward` stored on it."""
@@ -197,7 +239,9 @@ class FunctionNode(FunctionBase):
             name = f"{name} in {called}"
         # The nodes of a derivative answer to the function that they are the derivative of.
         self._origin = ongoing.thread.origin or (name, str(user_line()))
-        if any(map(has_nan, arrays)):
+        # A pass may discard a NaN again, so it is only searched if one is left in its result.
+        is_searched = ongoing.thread.is_blaming or not ongoing.thread.is_differentiating
+        if is_searched and any(map(has_nan, arrays)):
             raise NaNError(f"{name} computed a NaN, at {user_line()}. {WHERE_ADVICE}")
 
     def _connect(self, inputs: Sequence[VariableNode], outputs: Sequence[Variable]) -> None:
@@ -209,6 +253,7 @@ class FunctionNode(FunctionBase):
         self.rank = rank
         self._serial = next(_serials)
         self._scope = batching.thread.scope
+        self._is_derivative = ongoing.thread.is_differentiating
         self.inputs = tuple(inputs)
         references = []
         for y in outputs:
@@ -264,7 +309,7 @@ class FunctionNode(FunctionBase):
         if node is not None:
             return wrap(array, node=node)
         # Nothing used this output, but the backward pass may make something depend on it.
-        variable = wrap(array, array.dtype.kind == "f")
+        variable = wrap(array, array.dtype.kind in INEXACT_KINDS, None, None)
         variable._node.creator_node = self
         outputs = list(self.outputs)
         outputs[index] = weakref.ref(variable._node)
@@ -281,3 +326,4 @@ class FunctionNode(FunctionBase):
 
     def _leave_graph(self) -> None:
         self.inputs = self.outputs = self._retained_inputs = self._retained_outputs = ()
+        self._write_detector = None

@@ -3,14 +3,7 @@
 from collections.abc import Sequence
 
 from catenary._autograd import ongoing
-from catenary._autograd.node import (
-    WHERE_ADVICE,
-    FunctionNode,
-    GradientNaNError,
-    NaNError,
-    has_nan,
-    holds,
-)
+from catenary._autograd.node import FunctionNode, GradientNaNError, NaNError, has_nan
 from catenary._autograd.variable import Variable, check_gradient
 from catenary._backend.config import config
 
@@ -52,28 +45,28 @@ def watched_step(
         return plain_step(function, indexes, arriving)
     arrays = function._input_arrays(), tuple([None if g is None else g._array for g in arriving])
     function._notify("backward_preprocess", *arrays)
-    gradients = (_debug_step if config.debug else plain_step)(function, indexes, arriving)
+    if config.debug:
+        function._check_unwritten()
+    with ongoing.setting("origin", function._origin):
+        step = _blaming_step if ongoing.thread.is_blaming else plain_step
+        gradients = step(function, indexes, arriving)
     function._notify("backward_postprocess", *arrays)
     return gradients
 
 
-def _debug_step(
+def _blaming_step(
     function: FunctionNode, indexes: tuple[int, ...], arriving: list[Variable | None]
 ) -> Sequence[Variable | None]:
     """`plain_step`, which blames a NaN on `function` rather than on a part of its derivative."""
     try:
-        with ongoing.setting("origin", function._origin):
-            gradients = plain_step(function, indexes, arriving)
+        gradients = plain_step(function, indexes, arriving)
         if not any(g is not None and has_nan(g._array) for g in gradients):
             return gradients
     except GradientNaNError:  # from a pass of its own, as through the graph under `vmap`
         raise
     except NaNError:
         pass
-    message = blame(function, "is NaN")
-    if any(g is not None and not holds(g._array != 0) for g in arriving):
-        message += f". {WHERE_ADVICE}"
-    raise GradientNaNError(message)
+    raise GradientNaNError(blame(function, "is NaN"))
 
 
 def blame(function: FunctionNode, fault: str) -> str:

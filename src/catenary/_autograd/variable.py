@@ -6,6 +6,7 @@ backward pass needs is freed with its Variable, and a graph is freed without the
 
 from __future__ import annotations
 
+import enum
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ import numpy
 
 from catenary._backend import gpu
 from catenary._backend.arrays import Array, Shape, at_least_single, force_array, get_array_module
+from catenary._backend.copy_on_write import before_write
 from catenary._backend.devices import (
     CPU,
     Device,
@@ -32,13 +34,43 @@ if TYPE_CHECKING:
 _new = object.__new__
 
 
+class Writer(enum.Enum):
+    """Who may write to the memory of a Variable after a function has used it."""
+
+    #: The user, at any time: it is an array that was passed in.
+    USER = enum.auto()
+    #: An optimizer, a load or a compiled step, each of which calls `before_write` first.
+    LIBRARY = enum.auto()
+
+
+_USER = Writer.USER
+#: The kinds of dtype that a gradient would flow through. Only "f" can be differentiated, so a pass
+#: raises when it reaches a complex number, or a type of another library such as bfloat16.
+INEXACT_KINDS = "fcV"
+
+
 class VariableNode:
-    """A Variable's place in the graph."""
+    """A Variable's place in the graph.
 
-    __slots__ = ("__weakref__", "_variable", "creator_node", "dtype", "requires_grad", "shape")
+    Attributes:
+        writer: Who may write to the array. It is None for memory that a function allocated.
+    """
 
-    def __init__(self, variable: Variable, array: Array | None, requires_grad: bool) -> None:
+    __slots__ = (
+        "__weakref__",
+        "_variable",
+        "creator_node",
+        "dtype",
+        "requires_grad",
+        "shape",
+        "writer",
+    )
+
+    def __init__(
+        self, variable: Variable, array: Array | None, requires_grad: bool, writer: Writer | None
+    ) -> None:
         self._variable = weakref.ref(variable)
+        self.writer = writer
         self.creator_node: FunctionNode | None = None
         self.requires_grad = requires_grad
         self.shape: Any = None if array is None else array.shape
@@ -83,7 +115,7 @@ class Variable(StateOwner):
         name: A name for error messages.
         grad: The initial gradient.
         requires_grad: Whether backward passes compute its gradient. By default they do for
-            floating-point arrays.
+            floating-point arrays, and raise for those that cannot have one yet, such as complex.
 
     >>> x = Variable(numpy.array([1.0, 2.0]))
     >>> (x * x)[1].backward()
@@ -95,6 +127,7 @@ class Variable(StateOwner):
 
     # Makes `tracer + variable` call our `__radd__`. NumPy's own arrays use `__array_ufunc__`.
     __array_priority__ = 200
+    _writer = Writer.USER
 
     def __init__(
         self,
@@ -105,13 +138,14 @@ class Variable(StateOwner):
         requires_grad: bool | None = None,
     ) -> None:
         data = _checked_array(data, "a Variable's data")
-        differentiable = data is None or data.dtype.kind == "f"
+        differentiable = data is None or data.dtype.kind in INEXACT_KINDS
         if requires_grad and not differentiable:
             raise TypeError(f"only floating-point Variables can require a gradient: {data.dtype}")
         self._array: Array = data
         self._grad: Variable | None = None
         self._loss_scale: float | None = None
-        self._node = VariableNode(self, data, differentiable and requires_grad is not False)
+        requires_grad = differentiable and requires_grad is not False
+        self._node = VariableNode(self, data, requires_grad, self._writer)
         self.name = name
         if grad is not None:
             self.grad = grad
@@ -123,9 +157,11 @@ class Variable(StateOwner):
 
     @array.setter
     def array(self, array: Array | None) -> None:
-        self._array = array = _checked_array(array, "a Variable's data")
+        array, node = _checked_array(array, "a Variable's data"), self._node
+        if array is not self._array:  # `x.array *= 2` assigns the array that is already there
+            self._array, node.writer = array, self._writer
         if array is not None:
-            self._node.shape, self._node.dtype = array.shape, array.dtype
+            node.shape, node.dtype = array.shape, array.dtype
 
     data = array
 
@@ -260,7 +296,14 @@ class Variable(StateOwner):
         """Copy in the value of `var`. A parameter with no shape yet takes that of the other."""
         if var._array is not None or self._array is not None:
             self._match_shape(var)
-            self._array[...] = self.device.send(var._array)
+            self._array_to_overwrite()[...] = self.device.send(var._array)
+
+    def _array_to_overwrite(self) -> Array:
+        """The array, once no graph reads its memory any more."""
+        if self._node.writer is None and self._node.creator_node and self._node.requires_grad:
+            self.array = self._array.copy()  # nothing lists the nodes that retain a result
+        before_write(self._array)
+        return self._array
 
     def addgrad(self, var: Variable) -> None:
         """Add the gradient of `var`, if it has one, to this Variable's."""
@@ -399,12 +442,17 @@ def _walks() -> Any:
     return backward
 
 
-def wrap(array: Array, requires_grad: bool = False, node: VariableNode | None = None) -> Variable:
+def wrap(
+    array: Array,
+    requires_grad: bool = False,
+    node: VariableNode | None = None,
+    writer: Writer | None = _USER,
+) -> Variable:
     """A Variable for an array that is known to be valid, at a new place or at `node`."""
     variable = _new(Variable)
     variable._array = array
     variable._grad = variable._loss_scale = variable.name = None
-    variable._node = node or VariableNode(variable, array, requires_grad)
+    variable._node = node or VariableNode(variable, array, requires_grad, writer)
     return variable
 
 
@@ -463,6 +511,18 @@ def check_gradient(node: VariableNode, grad: Variable, what: str) -> None:
         raise TypeError(f"{what} has dtype {grad.dtype}, but the value has {node.dtype}")
     if grad._array.shape != node.shape:
         raise ValueError(f"{what} has shape {grad.shape}, but the value has {node.shape}")
+
+
+def check_differentiable(node: VariableNode) -> None:
+    """Raise if a derivative has to pass through a dtype that has none."""
+    if node.dtype.kind != "f":
+        creator = node.creator_node
+        what = f"the result of {creator.label}" if creator else node.name or "a Variable"
+        raise TypeError(
+            f"{what} has the dtype {node.dtype}, which cannot be differentiated. Use real float16, "
+            "float32 or float64 arrays. If no gradient should flow there, pass on its `array`, or "
+            "make the Variable with requires_grad=False."
+        )
 
 
 def _checked_array(data: Any, what: str) -> Array:

@@ -11,6 +11,7 @@ import numpy
 
 from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, force_array, get_array_module, is_array
+from catenary._backend.copy_on_write import before_write
 
 
 class Device:
@@ -201,6 +202,7 @@ def overwrite(target: Array, values: Array) -> None:
     """`target[...] = values`, whichever devices they are on, and whichever is in use."""
     device = get_device_from_array(target)
     with device.create_context():
+        before_write(target)
         target[...] = device.send(values)
 
 

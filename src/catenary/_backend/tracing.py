@@ -33,7 +33,7 @@ class Trace(Protocol):
     def draw_key(self) -> Any:
         """A uint64 array of shape (1,) that is drawn afresh on each call."""
 
-    def expect(self, condition: Any) -> bool:
+    def expect(self, condition: Any, only_for: Any = None) -> bool:
         """See `expect`."""
 
     def abandon(self, cause: str = ..., is_lasting: bool = ...) -> None:
@@ -58,6 +58,15 @@ class Traced:
     def _gpu(self) -> int | None:
         """The GPU that holds what it stands for, if one does."""
         return None
+
+    @property
+    def _memory(self) -> Any:
+        """The real array that holds its value, and that of its views, while it is traced."""
+        raise NotImplementedError
+
+    def _peek(self) -> Any:
+        """See `peek`."""
+        raise NotImplementedError
 
     def _sent(self, number: int | None) -> Any:
         """A copy of an array on a GPU, or on the host."""
@@ -95,14 +104,20 @@ def current() -> Trace | None:
     return thread.trace
 
 
-def expect(condition: Any) -> bool:
+def expect(condition: Any, only_for: Any = None) -> bool:
     """Branch on a 0-d boolean array that is nearly always true.
 
     Native code tests the condition before it writes any state. Where it is false, that call runs
     eagerly instead, so the other branch may do anything: raise, skip an update, or look at values.
+    If the condition matters `only_for` one array, a step that never uses the array skips the test.
     """
     trace = thread.trace
-    return bool(condition) if trace is None else trace.expect(condition)
+    return bool(condition) if trace is None else trace.expect(condition, only_for)
+
+
+def peek(value: Any) -> Any:
+    """The value in this call. A trace does not record that it was read, as `expect` does."""
+    return value._peek() if isinstance(value, Traced) else value
 
 
 def abandon() -> None:

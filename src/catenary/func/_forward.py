@@ -1,8 +1,11 @@
 """The transforms that rest on Taylor mode."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from catenary._autograd.passes import differentiate
+from catenary._autograd.structural_zeros import as_seed
 from catenary._autograd.variable import Variable
 from catenary._backend.checks import checked_count
 from catenary._backend.config import force_backprop_mode
@@ -12,12 +15,16 @@ from catenary.func._series import Series
 from catenary.func._trees import delivered, of_chosen, or_zeros, standing_for
 
 
-def _along(call: Recorded, vs: Sequence[Variable], orders: Iterable[int]) -> list[list[Variable]]:
+def _along(call: Recorded, vs: Sequence[Variable], orders: Sequence[int]) -> list[list[Variable]]:
     """For each order, that derivative of each leaf of the result along a straight line."""
     ys = call.y.leaves
-    series = Series({x._node: [v] for x, v in zip(call.inputs, vs, strict=True)})
+
+    def run() -> list[list[Variable]]:
+        series = Series({x._node: [as_seed(v)] for x, v in zip(call.inputs, vs, strict=True)})
+        return [list(or_zeros([series.derivative(y._node, k) for y in ys], ys)) for k in orders]
+
     with force_backprop_mode():
-        terms = [list(or_zeros([series.derivative(y._node, k) for y in ys], ys)) for k in orders]
+        terms = differentiate(run, itertools.chain.from_iterable)
     return delivered(terms)
 
 
@@ -77,7 +84,11 @@ def laplacian(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callab
         call = Recorded("laplacian", *of_chosen("laplacian", f, argnums, args, kwargs))
         if not call.inputs:
             raise ValueError("laplacian: the argument holds no arrays")
-        sums = over_rows(lambda vs: _along(call, vs, [2])[0], bases(call.inputs), add_up=True)
-        return call.y.holding(sums)
+
+        def sums() -> list[Variable]:
+            return over_rows(lambda vs: _along(call, vs, [2])[0], bases(call.inputs), add_up=True)
+
+        # One pass for all the rows: to look for a NaN in each would compute each by itself.
+        return call.y.holding(delivered(differentiate(sums, iter)))
 
     return standing_for(f, transformed)

@@ -4,14 +4,15 @@ Between them lies an ordinary graph for one example. From outside it is a single
 differentiating that walks the inner graph in its scope, which gives another `Mapped` node.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from catenary._autograd.backward import propagate
 from catenary._autograd.families import Linear
 from catenary._autograd.node import FunctionNode, in_order
+from catenary._autograd.structural_zeros import Enclosing, Mask
 from catenary._autograd.variable import Variable, VariableNode, wrap
-from catenary._backend.arrays import Array
+from catenary._backend.arrays import Array, get_array_module
 from catenary._backend.config import config
 from catenary.func._scope import Examples
 from catenary.functions._selection import keep
@@ -34,7 +35,7 @@ class Example(Linear):
         return keep(wrap(is_own), broadcast_to(gy, self.inputs[0].shape))
 
 
-class Mapped(FunctionNode):
+class Mapped(Enclosing):
     """The graph of one example, applied to all.
 
     Attributes:
@@ -70,6 +71,25 @@ class Mapped(FunctionNode):
         """An outer Variable as the inner graph sees it."""
         return Example(self.examples)(x) if by_row else x
 
+    def output_masks(self, analyse: Callable[[VariableNode], Mask]) -> list[Mask]:
+        masks: list[Mask] = []
+        with self.examples.entered():
+            for node, by_row in self.exits:
+                if (mask := analyse(node)) is not None:
+                    mask = self.examples.stacked(
+                        get_array_module(mask).broadcast_to(mask, node.shape)
+                    )
+                masks.append(mask if mask is None or by_row else mask.any(0))
+        return masks
+
+    def inner_output(self, index: int) -> VariableNode:
+        return self.exits[index][0]
+
+    def computed_inside(self, index: int, compute: Callable[[], Variable]) -> Variable:
+        with self.examples.entered():
+            results = Results(self.examples, [(compute(), self.exits[index][1])])
+        return results.outside()[0]
+
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> list[Variable | None]:
         wanted = [self.entries[i] for i in indexes]
         with self.examples.entered():
@@ -100,14 +120,20 @@ class Results:
 
     def outside(self) -> list[Any]:
         results: list[Variable | None] = []
+        for (y, _), array in zip(self._inner, self._arrays, strict=True):
+            results.append(None if y is None else wrap(array, y.requires_grad, None, None))
+        if config.enable_backprop:
+            self._connect(results, requires_grad=True)
+            self._connect(results, requires_grad=False)  # these may have structural zeros
+        return results
+
+    def _connect(self, results: list[Any], requires_grad: bool) -> None:
         outputs, exits = [], []
-        for (y, by_row), array in zip(self._inner, self._arrays, strict=True):
-            results.append(None if y is None else wrap(array, y.requires_grad))
-            if y is not None and y.requires_grad:
-                outputs.append(results[-1])
+        for (y, by_row), result in zip(self._inner, results, strict=True):
+            if y is not None and y.requires_grad == requires_grad:
+                outputs.append(result)
                 exits.append((y._node, by_row))
-        if outputs and config.enable_backprop:
+        if outputs:
             node = Mapped(self._examples, exits)
             inputs = [x.creator_node.inputs[0] if by_row else x for x, by_row in node.entries]  # type: ignore[union-attr]
-            node._connect(inputs, outputs)  # type: ignore[arg-type]
-        return results
+            node._connect(inputs, outputs)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from catenary._autograd import ongoing
 from catenary._autograd.backward import grad
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array
@@ -60,7 +61,7 @@ def minimize(
 
     def value_and_gradient(vector: Array) -> tuple[Array, Array]:
         store(vector)
-        with force_backprop_mode():
+        with force_backprop_mode(), ongoing.setting("is_in_transform", True):
             value = loss()
         xp, found = value.xp, iter(grad([value], [p for group in groups for p in group]))
         parts = []

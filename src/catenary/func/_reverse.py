@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from catenary._autograd import backward
+from catenary._autograd import backward, ongoing
 from catenary._autograd.variable import Variable, wrap
 from catenary._backend.arrays import get_array_module
 from catenary._backend.config import config, force_backprop_mode
@@ -23,7 +23,7 @@ class Recorded:
 
     def __init__(self, name: str, f: Callable[[Any], Any], x: Any, has_aux: bool = False) -> None:
         self.x = Tree(x, f"{name}: the argument", floats=True)
-        with force_backprop_mode(), needing_graph():
+        with force_backprop_mode(), needing_graph(), ongoing.setting("is_in_transform", True):
             self.inputs = [independent(leaf) for leaf in self.x.leaves]
             y, aux = split_aux(name, f(self.x.holding(self.inputs)), has_aux)
         self.y = Tree(y, f"{name}: the result", floats=True)

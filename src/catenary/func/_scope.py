@@ -151,6 +151,9 @@ class Examples:
         recording, outer = self._recording, batching.thread.scope
         current: Any = tracing.current()
         with contextlib.ExitStack() as stack:
+            if self._marker.is_open:  # the support of an earlier result is being looked up
+                stack.callback(vars(self).update, _is_plain=self._is_plain)
+                stack.callback(setattr, self._marker, "is_open", True)
             if recording is current and (outer is not None or not recording.is_abandoned):
                 self._is_plain = False
             elif recording is _EAGER and (current is None or current.is_abandoned):

@@ -16,13 +16,13 @@ from typing import Any, TypeAlias
 import numpy
 
 from catenary._autograd import ongoing
-from catenary._autograd.backward import Boundary, Derivative
-from catenary._autograd.families import Bilinear, Elementwise, Linear, Operation
+from catenary._autograd.backward import Boundary
+from catenary._autograd.families import Annotated, Bilinear, Elementwise, Linear, Operation
 from catenary._autograd.function import Opaque
-from catenary._autograd.node import WHERE_ADVICE, FunctionNode, NaNError
-from catenary._autograd.variable import Variable, VariableNode, check_gradient, wrap
+from catenary._autograd.node import FunctionNode, NaNError
+from catenary._autograd.structural_zeros import apply_again
+from catenary._autograd.variable import Variable, VariableNode, check_differentiable, check_gradient
 from catenary._backend import tracing
-from catenary._backend.arrays import get_array_module
 from catenary._backend.config import config
 from catenary.func._mapped import Mapped, Results
 from catenary.functions._arithmetic import Add, Subtract
@@ -37,12 +37,15 @@ Term: TypeAlias = Variable | None
 Steps: TypeAlias = Generator[tuple[VariableNode, int], Term, Sequence[Term]]
 
 _SMALLEST_BASE, _LOW_ORDERS = 1e-20, 6
-_GRAPH_ATTRIBUTES = {*FunctionNode.__annotations__, *vars(FunctionNode), "_partials"}
 
 
 def independent(x: Variable) -> Variable:
     """`x` at a new place in the graph, to differentiate by apart from its other uses."""
-    return Identity()(x) if x.requires_grad else wrap(x._array, requires_grad=True)
+    y = Identity()(x)
+    y._node.requires_grad = True
+    if not (x.requires_grad or ongoing.thread.is_differentiating):  # a pass looks behind it
+        y.unchain()
+    return y
 
 
 class Series:
@@ -103,7 +106,7 @@ class Series:
 
     def _rule(self, function: Any, outputs: list[Any], k: int) -> Steps:
         """Derivative `k` of each output, unless this links the outputs to other nodes."""
-        if isinstance(function, Derivative):
+        if isinstance(function, Annotated):
             return [(yield function.inputs[0], k)]
         if isinstance(function, Boundary):
             function.backward((0,), (None,))  # which raises, and says what lies behind it
@@ -112,9 +115,15 @@ class Series:
         terms = []
         for x in function.inputs:
             terms.append((yield x, k))
+        if any(term is not None for term in terms):
+            for output in outputs:
+                if output is not None and output.requires_grad:
+                    check_differentiable(output)
+            if config.debug:
+                function._check_unwritten()
         if isinstance(function, Bilinear):
             return (yield from self._product(function, k))
-        if isinstance(function, Elementwise) and function.label == "divide":
+        if isinstance(function, Elementwise) and function._absorbs:
             return (yield from self._quotient(function, outputs[0], k))
         if isinstance(function, Mapped):
             return self._mapped(function, terms, k)
@@ -135,8 +144,7 @@ class Series:
         """Link `output` to an earlier node that is the same, which closes sin, cos, sin."""
         settings = [
             (name, value if type(value) in (int, float, bool, str) else id(value))
-            for name, value in vars(function).items()
-            if name not in _GRAPH_ATTRIBUTES
+            for name, value in function.settings().items()
         ]
         key = (type(function), *function.inputs, *settings)
         first, _ = self._first.setdefault(key, (output, function))
@@ -172,7 +180,7 @@ class Series:
             if output is None or output.creator_node is not function or not output.requires_grad:
                 continue
             if result is not None:
-                if isinstance(function, Operation):
+                if isinstance(function, Operation) and result.shape != output.shape:
                     result = sum_to(result, output.shape)
                 check_gradient(output, result, f"a result of {function.label}.jvp")
                 self._known[result._node, 0] = result
@@ -230,8 +238,7 @@ def _blamed(node: VariableNode, steps: Steps) -> Steps:
             if origin is None:
                 raise
             name, line = origin
-            message = f"a derivative of {name} is NaN; it was applied at {line}. {WHERE_ADVICE}"
-            raise NaNError(message) from None
+            raise NaNError(f"a derivative of {name} is NaN; it was applied at {line}") from None
         answer = yield request
 
 
@@ -254,16 +261,7 @@ def _linear(function: Linear, terms: list[Term]) -> Sequence[Term]:
         return [a if b is None else b if isinstance(function, Add) else -b]
     if all(term is None for term in terms):
         return []
-    fixed = dict(zip(function._input_indexes, function.get_retained_inputs(), strict=True))
-    operands = [
-        term if term is not None else fixed[i] if i in fixed else _zeros(x, terms)
-        for i, (x, term) in enumerate(zip(function.inputs, terms, strict=True))
-    ]
-    return function.again().apply(operands)
-
-
-def _zeros(like: VariableNode, beside: list[Term]) -> Variable:
-    return wrap(get_array_module(*beside).zeros(like.shape, like.dtype))
+    return apply_again(function, terms)
 
 
 def _jvp(function: FunctionNode, tangents: tuple[Term, ...]) -> Sequence[Term]:

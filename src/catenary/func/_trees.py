@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from catenary._autograd.structural_zeros import zeros
 from catenary._autograd.variable import Variable, wrap
 from catenary._backend.arrays import force_array, is_array
 from catenary._backend.config import config
@@ -61,14 +62,14 @@ class Tree:
                 v = wrap(x.device.send(v._array))
             if not (broadcasts_to(v.shape, x.shape) if broadcast else v.shape == x.shape):
                 raise ValueError(f"{other.name(index)} has the shape {v.shape}, not {x.shape}")
-            fitted.append(broadcast_to(v, x.shape))
+            fitted.append(v if v.shape == x.shape else broadcast_to(v, x.shape))
         return fitted
 
 
 def or_zeros(terms: Iterable[Variable | None], likes: Iterable[Variable]) -> Iterator[Variable]:
     """Each derivative, with zeros for None."""
     for term, like in zip(terms, likes, strict=True):
-        yield wrap(like.xp.zeros(like.shape, like.dtype)) if term is None else term
+        yield zeros(like.shape, like.dtype, like.xp) if term is None else term
 
 
 def delivered(tree: Any) -> Any:

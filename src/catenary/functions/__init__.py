@@ -24,7 +24,6 @@ from catenary.functions._blending import (
     normalize,
     scale,
 )
-from catenary.functions._casting import cast
 from catenary.functions._clipping import gradient_clip, gradient_clip_norm, norm
 from catenary.functions._contraction import batch_matmul, einsum, tensordot
 from catenary.functions._convolution import (
@@ -97,6 +96,7 @@ from catenary.functions._images import (
 )
 from catenary.functions._indexing import embed_id, get_item
 from catenary.functions._joining import concat, separate, split_axis, stack
+from catenary.functions._kinks import absolute, square
 from catenary.functions._linear_algebra import batch_det, batch_inv, cholesky, det, inv
 from catenary.functions._logsumexp import logaddexp, logsumexp
 from catenary.functions._lstm import lstm
@@ -124,7 +124,7 @@ from catenary.functions._pooling import (
     unpooling_3d,
     unpooling_nd,
 )
-from catenary.functions._power import cbrt, rcbrt, reciprocal, rsqrt, sqrt, square
+from catenary.functions._power import cbrt, rcbrt, reciprocal, rsqrt, sqrt
 from catenary.functions._probability import (
     bernoulli_nll,
     gaussian,
@@ -135,6 +135,7 @@ from catenary.functions._probability import (
 from catenary.functions._products import linear, matmul
 from catenary.functions._rearranging import (
     broadcast,
+    cast,
     copy,
     diagonal,
     flip,
@@ -160,7 +161,7 @@ from catenary.functions._rectifiers import (
     swish,
 )
 from catenary.functions._reduction import max, mean, min, sum
-from catenary.functions._selection import absolute, clip, maximum, minimum, where
+from catenary.functions._selection import clip, maximum, minimum, where
 from catenary.functions._sequences import dstack, hstack, pad_sequence, transpose_sequence, vstack
 from catenary.functions._shape import (
     broadcast_to,

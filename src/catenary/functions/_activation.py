@@ -20,7 +20,7 @@ class ReLU(Select):
         return numpy.maximum(x, 0)
 
     def gate(self, index: int, v: Variable) -> Variable:
-        return keep(Fixed(lambda y: y > 0)(*self.get_retained_outputs()), v)
+        return keep(Fixed(lambda y: y != 0)(*self.get_retained_outputs()), v)
 
 
 class LeakyReLU(Select):
@@ -59,9 +59,15 @@ def _compute_sigmoid_slope(x: Array, sigmoid_x: Array) -> Array:
 
 # With s = sigmoid(x), the second is s * (1 - s) and the third is 1 - 2 * s. They are differentiated
 # as that, but take their values from x, since the subtractions cancel in the tail and near zero.
-_sigmoid = elementwise("sigmoid", compute_sigmoid, lambda x, y: _sigmoid_slope(x, y))
+_sigmoid = elementwise(
+    "sigmoid", compute_sigmoid, lambda x, y: _sigmoid_slope(x, y), vanishes_at_infinity=True
+)
 _sigmoid_slope: Primitive = elementwise(
-    "sigmoid_slope", _compute_sigmoid_slope, None, lambda x, s, y: _sigmoid_bend(x, s)
+    "sigmoid_slope",
+    _compute_sigmoid_slope,
+    None,
+    lambda x, s, y: _sigmoid_bend(x, s),
+    vanishes_at_infinity=True,
 )
 _sigmoid_bend: Primitive = elementwise(
     "sigmoid_bend", lambda x, s: numpy.tanh(x * -0.5), None, lambda x, s, y: -2
@@ -83,10 +89,14 @@ def _silu_slope(x: Variable, y: Variable) -> Variable:
     return gated_slope(x, x)
 
 
-_silu = elementwise("silu", lambda x: numpy.maximum(x, -_REACH) * compute_sigmoid(x), _silu_slope)
+_silu = elementwise(
+    "silu", lambda x: numpy.maximum(x, -_REACH) * compute_sigmoid(x), _silu_slope, discards=True
+)
 
 
 class Softplus(Elementwise):
+    _discards = True
+
     def __init__(self, beta: float) -> None:
         self.beta = beta
 

@@ -20,7 +20,7 @@ from catenary._backend import gpu
 from catenary._backend.arrays import Array
 from catenary._backend.devices import check_devices
 from catenary.functions._operands import Operand, check_same_dtype, constant, typed, variable
-from catenary.functions._shape import aligned
+from catenary.functions._shape import aligned, own_node
 
 _OPERANDS = (float, int, numpy.ndarray, numpy.generic, Variable)
 
@@ -31,6 +31,8 @@ def is_operand(x: object) -> bool:
 
 
 class Negative(Linear):
+    _is_pointwise, _discards = True, False
+
     def compute(self, x: Array) -> Array:
         return -x
 
@@ -39,6 +41,8 @@ class Negative(Linear):
 
 
 class Add(Linear):
+    _is_pointwise, _discards = True, False
+
     def compute(self, a: Array, b: Array) -> Array:
         return a + b
 
@@ -47,6 +51,8 @@ class Add(Linear):
 
 
 class Subtract(Linear):
+    _is_pointwise, _discards = True, False
+
     def compute(self, a: Array, b: Array) -> Array:
         return a - b
 
@@ -72,7 +78,9 @@ class Multiply(Bilinear):
 
 
 # The square of the divisor would overflow or underflow long before the derivative does.
-_divide = elementwise("divide", numpy.divide, lambda a, b, y: Over(b), lambda a, b, y: -(y / b))
+_divide = elementwise(
+    "divide", numpy.divide, lambda a, b, y: Over(b), lambda a, b, y: -(y / b), is_quotient=True
+)
 _floor_divide = elementwise("floor_divide", numpy.floor_divide, None, None)
 
 
@@ -139,4 +147,4 @@ def add(*xs: Operand) -> Variable:
     """The sum of the arguments, which are broadcast together."""
     if not xs:
         raise invalid("add", "there is nothing to add")
-    return variable("add", functools.reduce(plus, xs))
+    return own_node(variable("add", functools.reduce(plus, xs)), xs[0])

@@ -1,28 +1,14 @@
 """Converting dtypes, and working in a wider one than the input has."""
 
-from typing import Any
-
 import numpy
 from numpy.typing import DTypeLike
 
-from catenary._autograd.families import Linear, Primitive
+from catenary._autograd.casting import HALF as HALF
+from catenary._autograd.casting import SINGLE as SINGLE
+from catenary._autograd.casting import Cast
+from catenary._autograd.families import Primitive
 from catenary._autograd.variable import Variable
-from catenary._backend.arrays import Array
 from catenary.functions._operands import Operand, typed, variable
-
-HALF = numpy.dtype(numpy.float16)
-SINGLE = numpy.dtype(numpy.float32)
-
-
-class Cast(Linear):
-    def __init__(self, dtype: numpy.dtype[Any]) -> None:
-        self.dtype = dtype
-
-    def compute(self, x: Array) -> Array:
-        return x.astype(self.dtype)
-
-    def transpose(self, gy: Variable) -> Variable:
-        return Cast(self.inputs[0].dtype)(gy)
 
 
 def widened(x: Variable) -> Variable:

@@ -83,7 +83,8 @@ def gradient_clip_norm(x: Operand, max_norm: float) -> Variable:
 def norm(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The 2-norm over an axis, several, or all of them.
 
-    It overflows only where the result does. At zero its derivative of every order is 0.
+    It overflows only where the result does. At zero its derivative of every order is 0, and those
+    of its even powers are exact.
 
     >>> x = ct.Variable(numpy.array([[3e30, 4e30], [0, 0]], numpy.float32))
     >>> ct.grad([norm(x, axis=1)], [x])[0].array.round(6)

@@ -19,7 +19,7 @@ from catenary.functions._indexing import get_item
 from catenary.functions._operands import Axes, Operand, common_shape, integers, some_axes, typed
 from catenary.functions._products import MatMul, matmul
 from catenary.functions._reduction import summed
-from catenary.functions._shape import Transpose, broadcast_to, reshaped
+from catenary.functions._shape import Transpose, broadcast_to, own_node, reshaped
 
 #: A letter, or for an axis that has none, a number.
 _Label: TypeAlias = str | int
@@ -135,7 +135,7 @@ def _labelled(terms: list[str], xs: list[Variable]) -> tuple[list[_Tensor], int]
     tensors = []
     for x, labels in parts:
         shape = [length[label] if isinstance(label, str) else common[label] for label in labels]
-        tensors.append(_Tensor(broadcast_to(x, shape), labels))
+        tensors.append(_Tensor(x if x.shape == tuple(shape) else broadcast_to(x, shape), labels))
     return tensors, len(common)
 
 
@@ -170,7 +170,7 @@ def einsum(*operands: Any) -> Variable:
     before, dots, after = output.partition("...")
     if unnamed and not dots:
         raise ValueError(f"einsum: the output {output!r} has no '...' for {unnamed} unnamed axes")
-    return _contract(tensors, [*before, *range(-unnamed, 0), *after])
+    return own_node(_contract(tensors, [*before, *range(-unnamed, 0), *after]), *operands)
 
 
 def tensordot(a: Operand, b: Operand, axes: int | Sequence[Axes] = 2) -> Variable:

@@ -7,6 +7,7 @@ from catenary._autograd.variable import as_array, wrap
 from catenary._backend.bits import random_bits
 from catenary._backend.config import config
 from catenary.functions._operands import Operand, constant, plain_number, typed
+from catenary.functions._shape import Identity
 
 
 def dropout(
@@ -14,7 +15,7 @@ def dropout(
 ) -> Any:
     """Zero each element with probability `ratio`, and divide the rest by `1 - ratio`.
 
-    Where `config.train` is false, `x` is returned as it is (Srivastava et al. 2014).
+    Where `config.train` is false, the result has the values of `x` (Srivastava et al. 2014).
 
     Args:
         x: The values.
@@ -36,4 +37,6 @@ def dropout(
             if factors.shape != x.shape:
                 raise invalid("dropout", f"x has the shape {x.shape} but mask {factors.shape}")
         x, mask = x * factors, factors.array
+    else:
+        x = Identity()(x)
     return (x, mask) if return_mask else x

@@ -10,8 +10,9 @@ from catenary._backend.arrays import Array, get_array_module
 from catenary.functions._operands import Operand, typed
 from catenary.functions._power import rsqrt, square
 
-_exp = elementwise("exp", numpy.exp, lambda x, y: y)
-_expm1 = elementwise("expm1", numpy.expm1, lambda x, y: exp(x))  # y + 1 loses the left tail
+_exp = elementwise("exp", numpy.exp, lambda x, y: y, vanishes_at_infinity=True)
+# The slope `y + 1` would lose the left tail.
+_expm1 = elementwise("expm1", numpy.expm1, lambda x, y: exp(x), discards=True)
 _log = elementwise("log", numpy.log, lambda x, y: Over(x))
 _log2 = elementwise("log2", numpy.log2, lambda x, y: (1 / math.log(2)) / x)
 _log10 = elementwise("log10", numpy.log10, lambda x, y: (1 / math.log(10)) / x)

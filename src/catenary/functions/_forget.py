@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy
 
-from catenary._autograd import batching
+from catenary._autograd import batching, ongoing
 from catenary._autograd.node import FunctionNode, in_order
-from catenary._autograd.variable import Variable, wrap
+from catenary._autograd.retention import protected
+from catenary._autograd.variable import Variable, VariableNode, wrap
 from catenary._backend import bits, tracing
 from catenary._backend.arrays import Array
 from catenary._backend.config import config, using_config
@@ -31,6 +32,8 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
+#: A block is repeated during a derivative pass, but is no part of it.
+_NO_PASS = {"is_differentiating": False, "absorber": None, "discards_graph": False}
 
 
 class _Block:
@@ -38,18 +41,26 @@ class _Block:
 
     def __init__(self, func: Callable[..., Any], xs: list[Variable]) -> None:
         self.func = func
-        self.inputs = [(x.array, x.requires_grad) for x in xs]
+        self.inputs = _protected(xs)
+        self.requires_grad = [x.requires_grad for x in xs]
+        self.captured: list[Variable] = []
+        self.captured_values: Sequence[Array] = ()
+        self.pass_state = {"is_in_transform": ongoing.thread.is_in_transform, **_NO_PASS}
         names = {"train", "dtype", *vars(config)}
         self.settings = {name: getattr(config, name) for name in names if name[0] != "_"}
         self.settings |= {"enable_backprop": True, "in_recomputing": True}
         self.rewound = bits.bookmark()
         self.first_values: list[Array] = []
-        self.outputs: list[Array] = []
+        self.outputs: Sequence[Array] = ()
         self.kinds: list[type] = []
+        self.first_serial = 0
         self.retained: list[tuple[Sequence[Array], Sequence[Array]]] | None = None
 
     def empty(self, ys: Sequence[Variable], functions: list[FunctionNode]) -> None:
-        self.outputs, self.kinds = [y.array for y in ys], list(map(type, functions))
+        self.outputs = _protected(ys)
+        self.kinds = list(map(type, functions))
+        self.captured = _leaves_behind(ys, self.first_serial)
+        self.captured_values = _protected(self.captured)
         for place, function in enumerate(functions):
             if function._retained_inputs:
                 function._retained_inputs = _Forgotten(self, place, 0)
@@ -72,14 +83,20 @@ class _Block:
             stack.enter_context(self.rewound())
             for name, value in self.settings.items():
                 stack.enter_context(using_config(name, value))
-            ys, functions = _run(self, [wrap(*x) for x in self.inputs])
+            for name, value in self.pass_state.items():
+                stack.enter_context(ongoing.setting(name, value))
+            for x, value in zip(self.captured, self.captured_values, strict=True):
+                if x._array is not value:  # a copy from before it changed
+                    stack.callback(setattr, x, "_array", x._array)
+                    x._array = value
+            ys, functions = _run(self, list(map(wrap, self.inputs, self.requires_grad)))
         pairs = zip(ys, self.outputs, strict=False)
         is_same = all(numpy.array_equal(y.array, old, old.dtype.kind == "f") for y, old in pairs)
         if not is_same or list(map(type, functions)) != self.kinds:
             raise RuntimeError(
                 "forget: func gave another result when it ran again for the gradient. It must not "
                 "keep state between calls, as an LSTM link does, or draw from a generator of its "
-                "own, and its inputs and parameters must not change before the backward pass."
+                "own. A plain array that it reads and that changes later must be among its inputs."
             )
         return [(f._retained_inputs, f._retained_outputs) for f in functions]
 
@@ -108,6 +125,23 @@ def _untraced() -> Iterator[None]:
         tracing.thread.trace, batching.thread.scope = outer
 
 
+def _protected(xs: Sequence[Variable]) -> Sequence[Array]:
+    return protected([x.array for x in xs], [x._node.writer for x in xs])
+
+
+def _leaves_behind(ys: Sequence[Variable], first_serial: int) -> list[Variable]:
+    """The parameters and other leaves that functions after `first_serial` computed `ys` from."""
+    seen: set[VariableNode] = set()
+    pending = [y._node for y in ys if first_serial]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            if node.creator_node is not None and node.creator_node._serial > first_serial:
+                pending.extend(node.creator_node.inputs)
+    leaves = [x._variable() for x in seen if x.creator_node is None and x.writer is not None]
+    return [x for x in leaves if x is not None]
+
+
 def _call(func: Callable[..., Any], xs: list[Variable]) -> tuple[Variable, ...]:
     with tracing.needing_graph():
         result = func(*xs)
@@ -134,6 +168,7 @@ def _run(block: _Block, xs: list[Variable]) -> tuple[tuple[Variable, ...], list[
     """The results, and the functions between `xs` and them, in an order that repeats."""
     entries = [Identity() for _ in xs]
     xs = [entry(x) for entry, x in zip(entries, xs, strict=True)]
+    block.first_serial = entries[-1]._serial if entries else 0
     outer = _thread.running, _thread.recalled
     _thread.running, _thread.recalled = block, 0
     try:

@@ -34,6 +34,8 @@ class Indexed(Linear):
 
 
 class GetItem(Indexed):
+    _only_moves = True
+
     def compute(self, x: Array, *arrays: Array) -> Array:
         return x[self.index(arrays)]
 
@@ -43,6 +45,8 @@ class GetItem(Indexed):
 
 class Scatter(Indexed):
     """Zeros, with the first input added at the index."""
+
+    _makes_zeros = True
 
     def compute(self, values: Array, *arrays: Array) -> Array:
         if arrays and values.dtype == HALF:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy
 
 from catenary._autograd.families import Linear
+from catenary._autograd.structural_zeros import zeros
 from catenary._autograd.type_check import invalid
-from catenary._autograd.variable import Variable, as_array, wrap
+from catenary._autograd.variable import Variable, as_array
 from catenary._backend.arrays import Array, Shape, get_array_module
 from catenary.functions._operands import (
     Operand,
@@ -22,6 +23,8 @@ from catenary.functions._shape import Reshape, expand_dims
 
 
 class Concat(Linear):
+    _only_moves = True
+
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
@@ -33,6 +36,8 @@ class Concat(Linear):
 
 
 class Split(Linear):
+    _only_moves = True
+
     def __init__(self, axis: int, lengths: Sequence[int]) -> None:
         self.axis, self.lengths = axis, lengths
 
@@ -44,7 +49,7 @@ class Split(Linear):
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> Sequence[Variable]:
         x, xp = self.inputs[0], get_array_module(*grads)
         pieces = [
-            wrap(xp.zeros(_with_length(x.shape, self.axis, n), x.dtype)) if g is None else g
+            zeros(_with_length(x.shape, self.axis, n), x.dtype, xp) if g is None else g
             for g, n in zip(grads, self.lengths, strict=True)
         ]
         return (Concat(self.axis)(*pieces),)

@@ -17,13 +17,18 @@ from catenary.functions._selection import Clip, alternatives, drop
 from catenary.functions._shape import aligned, reshaped, transpose
 from catenary.functions._softmax import softmax
 
+# 0 for a term of -inf, and otherwise 1. Unlike a mask, it does not hide the pole of `log(0)`.
+_unmasked = elementwise(
+    "unmasked", lambda x: (x != -math.inf).astype(x.dtype), None, vanishes_at_infinity=True
+)
+
 
 def _share(a: Variable, b: Variable) -> Variable:
     """`exp(a) / (exp(a) + exp(b))`."""
     level = Fixed(lambda a, b: (a == b) & (abs(a) == math.inf))(a, b)
     with numpy.errstate(over="ignore"):  # the share is 0 or 1 either way
         share = sigmoid(drop(level, a) - drop(level, b))
-    return drop(Fixed(lambda a: a == -math.inf)(a), share)
+    return share * _unmasked(a)
 
 
 def _compute_logaddexp(a: Array, b: Array) -> Array:
@@ -32,7 +37,11 @@ def _compute_logaddexp(a: Array, b: Array) -> Array:
 
 
 _logaddexp = elementwise(
-    "logaddexp", _compute_logaddexp, lambda a, b, y: _share(a, b), lambda a, b, y: _share(b, a)
+    "logaddexp",
+    _compute_logaddexp,
+    lambda a, b, y: _share(a, b),
+    lambda a, b, y: _share(b, a),
+    discards=True,
 )
 
 
@@ -70,6 +79,6 @@ def logsumexp(x: Operand, axis: Axes = None) -> Variable:
     if in_graph([x]):
         # Terms of +inf share the gradient, as ties do.
         shares = softmax(Clip(None, float(numpy.finfo(rows.dtype).max))(rows), -1)
-        change = drop(Fixed(lambda x: x == -math.inf)(rows), differential(shares, rows))
+        change = differential(shares, rows) * _unmasked(rows)
         y = y + summed(change, (len(shape),))
     return cast(y, x.dtype)

@@ -6,12 +6,14 @@ import inspect
 import numbers
 import sys
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, is_writeable
+from catenary.functions._shape import own_node
 
 _ADVICE = "Use catenary.functions, or pass the Variable's `array` if no gradient should flow"
 #: Keywords that ask for nothing when they have these values.
@@ -59,7 +61,8 @@ def _array_ufunc(self: Variable, ufunc: Any, method: str, *inputs: Any, **kwargs
     # `array += variable` arrives with `out`, and rebinds the name, as in Chainer.
     if kwargs and _instruction(sys._getframe(1)) != "BINARY_OP" and (asked := _asked_for(kwargs)):
         raise _refusal(f"{_name(ufunc)} with `{next(iter(asked))}`")
-    return rule(*[_rules().as_operand(ufunc.__name__, x) for x in inputs])
+    result = rule(*[_rules().as_operand(ufunc.__name__, x) for x in inputs])
+    return _with_own_nodes(result, inputs)
 
 
 def _instruction(caller: types.FrameType) -> str:
@@ -73,13 +76,20 @@ def _array_function(self: Variable, function: Any, types: Any, args: Any, kwargs
         raise _refusal(_name(function))
     kwargs = _asked_for(kwargs)
     try:
-        return rule(*args, **kwargs)
+        result = rule(*args, **kwargs)
     except TypeError:
         try:
             inspect.signature(rule).bind(*args, **kwargs)
         except TypeError as error:
             raise _refusal(f"{_name(function)} with these arguments ({error})") from None
         raise
+    return _with_own_nodes(result, [*args, *kwargs.values()])
+
+
+def _with_own_nodes(result: Any, arguments: Sequence[Any]) -> Any:
+    if isinstance(result, list | tuple):
+        return type(result)([_with_own_nodes(item, arguments) for item in result])
+    return own_node(result, *arguments) if isinstance(result, Variable) else result
 
 
 def _array(self: Variable, dtype: Any = None, copy: bool | None = None) -> Array:

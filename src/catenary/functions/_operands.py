@@ -42,7 +42,8 @@ def typed(name: str, x: Operand, kinds: str = "f", role: str = "x") -> Variable:
 
 def constant(value: Any, like: Variable) -> Variable:
     """A number or an array, as a constant of the dtype of `like` and on its device."""
-    return wrap(force_array(value, like._array.dtype, like._array))
+    array = force_array(value, like._array.dtype, like._array)
+    return wrap(array, False, None, None) if isinstance(value, float | int) else wrap(array)
 
 
 def plain_number(value: Any) -> Any:

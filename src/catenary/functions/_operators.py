@@ -8,15 +8,14 @@ import numpy
 
 from catenary._autograd.variable import Variable
 from catenary.functions import _arithmetic as arithmetic
+from catenary.functions import _kinks as kinks
 from catenary.functions._casting import cast
 from catenary.functions._indexing import get_item
 from catenary.functions._joining import separate
 from catenary.functions._numpy_dispatch import MEMBERS
 from catenary.functions._operands import Axes, Operand
-from catenary.functions._power import power
 from catenary.functions._products import matmul
 from catenary.functions._reduction import mean, sum
-from catenary.functions._selection import absolute
 from catenary.functions._shape import reshape, transpose
 
 _NORMAL_RANGES = {
@@ -94,13 +93,13 @@ def install() -> None:
     members = {
         **_binary("add", arithmetic.plus),
         **_binary("sub", arithmetic.subtract),
-        **_binary("mul", arithmetic.multiply),
-        **_binary("truediv", arithmetic.divide),
+        **_binary("mul", kinks.multiply),
+        **_binary("truediv", kinks.divide),
         **_binary("floordiv", arithmetic.floor_divide),
-        **_binary("pow", power),
+        **_binary("pow", kinks.power),
         **_binary("matmul", _matmul),
-        "__neg__": arithmetic.negative,
-        "__abs__": absolute,
+        "__neg__": kinks.negative,
+        "__abs__": kinks.absolute,
         "__getitem__": get_item,
         "__iter__": _iterate,
         "T": property(transpose, doc="The Variable with its axes reversed."),

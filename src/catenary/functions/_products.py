@@ -20,6 +20,8 @@ class MatMul(Bilinear):
     With the flags, each gradient is one product in the layout of its input.
     """
 
+    _is_pointwise = False
+
     def __init__(self, transa: bool, transb: bool) -> None:
         self.transa, self.transb = transa, transb
 
@@ -31,6 +33,10 @@ class MatMul(Bilinear):
         if a.shape[-1] == 1 and type(a) is numpy.ndarray:  # its matmul is slow at an outer product
             return a * b
         return matrix_product(a, b)
+
+    def reached(self, index: int, mask: Array) -> Array:
+        mask = mask.swapaxes(-1, -2) if (self.transa, self.transb)[index] else mask
+        return mask.any((-1, -2)[index], keepdims=True)
 
     def transpose_left(self, gy: Variable, b: Variable) -> Variable:
         if self.transa:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy
+from numpy.typing import DTypeLike
 
 from catenary._autograd.families import Fixed, Linear
 from catenary._autograd.type_check import invalid
@@ -13,7 +14,7 @@ from catenary._backend import tracing
 from catenary._backend.arrays import Array, Shape
 from catenary._backend.config import config
 from catenary._backend.devices import Device, get_device
-from catenary.functions._casting import cast
+from catenary.functions import _casting
 from catenary.functions._indexing import along, get_item, scatter
 from catenary.functions._operands import (
     Operand,
@@ -25,10 +26,12 @@ from catenary.functions._operands import (
     variable,
     with_ndim,
 )
-from catenary.functions._shape import Transpose, broadcast_to, reshaped
+from catenary.functions._shape import Transpose, broadcast_to, own_node, reshaped
 
 
 class Copy(Linear):
+    _only_moves = True
+
     def compute(self, x: Array) -> Array:
         return x.copy()
 
@@ -38,6 +41,8 @@ class Copy(Linear):
 
 class Send(Linear):
     """A copy on another device."""
+
+    _stays_on_device = False
 
     def __init__(self, source: Device, target: Device) -> None:
         self.source, self.target = source, target
@@ -55,6 +60,11 @@ def copy(x: Operand, dst: Any) -> Variable:
     return Copy()(x) if x.device == target else Send(x.device, target)(x)
 
 
+def cast(x: Operand, typ: DTypeLike) -> Variable:
+    """`x` in the dtype `typ`. Gradients flow between floating-point dtypes only."""
+    return own_node(_casting.cast(x, typ), x)
+
+
 def broadcast(*args: Operand) -> Any:
     """The arguments broadcast to one shape: a Variable for one, and otherwise a tuple."""
     xs = [variable("broadcast", x) for x in args]
@@ -63,7 +73,8 @@ def broadcast(*args: Operand) -> Any:
     shape = xs[0].shape
     for x in xs:
         shape = common_shape("broadcast", shape, x.shape)
-    return tuple([broadcast_to(x, shape) for x in xs]) if len(xs) > 1 else xs[0]
+    ys = tuple([broadcast_to(x, shape) for x in xs])
+    return ys if len(ys) > 1 else ys[0]
 
 
 def flip(x: Operand, axis: int) -> Variable:
@@ -211,4 +222,4 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
         raise ValueError(f"scatter_add: a[slices] has the shape {shape}, but b has {b.shape}")
     if not numpy.can_cast(b.dtype, a.dtype, "same_kind"):
         raise invalid("scatter_add", f"b, of {b.dtype}, would lose its value as {a.dtype}")
-    return a + scatter(cast(b, a.dtype), slices, a.shape)
+    return a + scatter(_casting.cast(b, a.dtype), slices, a.shape)

@@ -30,7 +30,7 @@ class OpenClip(Clip):
 
     def gate(self, index: int, v: Variable) -> Variable:
         low, high = self.low, self.high
-        return keep(Fixed(lambda x: (low < x) & (x < high))(*self.get_retained_inputs()), v)
+        return keep(Fixed(lambda x: ~((x <= low) | (high <= x)))(*self.get_retained_inputs()), v)
 
 
 def clipped_relu(x: Operand, z: float = 20.0) -> Variable:

@@ -24,6 +24,8 @@ from catenary.functions._shape import BroadcastTo, SumTo, reshaped, stretched
 
 
 class Mean(Linear):
+    _discards = False
+
     def __init__(self, axes: tuple[int, ...], keepdims: bool) -> None:
         self.axes, self.keepdims = axes, keepdims
 

@@ -22,6 +22,7 @@ from catenary.functions._shape import aligned, stretched
 
 class Where(Linear):
     _input_indexes = (0,)
+    _only_moves = True
 
     def compute(self, condition: Array, a: Array, b: Array) -> Array:
         return get_array_module(a).where(condition, a, b)
@@ -35,6 +36,7 @@ class Mask(Linear):
     """The input where a mask has the value `kept`, and zero elsewhere."""
 
     _input_indexes = (1,)
+    _makes_zeros = _only_moves = True
 
     def __init__(self, kept: bool) -> None:
         self.kept = kept
@@ -84,7 +86,7 @@ class Clip(Select):
 
     def gate(self, index: int, v: Variable) -> Variable:
         clip = self.again().compute
-        return keep(Fixed(lambda x: clip(x) == x)(*self.get_retained_inputs()), v)
+        return keep(Fixed(lambda x: (clip(x) == x) | (x != x))(*self.get_retained_inputs()), v)
 
 
 def _bound(value: float, x: Array) -> Array:
@@ -99,7 +101,9 @@ class Extremum(Select):
     first_wins: numpy.ufunc
 
     def gate(self, index: int, v: Variable) -> Variable:
-        return (drop if index else keep)(Fixed(self.first_wins)(*self.get_retained_inputs()), v)
+        first_wins = self.first_wins
+        is_first = Fixed(lambda a, b: first_wins(a, b) | (a != a))(*self.get_retained_inputs())
+        return (drop if index else keep)(is_first, v)
 
 
 class Maximum(Extremum):
@@ -121,18 +125,17 @@ def alternatives(name: str, a: Any, b: Any, kinds: str = "f") -> tuple[Variable,
 def where(condition: Operand, x: Operand, y: Operand) -> Variable:
     """`x` where the boolean `condition` holds, and `y` elsewhere. All three broadcast.
 
-    The branch that is not taken gets a gradient of zero. If its own derivative is infinite there,
-    the product is NaN, so guard its input too: `where(ok, sqrt(where(ok, x, 1)), 0)`.
+    The branch that is not taken adds exactly zero to every derivative, even where its own value or
+    derivative is infinite or NaN.
+
+    >>> x = ct.Variable(numpy.array([0.0, 4.0]))
+    >>> ct.grad([where(x.array > 0, F.sqrt(x), 0)], [x])
+    [variable([0.  , 0.25])]
     """
     condition = typed("where", condition, "b", "condition")
     x, y = alternatives("where", x, y, "fiu")
     shape = common_shape("where", common_shape("where", condition.shape, x.shape), y.shape)
     return Where()(condition, stretched(x, shape), stretched(y, shape))
-
-
-def absolute(x: Operand) -> Variable:
-    """The absolute value. Its derivative at zero is 0."""
-    return Absolute()(typed("absolute", x))
 
 
 def clip(x: Operand, x_min: float | None, x_max: float | None) -> Variable:

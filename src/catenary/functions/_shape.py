@@ -26,6 +26,8 @@ from catenary.functions._operands import (
 
 
 class Identity(Linear):
+    _only_moves, _discards = True, False
+
     def compute(self, x: Array) -> Array:
         return x
 
@@ -34,6 +36,8 @@ class Identity(Linear):
 
 
 class Reshape(Linear):
+    _only_moves, _discards = True, False
+
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
 
@@ -45,6 +49,8 @@ class Reshape(Linear):
 
 
 class Transpose(Linear):
+    _only_moves, _discards = True, False
+
     def __init__(self, axes: tuple[int, ...]) -> None:
         self.axes = axes
 
@@ -56,6 +62,8 @@ class Transpose(Linear):
 
 
 class BroadcastTo(Linear):
+    _only_moves, _discards = True, False
+
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
 
@@ -75,6 +83,8 @@ class BroadcastTo(Linear):
 
 
 class SumTo(Linear):
+    _discards = False
+
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
 
@@ -92,6 +102,14 @@ class SumTo(Linear):
 def reshaped(x: Variable, shape: Shape) -> Variable:
     """`reshape` to a shape that is known to fit."""
     return x if x._array.shape == shape else Reshape(shape)(x)
+
+
+def own_node(y: Variable, *inputs: Any) -> Variable:
+    """The result `y` of a public function, at a node of its own even if there was nothing to do.
+
+    Otherwise its gradient would be that of the input, from all the input's uses.
+    """
+    return Identity()(y) if any(y is x for x in inputs) else y
 
 
 def stretched(x: Variable, shape: Shape) -> Variable:
@@ -124,13 +142,13 @@ def reshape(x: Operand, shape: int | Sequence[int]) -> Variable:
         shape = tuple([x.size // known if n == -1 else n for n in asked])
     if min(shape, default=0) < 0 or math.prod(shape) != x.size:
         raise invalid("reshape", f"an array of shape {x.shape} cannot take the shape {asked}")
-    return reshaped(x, shape)
+    return Reshape(shape)(x)
 
 
 def flatten(x: Operand) -> Variable:
     """`x` with one dimension."""
     x = variable("flatten", x)
-    return reshaped(x, (x.size,))
+    return Reshape((x.size,))(x)
 
 
 def expand_dims(x: Operand, axis: int) -> Variable:
@@ -146,7 +164,7 @@ def squeeze(x: Operand, axis: Axes = None) -> Variable:
     axes = some_axes("squeeze", axis, x.ndim)
     if axis is not None and any(x.shape[i] != 1 for i in axes):
         raise ValueError(f"squeeze: axis {axis} of the shape {x.shape} does not have length 1")
-    return reshaped(x, tuple([n for i, n in enumerate(x.shape) if n != 1 or i not in axes]))
+    return Reshape(tuple([n for i, n in enumerate(x.shape) if n != 1 or i not in axes]))(x)
 
 
 def transpose(x: Operand, axes: Sequence[int] | None = None) -> Variable:
@@ -172,7 +190,7 @@ def broadcast_to(x: Operand, shape: int | Sequence[int]) -> Variable:
     x, shape = variable("broadcast_to", x), integers(shape)
     if not broadcasts_to(x.shape, shape):
         raise invalid("broadcast_to", f"the shape {x.shape} does not broadcast to {shape}")
-    return x if x.shape == shape else BroadcastTo(shape)(x)
+    return (Identity() if x.shape == shape else BroadcastTo(shape))(x)
 
 
 def sum_to(x: Operand, shape: int | Sequence[int]) -> Variable:
@@ -180,4 +198,4 @@ def sum_to(x: Operand, shape: int | Sequence[int]) -> Variable:
     x, shape = variable("sum_to", x), integers(shape)
     if not broadcasts_to(shape, x.shape):
         raise invalid("sum_to", f"the shape {x.shape} cannot be summed to {shape}")
-    return x if x.shape == shape else SumTo(shape)(x)
+    return (Identity() if x.shape == shape else SumTo(shape))(x)

@@ -67,14 +67,14 @@ def one_hot(indices: Array, axis: int, count: int) -> Array:
 def _below_top(x: Variable, axis: int) -> tuple[Variable, Variable]:
     """`x` less the largest element along `axis`, and the mask of that element.
 
-    The mask is empty for a row of `-inf`, and for a row from which a constant was subtracted.
+    The mask is empty for a row of `-inf` or with a NaN, and for one that had a constant subtracted.
     """
 
     def find_top(x: Array, unconfident: Array | None = None) -> Array:
         place = x.argmax(axis, keepdims=True)
         if unconfident is not None:
             place = get_array_module(x).where(unconfident, -1, place)
-        return one_hot(place, axis, x.shape[axis]) & (x != -numpy.inf)
+        return one_hot(place, axis, x.shape[axis]) & (x > -numpy.inf)
 
     def find_unconfident(x: Array, largest: Array) -> Array:
         sample = x[(*[slice(None)] * axis, slice(None, None, _SAMPLE_STEP))]

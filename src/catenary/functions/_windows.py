@@ -26,6 +26,8 @@ _unfold = native.kernel(unfold)
 
 
 class Unfold(Linear):
+    _makes_zeros = True
+
     def __init__(self, windows: Windows) -> None:
         self.windows = windows
 
@@ -37,6 +39,8 @@ class Unfold(Linear):
 
 
 class Fold(Linear):
+    _makes_zeros = True
+
     def __init__(self, windows: Windows) -> None:
         self.windows = windows
 

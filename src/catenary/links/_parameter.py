@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy
 
-from catenary._autograd.variable import Variable
+from catenary._autograd.variable import Variable, Writer
 from catenary._backend import tracing
 from catenary._backend.arrays import Array, is_array
 from catenary._backend.devices import CPU, Device
@@ -41,6 +41,7 @@ class Parameter(Variable):
     """
 
     initializer: Any = None
+    _writer = Writer.LIBRARY
     _first_device: Device = CPU  # where its array is made, if it has none
 
     def __init__(

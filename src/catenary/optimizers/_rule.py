@@ -10,6 +10,7 @@ import numpy
 
 from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, at_least_single, is_array
+from catenary._backend.copy_on_write import before_write
 from catenary._serialization.base import AbstractSerializer
 from catenary.links._parameter import Parameter
 from catenary.optimizers._hookable import Hookable
@@ -108,6 +109,7 @@ class UpdateRule(Hookable):
             self._state = {}
             self.init_state(param)
         self._follow(param)
+        before_write(param.array)
         for hook in self._hooks_at("pre"):
             hook(self, param)
 
@@ -149,6 +151,7 @@ class UpdateRule(Hookable):
             self._master = param.xp.zeros(param.shape, numpy.float32)
         self._follow(param)
         value, master = param.array, self._master
+        before_write(value)
         # Where they disagree, the parameter was set from outside since the last step.
         master[...] = param.xp.where(master.astype(value.dtype) == value, master, value)
         param.array, param.grad = master, param.grad.astype(master.dtype)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from catenary._backend import bits
+from catenary._backend import absorption, bits, copy_on_write
 from catenary._backend.arrays import Array
 from catenary._compiler.cpu.compilation import Compilation
 from catenary._compiler.cpu.program import Program
@@ -48,6 +48,7 @@ class Entry:
         self.program: AnyProgram | None = None
         self.begun: Compilation | None = None
         self.miss: str | None = None
+        self._absorption_level = absorption.current_level()
         self._prepare = trace.recording.host.compile()
         self._finish = trace.effects.tape.compile()
         self._calls_to_audit = self._audit_interval = 0
@@ -68,12 +69,16 @@ class Entry:
             else:
                 self._arrays.append((len(self._inputs), register))
             self._inputs.append(array)
+        self._written = [target.detail for target, _ in self.graph.stores]
 
     def admit(self, call: tuple[Any, ...]) -> tuple[Any, ...] | None:
         """The registers of the host tape, if this entry is valid for the call."""
         values = self.guard(call)
         self.miss = None
         if values is None:
+            return None
+        if self._absorption_level is not absorption.current_level():
+            self.miss = "a derivative met infinity or NaN in an element that is discarded"
             return None
         try:
             registers = values + self._prepare(values)
@@ -96,6 +101,9 @@ class Entry:
         if self._keys.size:
             self._drawn_from = bits.marked_position() if keys is None else None
             self._keys[...] = bits.draw_keys(self._keys.size) if keys is None else keys
+        if copy_on_write.is_anything_watched():
+            for number in self._written:
+                copy_on_write.before_write(inputs[number])
         outputs = self.program.run(inputs)
         if outputs is None:
             raise CheckFailed

@@ -6,7 +6,7 @@ from typing import Any
 
 from catenary._autograd.function import Function
 from catenary._autograd.node import FunctionNode
-from catenary._backend import gpu, tracing
+from catenary._backend import absorption, gpu, tracing
 from catenary._backend.arrays import is_array
 from catenary._backend.exchanges import EndOfRehearsal
 from catenary._backend.source import Line
@@ -91,11 +91,14 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line) -> Trace:
     try:
         stand_ins = _install(layout, values, recording)
         start = Bindings(layout, values)
+        repeats = absorption.thread.repeats
         result = _run(recording, *stand_ins[0])
         changes = [change for change in start.changes() if not _is_graph(change, values)]
         unwatched = _unwatched(layout, changes)
         stores = () if recording.is_abandoned else recording.stores()
         recording.is_finished = True
+        if absorption.thread.repeats != repeats:
+            recording.abandon("has a NaN in a derivative")
         if unwatched:
             recording.abandon(f"assigns the attribute {min(unwatched)!r}")
         if not recording.is_abandoned and generators.gave_more_than(len(recording.keys)):
@@ -121,7 +124,8 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line) -> Trace:
         effects = record(())
         if effects.shared:
             effects = record(effects.shared)
-        graph = Graph(tuple(effects.outputs), stores, tuple(recording.checks), recording.lines)
+        checks = recording.needed_checks([*effects.outputs, *(value for _, value in stores)])
+        graph = Graph(tuple(effects.outputs), stores, checks, recording.lines)
         stray = next(filter(recording.is_of_one_example, graph.roots()), None)
         if stray is not None and not recording.is_abandoned:
             raise errors.stray_example(recording.lines.get(stray, line))

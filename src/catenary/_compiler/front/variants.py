@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from catenary._backend import exchanges, tracing
+from catenary._backend.absorption import Absorption
 from catenary._backend.source import Line
 from catenary._compiler.cpu import target
 from catenary._compiler.cpu.compilation import Compilation
@@ -69,10 +70,11 @@ class Variants:
         self._warned: set[str] = set()
         self._setback: str | None = None  # why the last trace was abandoned, if it was
         self._eager = EagerCalls()
+        self.absorption = Absorption()
         _all.add(self)
 
     def call(self, call: Call) -> Any:
-        with self.lock:
+        with self.lock, self.absorption:
             self._earn_budget()
             with interrupts.Hold():
                 entry, registers = self._lookup(call)
@@ -257,6 +259,7 @@ class Variants:
                 return program
         program = CudaProgram(work.graph, placement) if placement else Program(work)
         self.reasons.append(cause if self.reasons else "the first compilation")
+        self.absorption.is_new = False
         return program
 
     def _placement(self, traced: Trace) -> Placement | None:

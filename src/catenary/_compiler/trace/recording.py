@@ -104,6 +104,7 @@ class Recording(Placing):
         self.is_rehearsal = False
         self.is_finished = False
         self._raising = _raising()
+        self._subjects: dict[Node, Node] = {}  # of the checks that matter only for one value
         self._of_one_example: dict[Node, bool] = {}
         self._known: dict[Hashable, int] = {}
         self.pinned: dict[int, CompileError] = {}
@@ -140,7 +141,7 @@ class Recording(Placing):
         self.keys.append(int(key[0]))
         return self.tracer(key, node)
 
-    def expect(self, condition: Any) -> bool:
+    def expect(self, condition: Any, only_for: Any = None) -> bool:
         if not isinstance(condition, Tracer) or condition._recording is not self:
             return bool(condition)
         if not condition._value:
@@ -148,7 +149,10 @@ class Recording(Placing):
             if self.on_rare_case is not None and tracing.thread.trace is self:
                 raise self.on_rare_case
         elif self.is_active:
+            count = len(self.checks)
             self.require(build.cast(condition._node(), bool))
+            if only_for is not None and len(self.checks) > count:
+                self._subjects[self.checks[-1]] = only_for._node()
         return bool(condition._value)
 
     def abandon(
@@ -211,6 +215,12 @@ class Recording(Placing):
         if condition.varies:
             self.checks.append(build.everywhere(condition))
             self.lines.setdefault(self.checks[-1], user_line())
+
+    def needed_checks(self, roots: list[Node]) -> tuple[Node, ...]:
+        """The checks, less those that are only about a value which `roots` do not depend on."""
+        subjects = self._subjects
+        used = set(in_order([*roots, *(x for x in self.checks if x not in subjects)]))
+        return tuple(x for x in self.checks if x not in subjects or _viewed(subjects[x]) in used)
 
     def is_of_one_example(self, node: Node) -> bool:
         """Whether it has left `vmap` in another way than as its result."""
@@ -322,6 +332,13 @@ class Recording(Placing):
                 written = [x for x in (a, b) if x.is_written]
                 if a is not b and written and numpy.shares_memory(a.original, b.original):
                     self.fail(errors.untracked_write(self.lines[written[0].current]))
+
+
+def _viewed(node: Node) -> Node:
+    """The node that `node` is a view of. A view of a view refers to that one directly."""
+    while node.op is Op.VIEW:
+        node = node.inputs[0]
+    return node
 
 
 def _blank() -> Recording:

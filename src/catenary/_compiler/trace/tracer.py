@@ -105,6 +105,13 @@ class Tracer(Traced, _Operators):
     def _gpu(self) -> int | None:
         return self._storage.gpu
 
+    @property
+    def _memory(self) -> Any:
+        return self._root.value
+
+    def _peek(self) -> Any:
+        return self._value
+
     def _sent(self, number: int | None) -> Any:
         if not self._recording.is_active:
             return (CPU if number is None else GpuDevice(number)).send(self._release())

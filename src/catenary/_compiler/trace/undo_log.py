@@ -17,6 +17,7 @@ import numpy
 
 from catenary._backend import gpu
 from catenary._backend.arrays import Array, is_writeable
+from catenary._backend.copy_on_write import before_write
 from catenary._backend.devices import overwrite
 from catenary._compiler.ir.call import map_leaves
 
@@ -45,6 +46,7 @@ class UndoLog:
     def save(self, array: Array) -> None:
         """Copy a whole array, unless it is read-only or has been copied."""
         if id(array) not in self.copies and is_writeable(array):
+            before_write(array)  # the call may write by any means, and older graphs must not see it
             self.copies[id(array)] = _copy(array)
             self._entries.append((array, ..., self.copies[id(array)]))
 
@@ -52,6 +54,7 @@ class UndoLog:
         """Copy `view[index]`, a part of `root`. Once the parts outweigh `root`, copy that."""
         if not self._must_log(root):
             return
+        before_write(root)
         old = view[index].copy()
         self._saved_bytes[id(root)] += old.nbytes
         if self._saved_bytes[id(root)] > root.nbytes:

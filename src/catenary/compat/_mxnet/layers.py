@@ -213,7 +213,7 @@ def dropout(data: Variable, p: float = 0.5, mode: str = "training", axes: Shape 
         return data * F.dropout(data.xp.ones(shape, data.dtype), p)
 
 
-@operator("BatchNorm", writes=True)
+@operator("BatchNorm")
 def batch_norm(
     data: Variable,
     gamma: Variable,

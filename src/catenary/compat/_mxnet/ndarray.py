@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 
 from catenary._autograd.type_check import InvalidType
-from catenary._autograd.variable import Variable, wrap
+from catenary._autograd.variable import Variable, Writer, wrap
 from catenary._backend import left_out
 from catenary._backend.arrays import Array, Shape, force_array
 from catenary._backend.config import using_config
@@ -167,7 +167,7 @@ class NDArray(StateOwner):
                 "assigning to elements cannot be differentiated. Do it outside record(), or build "
                 "the array with nd.concat or nd.where."
             )
-        index, array = _plain_index(index), self._variable.array
+        index, array = _plain_index(index), self._variable._array_to_overwrite()
         value = value._variable.array if isinstance(value, NDArray) else value
         array[index] = value[0] if numpy.shape(value) == (1,) else value
 
@@ -178,7 +178,7 @@ class NDArray(StateOwner):
                 raise MXNetError("an array with attach_grad cannot be overwritten inside record()")
             self._variable = result._variable
         else:
-            self._variable.array[...] = result._variable.array
+            self._variable._array_to_overwrite()[...] = result._variable.array
 
     # Gradients
 
@@ -200,7 +200,7 @@ class NDArray(StateOwner):
         if grad_req not in ("write", "add", "null"):
             raise ValueError(f"grad_req is 'write', 'add' or 'null', not {grad_req!r}")
         is_wanted = grad_req != "null" and self._variable.dtype.kind == "f"
-        self._variable = wrap(self._variable.array, is_wanted)
+        self._variable = wrap(self._variable.array, is_wanted, None, Writer.LIBRARY)
         vars(self._variable)["mxnet_attachment"] = Attachment(grad, grad_req)
 
     def detach(self) -> NDArray:
@@ -229,7 +229,6 @@ def run(
     function: Callable[..., Any],
     *args: Any,
     may_share: bool = False,
-    writes: bool = False,
     **kwargs: Any,
 ) -> Any:
     """Call a function of Variables on NDArrays, under MXNet's modes and with its silence on NaN.
@@ -238,18 +237,13 @@ def run(
         function: It returns a Variable, an array, or a list of those.
         args: Its arguments.
         may_share: Whether a result may be a view of an operand.
-        writes: Whether it writes to operands that need no gradient.
         kwargs: Its keyword arguments.
     """
     is_recording = modes.is_recording()
     operands = [x._variable for x in (*args, *kwargs.values()) if isinstance(x, NDArray)]
-    # The graph gets its own copy of each constant, which the user is free to overwrite.
-    copies = is_recording and not writes and any(x.requires_grad for x in operands)
 
     def variable(x: Any) -> Any:
-        if not isinstance(x, NDArray):
-            return x
-        return wrap(x.asnumpy()) if copies and not x._variable.requires_grad else x._variable
+        return x._variable if isinstance(x, NDArray) else x
 
     def finish(y: Any) -> NDArray:
         y = y if isinstance(y, Variable) else wrap(force_array(y))

@@ -85,7 +85,7 @@ class EachExample:
     def __call__(self, job: Job) -> None:
         """Give each example to one of the job's two takers."""
         variants, batch, left = self.__variants, job.batch, None
-        with inlining(), numpy.errstate(all="ignore"):
+        with inlining(), variants.absorption, numpy.errstate(all="ignore"):
             if any(isinstance(column, list) for column in batch.columns):
                 variants.warn_of_loop("they are in a list. Pad them to arrays.")
             elif native.is_enabled() and not (config._function_hooks or config._link_hooks):

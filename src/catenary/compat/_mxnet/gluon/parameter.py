@@ -153,7 +153,7 @@ class Parameter(tracing.StateOwner):
             tracing.abandon()
             self._adopt(data)
         else:
-            self._data._variable.array[...] = data._variable.array
+            self._data._variable._array_to_overwrite()[...] = data._variable.array
 
     def zero_grad(self) -> None:
         if self._data is not None and self._grad_req != "null":

@@ -1,0 +1,154 @@
+"""Running one derivative pass: its settings, and repeating it if its result has a NaN.
+
+`structural_zeros.py` says why a repeated pass can have fewer NaNs.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import numpy
+
+from catenary._autograd import batching, ongoing
+from catenary._autograd.structural_zeros import Absorber
+from catenary._autograd.variable import Variable
+from catenary._backend import absorption, gpu, tracing
+from catenary._backend.absorption import Level
+from catenary._backend.arrays import Array, force_array
+from catenary._backend.config import config, force_backprop_mode
+
+T = TypeVar("T")
+
+
+class Pass:
+    """The settings of one pass: whether it records a graph, and its loss scale.
+
+    `using_config` and `ongoing.setting` would cost as much as three small operations.
+    """
+
+    __slots__ = ("_outer", "_record", "_scale")
+
+    def __init__(self, record: bool, scale: float | None) -> None:
+        self._record, self._scale = record, scale
+
+    def __enter__(self) -> None:
+        overrides, thread = config.__dict__, ongoing.thread
+        self._outer = overrides.get("enable_backprop"), thread.loss_scale
+        # A transform differentiates all that its function computes, gradients included.
+        record = self._record or (thread.is_in_transform and config.enable_backprop)
+        overrides["enable_backprop"], thread.loss_scale = record, self._scale
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        overrides = config.__dict__
+        record, ongoing.thread.loss_scale = self._outer
+        if record is None:
+            overrides.pop("enable_backprop", None)
+        else:
+            overrides["enable_backprop"] = record
+
+
+def differentiate(
+    run: Callable[[], T],
+    results: Callable[[T], Iterable[Variable | None]],
+    may_discard: bool = True,
+) -> T:
+    """`run()`, with the cheapest products that leave no needless NaN among its `results`.
+
+    A pass that cannot meet a structural zero is neither checked nor repeated, unless to debug it.
+    """
+    thread = ongoing.thread
+    if thread.is_differentiating:  # the pass around this one sees to it
+        return run()
+    thread.is_differentiating = True
+    try:
+        return _outermost(run, results) if may_discard or config.debug else run()
+    finally:
+        thread.is_differentiating = False
+
+
+def _outermost(run: Callable[[], T], results: Callable[[T], Iterable[Variable | None]]) -> T:
+    step = absorption.thread.steps[-1] if absorption.thread.steps else None
+    level, scope = absorption.current_level(), batching.thread.scope
+    invalid = _InvalidOperations()
+    while True:
+        if level:
+            invalid.happened = False
+            with numpy.errstate(invalid="call", call=invalid):
+                outcome = _absorbing(run, level)
+        else:
+            with numpy.errstate(invalid="ignore"):
+                outcome = run()
+        tests = _no_nan_tests([y._array for y in results(outcome) if y is not None])
+        is_clean = not tests or all(_holds_now(condition, scope) for _, condition in tests)
+        if is_clean or level is Level.MATRICES:
+            break
+        absorption.thread.repeats += 1
+        level = Level.MATRICES if step is None else Level(level + 1)
+    if step is not None and (is_clean or _expects_nan(step)):
+        step.level = level
+    if config.debug and not is_clean and scope is None:
+        with ongoing.setting("is_blaming", True):
+            _absorbing(run, level)
+    # Per-example clipping needs no check: it runs an example again if its gradient is not finite.
+    if config.debug or not (level is Level.MATRICES or batching.thread.is_alone):
+        for array, condition in tests:
+            tracing.expect(condition, only_for=None if config.debug else array)
+    if invalid.happened and not is_clean:
+        numpy.multiply(0.0, math.inf)  # warns or raises, as the caller's `errstate` asks
+    return outcome
+
+
+class _InvalidOperations:
+    """Takes NumPy's signals of a new NaN, which do not matter if the NaN is then discarded."""
+
+    happened = False
+
+    def __call__(self, kind: str, flag: int) -> None:
+        self.happened = True
+
+
+def _holds_now(condition: Array | bool, scope: batching.Scope | None) -> bool:
+    """Whether it is true in this call, and under `vmap` for every example."""
+    return bool(tracing.peek(condition)) and not (scope is not None and scope.is_broken(condition))
+
+
+def _expects_nan(step: absorption.Absorption) -> bool:
+    """Whether a NaN that no level removes is likely to come again, and so should be compiled for.
+
+    It is not once the step has run natively, nor for one example, nor if a loss scale overflowed.
+    """
+    return step.is_new and not batching.thread.is_alone and ongoing.thread.loss_scale is None
+
+
+def _absorbing(run: Callable[[], T], level: Level) -> T:
+    """Supports are read off the graph, so this records one whether or not the caller wants it."""
+    absorber = Absorber(in_matrices=level is Level.MATRICES)
+    with (
+        ongoing.setting("absorber", absorber),
+        ongoing.setting("discards_graph", not config.enable_backprop),
+        force_backprop_mode(),
+    ):
+        return run()
+
+
+def _no_nan_tests(arrays: list[Array]) -> list[tuple[Array, Array | bool]]:
+    """Conditions that together say that `arrays` have no NaN, each after the array it is about."""
+    tests: list[tuple[Array, Array | bool]] = []
+    on_gpu = []
+    for x in arrays:
+        if not x.size:
+            continue
+        if isinstance(x, tracing.Traced):
+            # Clipping by norm takes the same sum, so in most compiled steps this costs nothing.
+            with numpy.errstate(all="ignore"):
+                wide = force_array(x, numpy.float64)
+                squares = numpy.sum(wide * wide)
+            tests.append((x, squares == squares))
+        elif gpu.is_gpu_array(x):
+            on_gpu.append(x)
+        elif math.isnan(x.flat[x.argmax()] if x.size < 512 else x.max()):  # each is the quicker
+            return [(x, False)]
+    if on_gpu:  # wait for the device only once
+        total = sum(abs(x.max()) for x in on_gpu)
+        tests.append((on_gpu[0], bool(total == total)))
+    return tests

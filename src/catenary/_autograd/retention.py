@@ -1,0 +1,74 @@
+"""Making a backward pass read the values that the forward pass had, whatever was written since.
+
+The result of a function has memory of its own, which needs no protection. Every other array, and
+each view of one, has a `Writer`, which says how to protect it when a node retains it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from catenary._autograd.variable import Variable, VariableNode, Writer
+from catenary._backend.arrays import Array, is_array
+from catenary._backend.copy_on_write import Retained, memory_id, snapshot
+
+if TYPE_CHECKING:
+    from catenary._autograd.node import FunctionNode
+
+
+def inherited_writer(
+    output: Array, arrays: Sequence[Array], nodes: Sequence[VariableNode]
+) -> Writer | None:
+    """The writer of the input that `output` is a view of, if there is such an input."""
+    memory = memory_id(output)
+    for array, node in zip(arrays, nodes, strict=True):
+        if node.writer is not None and memory_id(array) == memory:
+            return node.writer
+    return None
+
+
+def protected(arrays: Sequence[Array], writers: Sequence[Writer | None]) -> Sequence[Array]:
+    """`arrays`, in a list that goes on showing their present values."""
+    pairs = list(zip(arrays, writers, strict=True))
+    kept = [snapshot(x) if writer is Writer.USER else x for x, writer in pairs]
+    if Writer.LIBRARY not in writers:
+        return kept
+    retained = Retained(kept)
+    for x, writer in pairs:
+        if writer is Writer.LIBRARY:
+            retained.watch(x)
+    return retained
+
+
+def protect_attributes(owner: Any, arrays: Sequence[Array], nodes: Sequence[VariableNode]) -> None:
+    """Snapshot each input that a user's `forward` stored on `self` in place of retaining it."""
+    for name, value in vars(owner).items():
+        if is_array(value) and inherited_writer(value, arrays, nodes) is not None:
+            setattr(owner, name, snapshot(value))
+
+
+class WriteDetector:
+    """Debug mode's copies of what a node retained, which show a later write through `.array`."""
+
+    def __init__(self, function: FunctionNode, inputs: Sequence[Array], ys: Sequence[Variable]):
+        indexes = [i for i in function._input_indexes if function._needs_input(i)]
+        outputs = [ys[i] for i in function._output_indexes]
+        self._nodes = [*[function.inputs[i] for i in indexes], *[None] * len(outputs)]
+        self._arrays = Retained([*[inputs[i] for i in indexes], *[y._array for y in outputs]])
+        self._copies = [x.copy() for x in self._arrays]
+        for array in self._arrays:
+            self._arrays.watch(array)  # the library's own writes do no harm
+
+    def comparisons(self) -> list[Array]:
+        """For each array, a mask of the elements that still have their value."""
+        return [
+            (now == then) | (then != then)
+            for node, now, then in zip(self._nodes, self._arrays, self._copies, strict=True)
+            if not _is_plain_array(node)
+        ]
+
+
+def _is_plain_array(node: VariableNode | None) -> bool:
+    """Whether the user holds the array and no Variable of it, and so is free to refill it."""
+    return node is not None and node.writer is Writer.USER and node.get_variable_or_none() is None

@@ -1,0 +1,52 @@
+"""What a compiled step has learnt about the NaNs in its derivatives.
+
+Eager code repeats a derivative pass whose result has a NaN, with products in which the zeros of
+discarded elements absorb. Native code cannot repeat a pass, so it is built for the level of
+absorption that the step has needed so far, and checks that this was enough.
+"""
+
+import enum
+import threading
+
+
+class Level(enum.IntEnum):
+    """The products in which a structural zero absorbs infinity and NaN."""
+
+    NONE = 0
+    POINTWISE = 1
+    MATRICES = 2
+
+
+class Absorption:
+    """The state of one compiled step. The passes inside its `with` block are that step's.
+
+    Attributes:
+        level: Where each of its passes starts.
+        is_new: Whether the step has yet to be compiled.
+    """
+
+    def __init__(self) -> None:
+        self.level = Level.NONE
+        self.is_new = True
+
+    def __enter__(self) -> None:
+        thread.steps.append(self)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        thread.steps.pop()
+
+
+class _ThreadState(threading.local):
+    #: How many passes have been repeated. A trace that repeats one cannot stand for other calls.
+    repeats = 0
+
+    def __init__(self) -> None:
+        self.steps: list[Absorption] = []
+
+
+thread = _ThreadState()
+
+
+def current_level() -> Level:
+    """Where a pass starts now."""
+    return thread.steps[-1].level if thread.steps else Level.NONE

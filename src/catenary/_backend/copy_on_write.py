@@ -1,0 +1,129 @@
+"""Keeping the contents of arrays that a graph has retained, when their memory is written to.
+
+There are two ways. Memory that only the library writes to, such as a parameter's, is copied just
+before a write, and only if a graph still needs it: `Retained` and `before_write`. Memory that the
+user may write to at any time is copied at once: `snapshot`.
+"""
+
+import copy
+import weakref
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy
+
+from catenary._backend import gpu, tracing
+from catenary._backend.arrays import Array, get_array_module
+
+#: Below this size a snapshot is cheaper to make again than to look up.
+_SHARED_SNAPSHOT_BYTES = 1 << 14
+
+_base_of = vars(numpy.ndarray)["base"].__get__
+
+
+class Retained(list[Array]):
+    """A list of arrays, in which `before_write` replaces the watched ones by copies."""
+
+    __slots__ = ("__weakref__", "_reader_sets")
+
+    def __init__(self, arrays: Iterable[Array]) -> None:
+        super().__init__(arrays)
+        self._reader_sets: list[set[weakref.ref[Retained]]] = []  # keeps them in `_readers`
+
+    # By identity, so that a set can hold weak references to such lists.
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+
+    def watch(self, array: Array) -> None:
+        """Have the items in the memory of `array` copied before the library next writes there."""
+        readers = _readers.setdefault(memory_id(array), set())
+        readers.add(weakref.ref(self, readers.discard))
+        self._reader_sets.append(readers)
+
+
+#: For each `memory_id`, the lists that watch that memory.
+_readers: weakref.WeakValueDictionary[Hashable, set[weakref.ref[Retained]]]
+_readers = weakref.WeakValueDictionary()
+#: The latest large snapshot of each `_view_id`, while a graph holds it.
+_snapshots: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+
+
+def is_anything_watched() -> bool:
+    """Whether `before_write` can have any work to do."""
+    return bool(_readers)
+
+
+def before_write(array: Array) -> None:
+    """Announce that the library is about to write to `array`."""
+    memory = memory_id(array)
+    copies: dict[Hashable, Array] = {}  # a recurrent network retains one weight many times
+    for reference in list(_readers.pop(memory, ())):
+        retained: list[Array] = reference() or []
+        for index, item in enumerate(retained):
+            if item is array or memory_id(item) == memory:
+                view = None if item is array else _view_id(item)
+                if view not in copies:
+                    copies[view] = _copy(item)
+                retained[index] = copies[view]
+
+
+def snapshot(array: Array) -> Array:
+    """The present contents of `array`, in memory that the user cannot write to.
+
+    Snapshots of a large array share one copy for as long as its contents stay the same.
+    """
+    if array.nbytes < _SHARED_SNAPSHOT_BYTES or isinstance(array, tracing.Traced):
+        return array.copy("K")
+    if type(owner := _owner(array)) is numpy.ndarray and not owner.flags.writeable:
+        return array
+    view = _view_id(array)
+    kept = _snapshots.get(view)
+    if kept is None or not (kept is array or (_distinct(kept) == _distinct(array)).all()):
+        kept = _copy(array)
+        _snapshots[view] = _snapshots[_view_id(kept)] = kept  # a second derivative retains `kept`
+    return kept
+
+
+def memory_id(array: Array) -> Hashable:
+    """A key that is equal for an array and its views, while they are alive."""
+    if type(array) is not numpy.ndarray:
+        if isinstance(array, tracing.Traced):
+            return memory_id(array._memory)
+        if gpu.is_gpu_array(array):
+            return "gpu", _owner(array).data.ptr
+    return id(_owner(array))
+
+
+def _owner(array: Array) -> Any:
+    while True:
+        is_numpy = issubclass(type(array), numpy.ndarray)  # a subclass may hide its real base
+        base = _base_of(array) if is_numpy else getattr(array, "base", None)
+        if base is None:
+            return array
+        array = base
+
+
+def _view_id(array: Array) -> Hashable:
+    """A key that is equal for arrays that show the same elements in the same order."""
+    if isinstance(array, tracing.Traced):
+        return object()  # its copy is free in native code, so none is shared
+    start = array.data.ptr if gpu.is_gpu_array(array) else array.__array_interface__["data"][0]
+    return gpu.is_gpu_array(array), start, array.shape, array.strides, array.dtype
+
+
+def _distinct(array: Array) -> Array:
+    """`array` with length 1 along each axis that it is broadcast along."""
+    if all(array.strides):
+        return array
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+
+
+def _copy(array: Array) -> Array:
+    """A copy on the same device, in the same order, and broadcast along the same axes."""
+    if issubclass(type(array), tracing.Traced):
+        return array.copy("K")
+    with tracing.suspended():
+        elements = copy.deepcopy(_distinct(array))  # CuPy's `copy` would go to the GPU in use
+        if elements.shape == array.shape:
+            return elements
+        return get_array_module(array).broadcast_to(elements, array.shape)

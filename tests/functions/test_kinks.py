@@ -1,0 +1,105 @@
+"""Even powers of `absolute` and `norm` have the derivatives of the polynomials that they are."""
+
+import numpy as np
+import pytest
+
+import catenary as ct
+import catenary.functions as F
+from catenary import func
+from tests.functions.table import MODES, run
+
+EXPONENTS = np.array([[2.0, 4.0], [2.0, 2.0]])
+
+
+def squares(x, axis=None):
+    return F.sum(x * x, axis)
+
+
+#: A function of a 2 by 2 matrix, and the same without a kink.
+PAIRS = {
+    "norm": (lambda x: F.norm(x) ** 2, squares),
+    "fourth_power": (lambda x: F.norm(x) ** 4.0, lambda x: squares(x) ** 2),
+    "square": (lambda x: F.square(F.norm(x, 1)), lambda x: squares(x, 1)),
+    "numpy": (lambda x: np.power(np.linalg.norm(x, axis=0), 2), lambda x: squares(x, 0)),
+    "absolute": (lambda x: F.absolute(x) ** 2, lambda x: x * x),
+    "builtin_abs": (lambda x: abs(x) ** 4, lambda x: x**4),
+    "product": (lambda x: 0.5 * F.norm(x, 1) * F.norm(x, 1), lambda x: 0.5 * squares(x, 1)),
+    "opposite_signs": (lambda x: -abs(x) * abs(x), lambda x: -x * x),
+    "odd_times_odd": (lambda x: abs(x) ** 3 * abs(x), lambda x: x**4),
+    "even_times_two_odd": (lambda x: abs(x) ** 2 * abs(x) * abs(x), lambda x: x**4),
+    "square_of_a_square": (lambda x: (F.norm(x, 1) ** 2) ** 2, lambda x: squares(x, 1) ** 2),
+    "gaussian_kernel": (
+        lambda x: F.exp(-((F.norm(x, 1) / (2 + x[1, 1])) ** 2)),
+        lambda x: F.exp(-squares(x, 1) / (2 + x[1, 1]) ** 2),
+    ),
+    "broadcast": (
+        lambda x: (F.norm(x, 1, keepdims=True) * np.array([1.0, 3.0])) ** 2,
+        lambda x: squares(x, 1)[:, None] * np.array([1.0, 9.0]),
+    ),
+    "two_bases": (
+        lambda x: (abs(x[1]) * abs(x[0])) ** 2,
+        lambda x: (x[1] * x[0]) ** 2,
+    ),
+    "indexed": (lambda x: abs(x)[0, 1] * abs(x)[0, 1], lambda x: x[0, 1] ** 2),
+    "different_elements": (
+        lambda x: (abs(x)[0, 1] * abs(x)[1, 1]) ** 2,
+        lambda x: F.prod(x[:, 1]) ** 2,
+    ),
+    "stacked": (
+        lambda x: F.stack([F.norm(x[0]), x[1, 1], F.norm(x[:, 0])]) ** 2,
+        lambda x: F.stack([squares(x[0]), x[1, 1] ** 2, squares(x[:, 0])]),
+    ),
+    "iterated": (lambda x: F.add(*[n**2 for n in F.norm(x, 1)]), squares),
+    "selected": (
+        lambda x: F.where(np.array([True, False]), abs(x), 0) ** 2,
+        lambda x: F.where(np.array([True, False]), x * x, 0),
+    ),
+    "tree": (
+        lambda x: ct.full_norm([x[0], {"b": x[0, 1]}]) ** 2,
+        lambda x: squares(x[0]) + x[0, 1] ** 2,
+    ),
+    "mapped": (lambda x: func.vmap(F.norm)(x) ** 2, lambda x: squares(x, 1)),
+    "inside_vmap": (func.vmap(lambda row: F.norm(row) ** 2), lambda x: squares(x, 1)),
+    "array_exponent": (lambda x: abs(x) ** EXPONENTS, lambda x: x**EXPONENTS),
+}
+
+
+def orders(f, x):
+    """The Hessian by reverse mode, and four orders along a line by Taylor mode."""
+    direction = np.array([[1.0, -2.0], [0.5, 3.0]])
+    return [func.hessian(lambda x: F.sum(f(x)))(x), *func.derivatives(f, x, 4, direction)]
+
+
+@pytest.mark.parametrize("mode", [MODES[0], pytest.param(MODES[1], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", PAIRS)
+def test_where_some_bases_are_zero(mode, name):
+    f, polynomial = PAIRS[name]
+    x = np.array([[0.0, 0.0], [-1.5, 2.0]])
+    found = run(mode, lambda x: orders(f, x), [x + 1], [x])
+    for got, want in zip(found, orders(polynomial, x), strict=True):
+        np.testing.assert_allclose(got.array, want.array, 1e-11, 1e-11)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_hessian_of_a_squared_norm_at_zero(mode, dtype):
+    hessian, x = func.hessian(lambda x: F.norm(x) ** 2), np.zeros(2, dtype)
+    assert run(mode, hessian, [x + 1], [x]).array.tolist() == [[2, 0], [0, 2]]
+
+
+@pytest.mark.parametrize("name", ["norm", "fourth_power", "tree", "gaussian_kernel"])
+def test_where_all_are_zero(name):
+    f, polynomial = PAIRS[name]
+    x = np.zeros((2, 2))
+    for got, want in zip(orders(f, x), orders(polynomial, x), strict=True):
+        np.testing.assert_allclose(got.array, want.array, 1e-11, 1e-11)
+
+
+def test_an_odd_power_keeps_the_convention():
+    slopes = func.derivatives(lambda x: abs(x) ** 3, 0.0, 3)
+    assert [y.item() for y in slopes] == [0, 0, 0, 0]
+
+
+def test_a_scale_whose_square_overflows_changes_no_value():
+    x = ct.Variable(np.float32([0, 1e-30]))
+    assert ((abs(x) * 1e30) ** 2).array.tolist() == pytest.approx([0, 1])
