@@ -11,10 +11,10 @@ from tests.compiler.cpu.guarded import MACHINES
 
 #: The batch, the channels, the outputs, the image, the kernel and the stride.
 LAYERS = {
-    "3x3": (4, 16, 16, (8, 8), (3, 3), 1),
+    "3x3": (4, 49, 16, (8, 8), (3, 3), 1),
     "5x5, odd sizes": (3, 11, 37, (7, 9), (5, 5), 1),
     "strided": (2, 19, 5, (9, 10), (4, 4), 2),
-    "1-D": (5, 3, 70, (21,), (3,), 1),
+    "1-D": (5, 3, 65, (21,), (3,), 1),
     "3-D": (2, 9, 10, (4, 5, 6), (3, 3, 3), 1),
 }
 #: Each layer meets another vector unit, and one of them is in float64.

@@ -46,7 +46,7 @@ def emit_direct_pixels(subroutines: Subroutines, form: Form) -> Value:
         *taps, down, across = View.dense((*form.taps, form.width(form.other), width)).strides
         last = (across, down) if is_image else (down, across)
         packed = View.of(b.shape, (*[0] * (1 + rank), *taps, *last))
-        source = code.advance(weight, dtype, first, b.strides[column])
+        source = code.advance(weight, dtype, first, form.views[Part.WEIGHT].strides[column])
         copy = elementwise(form, [form.own_weight(x) for x in (b, packed)])
         code.call(subroutines.loop(copy), 1, BIT(1), source, panel)
         product = subroutines.product(_geometry(form, (a, packed, c), roles, (1,)))
