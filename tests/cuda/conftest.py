@@ -8,6 +8,8 @@ import pytest
 import catenary as ct
 from catenary._backend import gpu
 from catenary._compiler.cuda import driver
+from catenary._compiler.front import code, purity
+from catenary._compiler.front.observer import Observer
 
 EMULATED = pytest.param("emulated", marks=pytest.mark.slow)
 
@@ -20,7 +22,26 @@ def install_stand_in(patch):
     fake_arrays.machine.reset()
     fake_cuda.sources.clear()
     patch.setitem(sys.modules, "cupy", fake_arrays.cupy)
+    count_as_cupy(patch)
     return fake_arrays
+
+
+def count_as_cupy(patch):
+    """Keep the compiler from taking the stand-in's Python for the user's, and from watching it."""
+    is_users, handler_for = code.is_users, Observer._handler_for
+
+    def is_fake(namespace):
+        return str(namespace.get("__name__")).startswith("tests.cuda.fake_")
+
+    def skipping(observer, frame):
+        return observer._skip if is_fake(frame.f_globals) else handler_for(observer, frame)
+
+    patch.setattr(
+        code, "is_users", lambda found, *rest: not is_fake(found) and is_users(found, *rest)
+    )
+    patch.setattr(Observer, "_handler_for", skipping)
+    for module in "arrays", "cuda", "machine", "numbers":
+        patch.setitem(purity._VERDICTS, f"tests.cuda.fake_{module}", True)
 
 
 @pytest.fixture(params=[EMULATED, pytest.param("hardware", marks=pytest.mark.gpu)])

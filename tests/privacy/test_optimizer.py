@@ -7,6 +7,7 @@ import catenary as ct
 import catenary.functions as F
 import catenary.links as L
 from catenary.privacy import BudgetExhausted, QuantileClipping, epsilon_for
+from tests.compiler.front.twins import hidden
 from tests.privacy.models import MODELS, SIZE, normal
 from tests.privacy.reference import assert_close, clipped_sum, one_by_one, private, summed
 
@@ -156,18 +157,16 @@ def test_numpys_own_random_numbers_differ_between_examples():
         assert_close(summed(private(model), loss, x), clipped_sum(rows, 1), 1e-5)
 
 
-def test_state_that_no_guard_reaches_is_found_by_a_retrace(tmp_path):
-    model = L.Linear(3, 1)
+def test_state_that_no_guard_reaches_is_found_by_a_retrace():
+    model, scales = L.Linear(3, 1), hidden([1.0])
     optimizer = private(model)
 
     def loss(x):
-        return model(x) * float(pathlib.Path(name).read_text())
+        return model(x) * scales()[0]
 
-    name = str(tmp_path / "scale")
-    pathlib.Path(name).write_text("1")
     for _ in range(3):
         optimizer.update(loss, DATA[:8])
-    pathlib.Path(name).write_text("2")
+    scales()[0] = 2.0
     with pytest.raises(ct.CompileError, match="did something else"):
         for _ in range(20):
             optimizer.update(loss, DATA[:8])

@@ -52,6 +52,6 @@ def state_after_updates(change, compile_by_default):
 @pytest.mark.parametrize("change", [numpys_noise, pythons_noise, a_library_that_refuses_stand_ins])
 def test_the_failed_traces_use_up_no_random_numbers(change):
     """If they did, a resumed run would lose them at another iteration than the first run."""
-    with pytest.warns(ct.CompileWarning, match="the update runs eagerly"):
+    with pytest.warns(ct.CompileWarning, match="runs eagerly"):
         found = state_after_updates(change, True)
     assert found == state_after_updates(change, False)

@@ -25,7 +25,7 @@ from catenary._backend.devices import (
     get_device_from_array,
     get_gpu,
 )
-from catenary._backend.tracing import StateOwner
+from catenary._backend.tracing import StateOwner, Traced
 
 if TYPE_CHECKING:
     from catenary._autograd.node import FunctionNode
@@ -381,9 +381,10 @@ class Variable(StateOwner):
 
     def __repr__(self) -> str:
         prefix = f"variable {self.name}(" if self.name else "variable("
-        if type(array := gpu.to_host(self._array)) is numpy.ndarray:
+        shown = self._array._shown() if isinstance(self._array, Traced) else self._array
+        if type(array := gpu.to_host(shown)) is numpy.ndarray:
             return f"{prefix}{numpy.array2string(array, separator=', ', prefix=prefix)})"
-        return f"{prefix}{self._array!r})"
+        return f"{prefix}{shown!r})"
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles hold the value and the gradient, but no graph."""

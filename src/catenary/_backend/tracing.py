@@ -68,6 +68,10 @@ class Traced:
         """See `peek`."""
         raise NotImplementedError
 
+    def _shown(self) -> Any:
+        """The value to show in a `repr`, or itself. A step that shows changing data is eager."""
+        return self
+
     def _sent(self, number: int | None) -> Any:
         """A copy of an array on a GPU, or on the host."""
         raise NotImplementedError

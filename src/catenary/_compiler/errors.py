@@ -111,15 +111,8 @@ def stray_example(line: Line) -> CompileError:
 def unrepeatable(line: Line) -> CompileError:
     return CompileError(
         f"{line} did something else than on an earlier call, though nothing that the compiler can "
-        "watch had changed: it may depend on an iterator, a clock, random numbers, or state inside "
-        "another library. Pass what changes in as an argument."
-    )
-
-
-def iterator(line: Line) -> CompileError:
-    return CompileError(
-        f"{line} takes a value from an iterator, and native code would repeat it on every call. "
-        "Advance the iterator outside the step, and pass the value in as an argument."
+        "watch had changed: it may depend on state inside NumPy, SciPy or catenary that was "
+        "changed from outside. Pass what changes in as an argument."
     )
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import random
 
 import numpy as np
@@ -18,6 +17,7 @@ from tests.compiler.front.twins import (
     Net,
     assert_same,
     batches,
+    hidden,
     marked_line,
     state_of,
     training_step,
@@ -25,7 +25,6 @@ from tests.compiler.front.twins import (
 
 X = np.linspace(-1, 2, 6, dtype="f")
 RNG = np.random.default_rng(0)
-COUNTER = itertools.count()
 LOG = []
 TALLY = np.zeros(1)
 
@@ -67,10 +66,6 @@ def takes_item(x):
     return F.sum(x).item()  # here
 
 
-def formats(x):
-    return f"{x[0]:.2f}"  # here
-
-
 def writes_into_a_plain_array(x):
     import numpy
 
@@ -103,11 +98,6 @@ def uses_pythons_generator(x):
     return x + random.random()  # here
 
 
-def uses_an_iterator(x):
-    y = x * 2
-    return y + next(COUNTER)  # here
-
-
 def appends(x):
     LOG.append(x * 2)  # here
 
@@ -127,14 +117,12 @@ def uses_complex_numbers(x):
         (takes_nonzero, "shape depends on data"),
         (converts_to_float, "plain value"),
         (takes_item, "plain value"),
-        (formats, "plain value"),
         (writes_into_a_plain_array, "get_array_module"),
         (adds_into_a_plain_array, "writes in place"),
         (uses_numpys_generator, "ct.random"),
         (uses_an_imported_sampler, "ct.random"),
         (uses_its_own_generator, "ct.random"),
         (uses_pythons_generator, "ct.random"),
-        (uses_an_iterator, "as an argument"),
         (appends, "appended to LOG"),
         (uses_complex_numbers, "complex64"),
     ],
@@ -149,32 +137,26 @@ def test_names_the_line_and_the_way_out(function, advice):
 
 
 def test_a_tracer_that_leaks_where_no_guard_reaches_raises_when_it_is_used():
-    def sink():
-        value = None
-        while True:
-            value = (yield value) or value
-
-    box = sink()
-    next(box)
+    kept = hidden([])
 
     @ct.compile
     def step(x):
-        box.send([x * 2])  # here
+        kept().append(x * 2)  # here
 
     for _ in range(2):
         step(X)
-    (leaked,) = next(box)
+    leaked = kept()[-1]
     for use in np.asarray, lambda a: a + 1:
         with pytest.raises(ct.CompileError, match=f"{marked_line(step.__wrapped__)}.*has ended"):
             use(leaked)
 
 
 def test_a_retrace_finds_state_that_no_guard_reaches():
-    scales = io.StringIO("111" + "2" * 40)
+    scales = hidden(io.StringIO("111" + "2" * 40))
 
     @ct.compile
     def step(x):
-        return x * float(scales.read(1))  # here
+        return x * float(scales().read(1))  # here
 
     with pytest.raises(ct.CompileError, match=marked_line(step.__wrapped__)):
         for _ in range(40):

@@ -7,6 +7,7 @@ import gc
 import io
 import itertools
 import multiprocessing
+import queue
 import threading
 import weakref
 
@@ -26,6 +27,7 @@ from tests.compiler.front.twins import (
     Net,
     assert_same,
     batches,
+    hidden,
     like_eager,
     state_of,
     training_step,
@@ -42,11 +44,11 @@ def settled(function, *args):
 
 
 def test_python_runs_at_most_once_a_call_and_then_ever_more_rarely():
-    runs, seen = itertools.count(), []
-    step = ct.compile(lambda x: (next(runs), x + 1)[1])
+    runs, seen = hidden(itertools.count()), []
+    step = ct.compile(lambda x: (next(runs()), x + 1)[1])
     for call in range(200):
         step(X)
-        seen.append(next(runs) - call)
+        seen.append(next(runs()) - call)
     assert seen[:4] == [1, 2, 3, 3]
     assert set(np.diff(seen)) == {0, 1}
     assert 4 <= seen[-1] <= 3 + 200 // 16
@@ -238,14 +240,17 @@ def test_another_thread_may_use_the_model_while_it_is_traced():
     model = Net()
     x, _ = next(batches(1))
     expected, seen = model(x).array, []
-    intrusions = io.StringIO("01")  # no guard sees inside a file
-    intruder = threading.Thread(target=lambda: seen.append(model(x).array))
-    intrude = iter(lambda: (intruder.start(), intruder.join()), None)
+    intrusions = hidden(io.StringIO("01"))
+    go, done = hidden(queue.SimpleQueue()), hidden(queue.SimpleQueue())
+    intruder = threading.Thread(
+        target=lambda: done().put(go().get() and seen.append(model(x).array))
+    )
+    intruder.start()
 
     @ct.compile
     def step(x):
-        if intrusions.read(1) == "1":
-            next(intrude)
+        if intrusions().read(1) == "1":
+            go().put(True), done().get()
         return F.sum(model(x))
 
     for _ in range(SETTLE):

@@ -9,7 +9,6 @@ import dataclasses
 import enum
 import functools
 import io
-import itertools
 import operator
 import queue
 import random
@@ -25,7 +24,7 @@ import tqdm
 
 import catenary as ct
 from catenary._compiler.front import foreign
-from tests.compiler.front.twins import SETTLE, assert_same, like_eager, marked_line
+from tests.compiler.front.twins import SETTLE, assert_same, like_eager
 
 X = np.linspace(-1, 2, 6, dtype="f")
 LEVEL_1 = 1.0
@@ -283,25 +282,30 @@ def test_an_object_of_another_library_is_read_once_however_many_ways_lead_to_it(
     visits = []
     probe = foreign.Probe((), lambda value: visits.append(value) or False)
     before = probe.read(ring[0])
-    # Each of the 8 lists is entered at most once for each depth. There are 8**3 paths.
-    assert sum(value is ring[7] for value in visits) <= 8 * foreign.MAX_DEPTH
+    assert sum(value is ring[7] for value in visits) == 8  # once in each list
     assert probe.read(ring[0]) == before
     ring[7].level = 2
     assert probe.read(ring[0]) != before
 
 
-def test_an_object_met_first_at_the_limit_of_depth_is_read_again_from_nearer():
-    shared = [[[1]]]
-    probe, value = foreign.Probe((), lambda _: False), [[[[[shared]]]], shared]
-    before = probe.read(value)
-    shared[0][0][0] = 2
-    assert probe.read(value) != before
+@pytest.mark.parametrize(
+    "value",
+    [
+        [[1.0] * (foreign.MAX_PARTS // 2 + 1) for _ in range(2)],
+        [np.zeros(foreign.MAX_BYTES + 1, "b")],
+        functools.reduce(lambda inner, _: [inner], range(foreign.MAX_DEPTH + 1), 1.0),
+        [io.BytesIO()],
+    ],
+    ids=["wide", "large", "deep", "compiled"],
+)
+def test_an_object_is_compared_whole_or_not_at_all(value):
+    assert foreign.Probe((), lambda _: False).read(value) is foreign.UNREADABLE
 
 
 def test_an_effect_inside_another_librarys_object_is_eager_with_one_warning():
     outbox = queue.Queue()
     step = ct.compile(lambda x: (outbox.put("done"), x + 1)[1])
-    with pytest.warns(ct.CompileWarning, match="changes the state inside outbox") as caught:
+    with pytest.warns(ct.CompileWarning, match="uses queue.Queue.put") as caught:
         for _ in range(40):
             assert_same(step(X), X + 1)
     assert (outbox.qsize(), len(caught)) == (40, 1)
@@ -311,7 +315,7 @@ def test_a_progress_bar_in_the_step_is_eager_and_counts_every_call(monkeypatch):
     monkeypatch.setattr(tqdm.tqdm, "monitor_interval", 0)  # no thread
     with tqdm.tqdm(total=30, file=io.StringIO(), mininterval=0) as bar:
         step = ct.compile(lambda x, n: (bar.update(n), x + bar.n)[1])
-        with pytest.warns(ct.CompileWarning, match="changes the state inside bar"):
+        with pytest.warns(ct.CompileWarning, match="uses bar, whose state"):
             assert_same([step(X, 1) for _ in range(20)], [X + n for n in range(1, 21)])
     assert step.compilations == 0
 
@@ -323,33 +327,8 @@ def test_a_distribution_with_its_own_generator_stays_fresh():
         step = wrap(lambda x: x + coin.rvs())
         return [step(X) for _ in range(40)]
 
-    with pytest.warns(ct.CompileWarning, match="the state inside coin"):
+    with pytest.warns(ct.CompileWarning, match="draws random numbers"):
         assert_same(draws(ct.compile), draws(lambda function: function))
-
-
-def imports_random(x):  # here
-    import random
-
-    return x * (random.random() < 2)
-
-
-def imports_numpy(x):  # here
-    import numpy
-
-    return x * (numpy.random.rand() < 2)
-
-
-def asks_scipy(x):  # here
-    return x * (scipy.stats.uniform.rvs() < 2)
-
-
-@pytest.mark.parametrize("function", [imports_random, imports_numpy, asks_scipy])
-def test_a_hidden_draw_raises_though_two_traces_agree(function, monkeypatch):
-    monkeypatch.setattr(threading, "enumerate", lambda: [threading.current_thread()])
-    step = ct.compile(function)
-    with pytest.raises(ct.CompileError, match=f"{marked_line(function)} draws random"):
-        for _ in range(3):
-            step(X)
 
 
 def test_another_threads_draws_are_not_the_steps():
@@ -372,31 +351,8 @@ def test_another_threads_draws_are_not_the_steps():
     assert step.compilations == 1
 
 
-@pytest.mark.parametrize(
-    "values",
-    [
-        lambda: itertools.count(100),
-        lambda: (1.0 for _ in range(99)),
-        lambda: itertools.cycle(["on"] * 9 + [""]),
-        lambda: iter([X[0]] * 99),
-    ],
-)
-@pytest.mark.parametrize("is_bound", [False, True])
-def test_a_value_from_an_iterator_raises_though_two_traces_agree(values, is_bound):
-    iterator = values()
-    advance = iterator.__next__
-
-    def function(x):
-        return x if (advance() if is_bound else next(iterator)) else -x  # here
-
-    step = ct.compile(function)
-    with pytest.raises(ct.CompileError, match=f"{marked_line(function)} .* from an iterator"):
-        for _ in range(3):
-            step(X)
-
-
 def test_a_new_iterator_for_each_call_is_eager():
     step = ct.compile(lambda terms: sum(terms))
-    with pytest.warns(ct.CompileWarning, match=r"args\[0\] changed"):
+    with pytest.warns(ct.CompileWarning, match=r"uses args\[0\], whose state"):
         for i in range(20):
             assert_same(step(X * k for k in (1, i)), X + X * i)

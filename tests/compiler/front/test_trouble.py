@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import random
 import re
 import shutil
 import signal
@@ -24,6 +25,7 @@ from tests.compiler.front.twins import (
     Net,
     assert_same,
     batches,
+    hidden,
     marked_line,
     state_of,
     training_step,
@@ -63,17 +65,17 @@ def test_setting_up_on_every_call_is_named_once():
 
 
 def test_a_rare_case_that_comes_to_be_the_rule_stops_the_tracing():
-    runs = itertools.count()
+    runs = hidden(itertools.count())
 
     @ct.compile
     def step(x, i):
-        next(runs)
+        next(runs())
         with contextlib.suppress(IndexError):
             return x[i]
 
     step(X, np.array([0])), step(X, np.array([0]))
     assert "raises IndexError" in only_warning(step, X, np.array([9]))
-    assert next(runs) == 42
+    assert next(runs()) == 42
 
 
 def test_a_library_that_turns_a_stand_in_down_says_so():
@@ -271,11 +273,8 @@ def test_llvms_thread_does_not_hide_a_draw_from_the_global_generator(monkeypatch
     monkeypatch.setenv("CATENARY_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("CATENARY_NUM_THREADS", "2")
 
-    @ct.compile
-    def step(x):
-        import random
-
-        return x * (random.random() < 2)
+    draw = hidden(random.random)
+    step = ct.compile(lambda x: x * (draw()() < 2))
 
     for _ in range(2):
         step(X)

@@ -1,6 +1,7 @@
 """Running one scenario eagerly and compiled, side by side."""
 
 import inspect
+import warnings
 
 import numpy as np
 import optree
@@ -8,6 +9,7 @@ import optree
 import catenary as ct
 import catenary.functions as F
 import catenary.links as L
+from catenary._compiler.front.per_example.sealed import Sealed
 
 #: Enough calls for a new variant to be traced twice and then run natively twice.
 SETTLE = 5
@@ -76,6 +78,24 @@ def like_eager(scenario, compilations=None):
     assert all(step.compilations >= 1 for step in steps)
     assert compilations is None or sum(step.compilations for step in steps) == compilations
     return steps[0]
+
+
+def hidden(value):
+    """A function that gives `value` without the compiler's knowing, for tests that spy on it."""
+    return Sealed(value).open
+
+
+def warnings_like_eager(scenario):
+    """As `like_eager`, for a step that need not be native. Gives the CompileWarnings' texts."""
+    results = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ct.CompileWarning)
+        for wrap in (lambda function: function), ct.compile:
+            np.random.seed(0)
+            results.append([plain(value) for value in scenario(wrap)])
+    assert results[0]
+    assert_same(results[1], results[0], rtol=2e-4, atol=2e-6)
+    return [str(each.message) for each in caught if each.category is ct.CompileWarning]
 
 
 def marked_line(function):

@@ -9,7 +9,7 @@ import catenary as ct
 from catenary._autograd.families import Elementwise
 from catenary._backend import tracing
 from catenary._compiler.front import variants
-from tests.compiler.front.twins import SETTLE
+from tests.compiler.front.twins import SETTLE, hidden
 
 FORMULAS = [
     kind
@@ -44,16 +44,16 @@ def test_each_formula_makes_the_nodes_of_its_operations(dtype, monkeypatch):
 
 
 def test_a_formula_is_looked_into_once_and_each_operation_gets_the_line(monkeypatch):
-    looks = itertools.count()
+    looks = hidden(itertools.count())
 
     @tracing.formula
     def formula(x):
         if tracing.thread.trace is not None:
-            next(looks)
+            next(looks())
         return np.exp(-x) + 1
 
     graph, _ = traced(lambda x: formula(formula(x)), [np.ones(3)], monkeypatch)
-    assert next(looks) == 1
+    assert next(looks()) == 1
     lines = [graph.lines.get(node) for node in graph.nodes() if node.varies and node.inputs]
     assert len(lines) == 6 and {line.path for line in lines} == {__file__}
 

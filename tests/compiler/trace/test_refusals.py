@@ -11,7 +11,7 @@ REFUSED = {
     x if x.sum() > 0 else y    max(s, z)    1 in k    m.any() and x    sorted(v)
     """,
     "into a plain value": """
-    float(s)    int(k[0, 0])    x.tolist()    s.item()    np.float64(s)    f'{s}'    {s: 1}
+    float(s)    int(k[0, 0])    x.tolist()    s.item()    np.float64(s)    {s: 1}
     x.tobytes()    x[: j[0]]    x[j[0] : 0]    x.T.reshape(j[0] * 0 + 2, -1)    x.sum(j[0] % 2)
     np.full(j[0], 1)    np.repeat(v, j[0])    np.tri(4)[j]    np.allclose(x, y)
     [1, 2, 3, 4][j[0]]    x[j[0] : 0] = 1; x    np.split(j, j[:1])    x.var(ddof=s)

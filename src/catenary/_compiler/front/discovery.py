@@ -3,17 +3,17 @@
 The walk follows closure cells, the globals that the user's functions mention, containers, and the
 attributes that any code met so far mentions. So a log that the step never looks at may grow without
 recompiling it. It does not enter other libraries' functions, and `foreign` reads their objects.
+This is only a forecast of what the step will read: `observer` checks it against the trace.
 """
 
 import argparse
 import collections
 import enum
 import functools
-import operator
 import sys
 import types
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy
@@ -23,7 +23,7 @@ from catenary._autograd.node import FunctionNode
 from catenary._autograd.variable import Variable
 from catenary._backend import gpu
 from catenary._backend.tracing import StateOwner
-from catenary._compiler.front import code, foreign, places
+from catenary._compiler.front import code, foreign, places, purity
 from catenary._compiler.front.places import Place
 from catenary._compiler.front.slots import Kind, Layout, Slot
 from catenary._compiler.front.walk import Walk
@@ -40,27 +40,28 @@ VALUES = (
 LONG_SEQUENCE = 64
 #: A function object that is applied again and again holds its last graph in these.
 GRAPH_ATTRIBUTES = frozenset({*FunctionNode.__annotations__, *vars(FunctionNode), "_adapter"})
+PLAIN_OBJECTS = (types.SimpleNamespace, argparse.Namespace)
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
-_PLAIN_OBJECTS = (types.SimpleNamespace, argparse.Namespace)
 _CONTAINER_CLASSES = (collections.ChainMap, collections.UserDict, collections.UserList)
 _INTERFACES = ("abc", "collections.abc", "typing")
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     types.BuiltinMethodType: ("__name__", "__self__"),
-    property: ("fget", "fset"),
+    types.MethodWrapperType: ("__name__", "__self__"),
+    property: ("fget", "fset", "fdel"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
 }
 
 
-def discover(call: tuple[Any, ...], also: Collection[str]) -> tuple[Layout, tuple[Any, ...]]:
+def discover(call: tuple[Any, ...], also: Collection[Any]) -> tuple[Layout, tuple[Any, ...]]:
     """The layout of `(function, args, kwargs)`, and the value in each slot.
 
     Args:
         call: The call.
-        also: Attributes to follow though no code mentions them.
+        also: Attributes to follow though no code mentions them, and functions to start from too.
     """
     walk = _Walk(call, also)
     return walk.slots, tuple(walk.values)
@@ -71,6 +72,13 @@ def is_number(value: object) -> bool:
     return kind in (int, float) or issubclass(kind, numpy.integer | numpy.floating)
 
 
+def is_immutable(value: object) -> bool:
+    """Whether it is a plain value, or a tuple or frozenset of those."""
+    if issubclass(type(value), tuple | frozenset):
+        return all(map(is_immutable, value))  # type: ignore[call-overload]
+    return issubclass(type(value), VALUES)
+
+
 class _Walk(Walk):
     """One method for each kind of value."""
 
@@ -79,6 +87,7 @@ class _Walk(Walk):
         kind = type(value)
         if issubclass(kind, type) and slot.parent is not None and slot.key != "__class__":
             self.called.update(value.__mro__)
+        self.is_reflective |= code.is_reflector(value)
         self.is_constructive |= kind is classmethod and not slot.key.startswith("__")
         if slot.place is places.CREATOR and value is not None:
             slot.kind = Kind.GRAPH
@@ -87,14 +96,15 @@ class _Walk(Walk):
         elif issubclass(kind, VALUES):
             slot.kind, slot.expected = Kind.VALUE, value
             if kind is frozenset:
-                self.root_contents(value, slot.name)
+                self.add_elements(slot, value)
             elif value is not places.MISSING and kind.__module__ != "builtins":
                 self.add_subclass_parts(slot, value)
         elif issubclass(kind, tuple):
             self.add_sequence(slot, value, places.TUPLE_ITEM)
-            self.use_class(kind)
-        elif kind in _WRAPPERS and not isinstance(getattr(value, "__self__", 0), types.ModuleType):
+            self.add_subclass_parts(slot, value)
+        elif kind in _WRAPPERS and not _is_plain_function(value):
             slot.kind, slot.expected = Kind.OBJECT, kind
+            slot.is_unreadable = getattr(value, "__name__", None) in purity.IMPURE_ATTRIBUTES
             for name in _WRAPPERS[kind]:
                 self.add(slot, places.FIXED_ATTRIBUTE, name)
         elif id(value) in self.first:
@@ -119,11 +129,13 @@ class _Walk(Walk):
             slot.kind, slot.expected = Kind.ARRAY, (kind, value.shape, value.dtype)
         elif issubclass(kind, numpy.ndarray | numpy.generic | bytearray) or gpu.is_gpu_array(value):
             slot.kind, slot.expected = Kind.BYTES, exact(value)
-            self.root_contents(value, slot.name)
+            self.add_subclass_parts(slot, value)
+            if issubclass(kind, numpy.ndarray) and value.dtype.hasobject:
+                self.add_elements(slot, value.flat)
         elif issubclass(kind, set):
             slot.kind, slot.expected = Kind.ITEMS, (kind, tuple(value))
-            for item in value:
-                self.root_contents([item], slot.name)
+            self.add_elements(slot, value)
+            self.add_subclass_parts(slot, value)
         elif issubclass(kind, list | collections.deque):
             self.add_sequence(slot, value, places.ITEM)
             self.add_subclass_parts(slot, value)
@@ -152,16 +164,30 @@ class _Walk(Walk):
             self.add(slot, places.FIXED_ATTRIBUTE, "keywords")
         elif issubclass(kind, types.ModuleType):
             if code.is_users(vars(value), self.package):
-                self.add(slot, places.SIZE, None)
-                namespace = self.opened(slot, places.NAMESPACE, None)
-                for name in [name for name in vars(value) if not name.startswith("__")]:
-                    self.offer(namespace, places.ATTRIBUTE, name)
-        elif kind in (operator.attrgetter, operator.methodcaller):
-            self.is_reflective = True
+                self.add_module(slot, value)
+            else:
+                slot.is_unreadable = value is numpy or not purity.is_pure(value)
         elif issubclass(kind, type):
             self.add_class(slot, value)
-        elif not issubclass(kind, GENERATORS):
+        elif purity.is_code(value):
+            slot.is_unreadable = not purity.is_pure(value)
+        elif issubclass(kind, GENERATORS):
+            slot.is_unreadable = True
+        else:
             self.add_instance(slot, value, kind)
+
+    def add_module(self, slot: Slot, module: types.ModuleType) -> None:
+        slot.is_users_code = True
+        self.add(slot, places.SIZE, None)
+        namespace = self.opened(slot, places.NAMESPACE, None)
+        for name in [name for name in vars(module) if not name.startswith("__")]:
+            self.offer(namespace, places.ATTRIBUTE, name)
+
+    def add_elements(self, slot: Slot, elements: Iterable[Any]) -> None:
+        """Take in the objects in a set or an array, whose own guard only sees which they are."""
+        for element in elements:
+            if not is_immutable(element):
+                self.root(element, f"an object in {slot.name}")
 
     def add_sequence(self, slot: Slot, value: Any, place: Place) -> None:
         is_long = len(value) > LONG_SEQUENCE and type(value) in (tuple, list)
@@ -173,9 +199,12 @@ class _Walk(Walk):
             self.add(slot, place, index)
 
     def add_subclass_parts(self, slot: Slot, container: object) -> None:
-        """The methods and attributes of the user's own kind of list, dict, number or enum."""
-        if self.use_class(type(container)) and type(getattr(container, "__dict__", 0)) is dict:
-            if isinstance(container, VALUES):  # its attributes may lead back to it
+        """The methods and attributes of a subclass of a container, a number or an enum."""
+        is_known = self.use_class(type(container))
+        if not is_known and isinstance(container, enum.Enum):
+            return
+        if type(container).__dictoffset__ and type(getattr(container, "__dict__", 0)) is dict:
+            if isinstance(container, (*VALUES, tuple)):  # its attributes may lead back to it
                 if id(container) in self.first:
                     return
                 self.first[id(container)] = slot
@@ -184,7 +213,7 @@ class _Walk(Walk):
     def add_function(self, slot: Slot, function: types.FunctionType) -> None:
         is_users = code.is_users(function.__globals__, self.package)
         if is_users or "<" in function.__qualname__:  # a reload may swap the code in place
-            self.opened(slot, places.FIXED_ATTRIBUTE, "__code__")
+            self.opened(slot, places.FIXED_ATTRIBUTE, "__code__").is_users_code = is_users
         if "<" in function.__qualname__:  # it may be made anew for each call
             slot.kind, slot.expected = Kind.OBJECT, types.FunctionType
             self.opened(slot, places.FIXED_ATTRIBUTE, "__globals__")
@@ -195,6 +224,7 @@ class _Walk(Walk):
         elif is_users:
             self.add(slot, places.SIZE, None)
         if not is_users:
+            slot.is_unreadable = not purity.is_pure(function)
             return
         for name in "__defaults__", "__kwdefaults__":
             if getattr(function, name):
@@ -204,11 +234,11 @@ class _Walk(Walk):
         self.is_reflective |= mentions.is_reflective
         self.is_constructive |= mentions.is_constructive
         self.add_globals(function.__globals__, mentions.globals)
-        if "globals" in mentions.globals or "eval" in mentions.globals:
-            items = list(function.__globals__.items())
-            named = [name for name, x in items if name in mentions.names or isinstance(x, VALUES)]
+        if "globals" in mentions.globals:
+            named = [name for name in function.__globals__ if name in mentions.names]
+            named += [name for name in self.also if isinstance(name, str)]
             self.add_globals(function.__globals__, named)
-        for name in mentions.imports:
+        for name in (code.absolute(name, function.__globals__) for name in mentions.imports):
             if name in sys.modules and self.is_users(name):
                 self.root(sys.modules[name], name)
 
@@ -224,13 +254,16 @@ class _Walk(Walk):
     def add_class(self, slot: Slot, cls: type) -> None:
         for base in *cls.__mro__, type(cls):
             self.use_class(base)
-        if self.is_users(cls.__module__):
+        if not self.is_users_class(cls):
+            slot.is_unreadable = not purity.is_pure(cls)
+        else:
+            slot.is_users_code = True
             self.add(slot, places.SIZE, None)
             # An inherited name too, since the class may come to have its own.
             for name in dict.fromkeys(name for base in cls.__mro__ for name in vars(base)):
                 if not name.startswith("__"):
                     self.offer(slot, places.CLASS_ATTRIBUTE, name)
-                elif not isinstance(vars(cls).get(name), types.FunctionType):
+                elif not _is_special_method(vars(cls).get(name)):
                     continue
                 elif name in _CONSTRUCTORS:
                     self.offer_constructor(slot, name)
@@ -246,21 +279,24 @@ class _Walk(Walk):
         if code.package_of(cls.__module__) == "catenary":
             self.names |= code.library_names(cls.__module__)
             return True
-        if self.is_users(cls.__module__):
+        if self.is_users_class(cls):
             self.root(cls, cls.__name__)
             return True
         return False
+
+    def is_users_class(self, cls: type) -> bool:
+        return self.is_users(cls.__module__) and not foreign.is_extension_type(cls)
 
     def add_instance(self, slot: Slot, value: Any, kind: type) -> None:
         # Where all the code that reads an object is known, any object with the same parts will do.
         known = [
             self.use_class(base) or base.__module__ in _INTERFACES for base in kind.__mro__[:-1]
         ]
-        is_known = (bool(known) and all(known)) or kind in _PLAIN_OBJECTS
+        is_known = (bool(known) and all(known)) or kind in PLAIN_OBJECTS
         if is_known:
             slot.kind, slot.expected = Kind.OBJECT, kind
         elif not foreign.is_left_alone(value) and not issubclass(kind, StateOwner):
-            self.foreign.append(slot)
+            slot.is_foreign = True
         is_owner, is_wrapper = issubclass(kind, StateOwner), issubclass(kind, _CONTAINER_CLASSES)
         slot.is_owned |= is_owner
         if issubclass(kind, Variable):
@@ -285,7 +321,7 @@ class _Walk(Walk):
 
         if type(getattr(value, "__dict__", None)) is dict:
             self.add_namespace(slot, is_state, is_known)
-        if slot in self.foreign[-1:]:
+        if slot.is_foreign:
             self.root_contents(value, slot.name)
 
     def add_namespace(
@@ -304,3 +340,15 @@ class _Walk(Walk):
                 self.add(slot, places.ATTRIBUTE, name)
             else:
                 self.offer(slot, places.ATTRIBUTE, name, by_reflection)
+
+
+def _is_plain_function(value: object) -> bool:
+    """Whether it is a compiled function that is not bound to an object."""
+    owner = getattr(value, "__self__", 0)
+    is_unbound = owner is None or isinstance(owner, types.ModuleType)
+    return type(value) is types.BuiltinFunctionType and is_unbound
+
+
+def _is_special_method(value: object) -> bool:
+    """Whether the value of a class's `__name__`-style attribute is code that Python may call."""
+    return callable(value) or isinstance(value, property | classmethod | functools.partialmethod)

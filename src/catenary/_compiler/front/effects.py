@@ -107,7 +107,7 @@ class Effects:
     def _register(self, value: Any) -> int:
         kind = type(value)
         if kind is HostScalar and value._recording is self._recording:
-            return self._recording.use(value._register)
+            return value._register
         if issubclass(kind, VALUES):
             return self.tape.constant(value)
         if id(value) not in self._registers:

@@ -44,7 +44,8 @@ class Entry:
         assert trace.graph is not None
         self.layout, self.guard, self.cause, self.graph = layout, guard, cause, trace.graph
         self.signature, self.lines = trace.signature(), trace.recording.lines
-        self.placement = trace.placement()
+        self.placement, self.readings = trace.placement(), trace.readings
+        self.relied_on = tuple(trace.recording.relied_on)
         self.program: AnyProgram | None = None
         self.begun: Compilation | None = None
         self.miss: str | None = None

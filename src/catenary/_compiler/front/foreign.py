@@ -1,13 +1,25 @@
 """The state inside other libraries' objects, whose code the walk does not read.
 
-No stand-in goes there, and no effect on it can be replayed. It is only compared: with itself before
-a trace, to see whether the step changes it, and before each native call.
+No effect on it can be replayed. It is only compared: with itself before a trace, to see whether the
+step changes it, and before each native call. An object is compared whole or not at all, and a step
+that uses one that cannot be stays eager.
 """
 
+import array
 import collections
 import contextvars
-import io
+import ctypes
+import datetime
+import decimal
+import enum
+import functools
+import gc
+import operator
+import pathlib
 import random
+import re
+import struct
+import threading
 import types
 import weakref
 from collections.abc import Callable, Collection, Hashable
@@ -15,21 +27,41 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy
+import optree
 
+from catenary._compiler.front import code, purity
 from catenary._compiler.trace.tape import exact
 
-#: How far a comparison goes: levels of objects and containers, items of one, and bytes of an array.
-MAX_DEPTH, MAX_ITEMS, MAX_BYTES = 6, 256, 1 << 20
+#: How far a comparison goes: the parts in all, their nesting, and the bytes of a buffer.
+MAX_PARTS, MAX_DEPTH, MAX_BYTES = 2048, 32, 1 << 20
+#: The state of an object that is larger than that, or that keeps some of it in compiled code.
+UNREADABLE = object()
 
-#: The objects of these packages carry output, hold only caches, or are too costly to look into.
-_LEFT_ALONE = frozenset({"catenary", "cupy", "logging", "mpi4py", "pathlib", "typing"})
-_OPAQUE = (type, types.ModuleType, types.FunctionType, io.IOBase, numpy.ufunc)
+#: The objects of these packages hold nothing that a result depends on.
+_LEFT_ALONE = frozenset({"catenary", "cupy", "typing"})
 _PLAIN = (types.NoneType, int, float, complex, str, bytes, numpy.number, numpy.bool_)
+_IMMUTABLE = (
+    *(enum.Enum, range, pathlib.PurePath, re.Pattern, struct.Struct, datetime.timedelta),
+    *(decimal.Decimal, numpy.dtype, optree.PyTreeSpec, type(...), type(NotImplemented)),
+    *(types.CodeType, types.GenericAlias, types.UnionType, types.MemberDescriptorType),
+    *(types.GetSetDescriptorType, type(collections.namedtuple("_", "x").x)),  # type: ignore[attr-defined]
+)
+_LOCKS: tuple[type, ...] = (type(threading.Lock()), type(threading.RLock()))
 _COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_BUFFERS = (array.array, bytearray, memoryview, ctypes._SimpleCData, ctypes.Array)
+#: Compiled types whose whole state is the objects that they refer to.
+_HOLDERS = (
+    *(functools.partial, operator.attrgetter, operator.itemgetter, operator.methodcaller),
+    *(property, slice, types.CellType, types.MappingProxyType),
+)
+#: Compiled types whose whole state is in `__dict__`.
+_NAMESPACES = (object, types.SimpleNamespace, threading.local)
+_COMPILED_MEMBERS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 
-#: By identity: an object's number, the depth that it was read to, and itself, so that it lives on.
-_Seen = dict[int, tuple[int, int, object]]
+
+class _Unreadable(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -45,71 +77,130 @@ class Probe:
     is_watched: Callable[[Any], bool] = field(compare=False)
 
     def read(self, value: object) -> Hashable:
-        return self._contents(value, MAX_DEPTH, {}, self.skipped)
+        """The state, or `UNREADABLE`."""
+        try:
+            return _Reader(self.is_watched, is_strict=True).contents(value, 0, self.skipped)
+        except _Unreadable:
+            return UNREADABLE
 
-    def _state(self, value: Any, depth: int, seen: _Seen) -> Any:
-        """An object that has been read as deeply already counts by its number."""
-        if not self.is_watched(value):
-            if issubclass(type(value), _PLAIN):
-                return exact(value)
-            number, reached, _ = seen.get(id(value), (len(seen), 0, value))
-            if depth > reached:
-                seen[id(value)] = number, depth, value
-                contents = self._contents(value, depth - 1, seen)
-                return id(value) if contents is None else (type(value), contents)
-            if reached:
-                return (number,)
-        return id(value)
 
-    def _contents(
-        self, value: Any, depth: int, seen: _Seen, skipped: Collection[str] = ()
-    ) -> Hashable:
-        if is_left_alone(value):
-            return None
-        parts = _parts(value, skipped)
-        if isinstance(parts, list):
-            return tuple([self._state(part, depth, seen) for part in parts])
-        return parts
+class _Reader:
+    """One reading. A strict one raises at the first part that it cannot compare."""
+
+    def __init__(self, is_watched: Callable[[Any], bool], is_strict: bool) -> None:
+        self._is_watched, self._is_strict = is_watched, is_strict
+        self._seen: dict[int, tuple[int, object]] = {}  # holds each object, so that its id stays
+        self._parts_left = MAX_PARTS
+
+    def contents(self, value: Any, depth: int, skipped: Collection[str] = ()) -> Hashable:
+        parts = _parts(value, skipped, self._parts_left) if depth < MAX_DEPTH else UNREADABLE
+        if parts is UNREADABLE and self._is_strict:
+            raise _Unreadable
+        if not isinstance(parts, list):
+            return parts
+        self._parts_left -= len(parts)
+        return tuple([self._state(part, depth + 1) for part in parts])
+
+    def _state(self, value: Any, depth: int) -> Any:
+        """An object that has been read already counts by its number."""
+        if issubclass(type(value), _PLAIN):
+            return exact(value)
+        if self._is_watched(value) or is_left_alone(value) or _is_lock(value):
+            return id(value)
+        if id(value) in self._seen:
+            return (self._seen[id(value)][0],)
+        self._seen[id(value)] = len(self._seen), value
+        return type(value), self.contents(value, depth)
 
 
 def is_left_alone(value: object) -> bool:
+    """Whether there is nothing in it to compare."""
     kind = type(value)
     return (
-        issubclass(kind, _OPAQUE)
-        or str(kind.__module__).partition(".")[0] in _LEFT_ALONE
+        issubclass(kind, _IMMUTABLE)
+        or (code.package_of(kind.__module__) in _LEFT_ALONE and purity.is_pure(kind))
+        or purity.is_watched_by_calls(value)
+        or (purity.is_code(value) and purity.is_pure(value))
         or value is numpy.random.rand.__self__  # type: ignore[attr-defined]  # keys come from it
     )
 
 
-def _parts(value: Any, skipped: Collection[str]) -> list[Any] | Hashable:
-    """A list of the objects that it holds; or else a value that stands for it, or None."""
+def _is_lock(value: Any) -> bool:
+    """Whether it is a lock or its method, which only its owner's methods use."""
+    is_method = type(value) is types.BuiltinMethodType
+    return type(value.__self__ if is_method else value) in _LOCKS
+
+
+@functools.lru_cache(maxsize=1024)
+def is_extension_type(cls: type) -> bool:
+    """Whether this very class is written in a compiled language, and so may hide state."""
+    members = vars(cls)
+    return type(members.get("__new__")) is types.BuiltinFunctionType or any(
+        type(x) in _COMPILED_MEMBERS and x.__objclass__ is cls for x in members.values()
+    )
+
+
+def _parts(value: Any, skipped: Collection[str], most: int) -> list[Any] | Hashable:
+    """A list of the objects that it holds; or else a value that stands for it, or `UNREADABLE`."""
     kind = type(value)
     if issubclass(kind, (dict, *_COLLECTIONS, *_DICT_VIEWS)):
-        if len(value) > MAX_ITEMS:
-            return id(value), len(value)
+        if len(value) > most:
+            return UNREADABLE
         return [*value, *value.values()] if issubclass(kind, dict) else [*value]
     if issubclass(kind, numpy.ndarray):
-        if value.nbytes > MAX_BYTES:
-            return id(value)
-        return [*value.flat] if value.dtype == object else exact(value)
+        if value.dtype.hasobject:
+            return [*value.flat] if value.size <= most else UNREADABLE
+        return exact(value) if value.nbytes <= MAX_BYTES else UNREADABLE
+    if issubclass(kind, _BUFFERS):
+        with memoryview(value) as memory:
+            has_pointers = not {*"&PzZO"}.isdisjoint(memory.format)
+            return UNREADABLE if memory.nbytes > MAX_BYTES or has_pointers else memory.tobytes()
     if kind is contextvars.ContextVar:
         return [value.get(None)]
     if kind is types.MethodType:
         return [value.__func__, value.__self__]
     if issubclass(kind, weakref.ref):
         return [value()]
-    if issubclass(kind, numpy.random.Generator | numpy.random.RandomState):
+    if kind in _HOLDERS:
+        return gc.get_referents(value)
+    if kind in (numpy.random.Generator, numpy.random.RandomState):
         return [value._bit_generator.state]
     if kind is random.Random:
         return value.getstate()
-    try:
-        with memoryview(value) as memory:
-            return id(value) if memory.nbytes > MAX_BYTES else memory.tobytes()
-    except (TypeError, ValueError, BufferError):
-        attributes = getattr(value, "__dict__", None)
-    if type(attributes) is not dict:
-        return None
-    return [item for name, item in list(attributes.items()) if name not in skipped]
+    if purity.is_code(value) or any(
+        x not in _NAMESPACES and is_extension_type(x) for x in kind.__mro__
+    ):
+        return UNREADABLE
+    return _attributes(value, kind, skipped)
+
+
+def _attributes(value: object, kind: type, skipped: Collection[str]) -> list[Any]:
+    """The attributes of an instance, with the data that it gets from its classes."""
+    has_namespace = kind.__dictoffset__ or issubclass(kind, threading.local)
+    found = dict(vars(value)) if has_namespace else {}
+    for base, name in _class_data(kind):
+        member = vars(base).get(name)
+        if type(member) is types.MemberDescriptorType:
+            member = getattr(value, name, None)
+        found.setdefault(name, member)
+    return [item for name, item in found.items() if name not in skipped]
+
+
+@functools.lru_cache(maxsize=1024)
+def _class_data(kind: type) -> list[tuple[type, str]]:
+    """The slots of a library's class, and its public attributes that are not methods."""
+    return [
+        (base, name)
+        for base in kind.__mro__[:-1]
+        for name, member in vars(base).items()
+        if not name.startswith("__")
+        and (
+            type(member) is types.MemberDescriptorType
+            or not (
+                name.startswith("_") or hasattr(type(member), "__get__") or purity.is_pure(base)
+            )
+        )
+    ]
 
 
 def find(value: object, is_wanted: Callable[[Any], bool]) -> list[Any]:
@@ -121,5 +212,5 @@ def find(value: object, is_wanted: Callable[[Any], bool]) -> list[Any]:
             found.append(part)
         return wanted
 
-    Probe((), note).read(value)
+    _Reader(note, is_strict=False).contents(value, 0)
     return found

@@ -1,10 +1,11 @@
 """Guards: one generated function that tests a whole layout, and says why two layouts differ."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from catenary._compiler.front import places
+from catenary._compiler.front.readings import Reading
 from catenary._compiler.front.slots import Kind, Layout, Slot
 from catenary._compiler.trace.tape import define, exact
 
@@ -27,7 +28,7 @@ _FAILS = {
 }
 
 
-def compile_guard(layout: Layout) -> Guard:
+def compile_guard(layout: Layout, readings: Sequence[Reading] = ()) -> Guard:
     """A function from a call to the value in each slot, or to None if the layout does not hold."""
     constants: dict[str, Any] = {**places.HELPERS, "exact": exact, "has_items": _has_items}
     lines, aliases = ["def run(v0):"], []
@@ -51,8 +52,19 @@ def compile_guard(layout: Layout) -> Guard:
         *aliases,
         f" if len({{*map(id, ({''.join(distinct)}))}}) != {len(distinct)}: return None",
     ]
+    lines += [_test(reading, f"r{i}", constants) for i, reading in enumerate(readings)]
     lines.append(f" return ({''.join(f'v{slot.number},' for slot in layout)})")
     return define(lines, constants)
+
+
+def _test(reading: Reading, name: str, constants: dict[str, Any]) -> str:
+    """The line that tests a reading. Most are entries of modules, and still the same object."""
+    constants[name] = reading
+    if reading.function is not dict.get:
+        return f" if not {name}.holds(): return None"
+    constants[f"{name}d"], constants[f"{name}k"] = reading.args
+    constants[f"{name}e"] = reading.value
+    return f" if {name}d.get({name}k) is not {name}e and not {name}.holds(): return None"
 
 
 def _source(slot: Slot) -> str:

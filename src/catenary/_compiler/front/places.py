@@ -32,7 +32,10 @@ class Place:
     @functools.cached_property
     def read(self) -> Callable[[Any, Any], Any]:
         expression = self.source.format(owner="owner", key="key")
-        return eval(f"lambda owner, key: {expression}", HELPERS)
+        return eval(
+            f"lambda owner, key: {expression}",
+            {**HELPERS, "__name__": __name__, "__file__": __file__},
+        )
 
 
 def _cell_contents(cell: Any) -> Any:

@@ -34,6 +34,10 @@ class Slot:
     Attributes:
         is_data: It is in an argument or a Variable, where arrays are expected to change.
         is_owned: It is in a link, an optimizer or a Variable.
+        is_users_code: It holds a code object, class or module of the user's, which was walked.
+        is_foreign: It holds an object whose methods are another library's.
+        is_unreadable: No guard can read all of its value, or it is library code that is not pure.
+        unguarded: The attributes within it that have no slot, since no code mentions them.
     """
 
     number: int
@@ -47,6 +51,16 @@ class Slot:
     kind: Kind = Kind.IDENTITY
     expected: Any = None
     is_distinct: bool = False
+    is_users_code: bool = False
+    is_foreign: bool = False
+    is_unreadable: bool = False
+    unguarded: tuple[str, ...] = ()
+
+    @property
+    def holder(self) -> Slot | None:
+        """Its parent, or for an entry of a `__dict__` the object that has that."""
+        parent = self.parent
+        return parent.parent if parent is not None and parent.place is NAMESPACE else parent
 
 
 #: Slots, each after its parent. The first is the call itself: the function, arguments and keywords.
@@ -56,4 +70,5 @@ Layout = list[Slot]
 def foreign_namespaces(layout: Layout) -> set[Slot]:
     """The `__dict__`s of other libraries' objects."""
     owners = {slot.parent for slot in layout if slot.kind is Kind.STATE}
+    owners |= {slot for slot in layout if slot.is_unreadable}
     return {slot for slot in layout if slot.place is NAMESPACE and slot.parent in owners}

@@ -16,6 +16,8 @@ from catenary._backend.source import Line, user_line
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_NOT_COMPILED = "this step has not been compiled yet: its third call does that"
+
 
 class _ThreadState(threading.local):
     is_in_step = False
@@ -117,8 +119,28 @@ class CompiledStep(Generic[P, R]):
         """The optimised graph of the last native call, as text for people to read."""
         program = self.__variants.program
         if program is None:
-            raise RuntimeError("this step has not been compiled yet: its third call does that")
+            raise RuntimeError(_NOT_COMPILED)
         return str(program.graph)
+
+    def guards(self) -> tuple[str, ...]:
+        """What was checked before the last native call, one sentence for each value.
+
+        A call for which one of them is false runs another variant, or is traced anew.
+
+        >>> step = ct.compile(lambda x, mode: x.sum() if mode == "sum" else x.mean())
+        >>> for _ in range(3):
+        ...     y = step(numpy.ones(4), "sum")
+        >>> step.guards()[0]
+        'args[0] is an array of shape (4,) and dtype float64, with any values'
+        >>> step.guards()[1]
+        "args[1] is 'sum'"
+        """
+        from catenary._compiler.front.listing import describe_guards
+
+        entry = self.__variants.last_native()
+        if entry is None:
+            raise RuntimeError(_NOT_COMPILED)
+        return describe_guards(entry)
 
 
 def compile(function: Callable[P, R]) -> CompiledStep[P, R]:

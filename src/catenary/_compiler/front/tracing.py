@@ -12,15 +12,18 @@ from catenary._backend.exchanges import EndOfRehearsal
 from catenary._backend.source import Line
 from catenary._compiler import errors
 from catenary._compiler.cuda.program import Placement
-from catenary._compiler.front import interrupts, places, substitution
+from catenary._compiler.front import interrupts, lookups, places, substitution
 from catenary._compiler.front.discovery import GRAPH_ATTRIBUTES
 from catenary._compiler.front.effects import CompiledCall, Effects
 from catenary._compiler.front.generators import Generators
+from catenary._compiler.front.observer import Observer
+from catenary._compiler.front.readings import Reading
+from catenary._compiler.front.reads import Reads
 from catenary._compiler.front.slots import Kind, Layout, Slot, foreign_namespaces
 from catenary._compiler.front.snapshot import Backup, Bindings, Change
 from catenary._compiler.ir.graph import Graph
 from catenary._compiler.trace.recording import Origin, Recording
-from catenary._compiler.trace.stand_ins import Type, stand_in_for
+from catenary._compiler.trace.stand_ins import stand_in_for
 from catenary._compiler.trace.storage import Storage
 from catenary._compiler.trace.tape import exact
 
@@ -31,7 +34,8 @@ class Trace:
 
     Attributes:
         graph: None if the trace cannot stand for other calls.
-        unwatched: Attributes that the step changed though no code of the user's mentions them.
+        unwatched: The attributes and functions that the step used, but that have no slot.
+        readings: What the step read outside its layout.
         deferred: The calls that it put off, such as reports, with tracers among their arguments.
     """
 
@@ -39,7 +43,8 @@ class Trace:
     effects: Effects
     backup: Backup
     graph: Graph | None
-    unwatched: set[str]
+    unwatched: set[Any]
+    readings: tuple[Reading, ...]
     generators: Generators
     deferred: list[tuple[Callable[..., object], tuple[object, ...]]]
 
@@ -83,8 +88,11 @@ def _write_back(original: Any, copy: Any) -> None:
         original[...] = copy
 
 
-def trace(layout: Layout, values: tuple[Any, ...], line: Line) -> Trace:
-    """Run the call in the first slot. If it raises, nothing has changed."""
+def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = False) -> Trace:
+    """Run the call in the first slot. If it raises, nothing has changed.
+
+    The first trace of a variant is observed. While its guards hold, any other must do the same.
+    """
     backup = Backup(layout, values)
     recording = Recording(values, backup.arrays)
     generators = Generators()
@@ -92,7 +100,9 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line) -> Trace:
         stand_ins = _install(layout, values, recording)
         start = Bindings(layout, values)
         repeats = absorption.thread.repeats
-        result = _run(recording, *stand_ins[0])
+        reads = Reads(recording, layout, values, stand_ins, line) if is_first else None
+        call: Any = stand_ins[0] if reads is None else (Observer(reads).run, stand_ins[0], {})
+        result = _run(recording, *call)
         changes = [change for change in start.changes() if not _is_graph(change, values)]
         unwatched = _unwatched(layout, changes)
         stores = () if recording.is_abandoned else recording.stores()
@@ -139,7 +149,9 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line) -> Trace:
         deferred, recording.deferred = recording.deferred, []
     backup.bindings.restore()
     kept = None if recording.is_abandoned else graph
-    return Trace(recording, effects, backup, kept, unwatched, generators, deferred)
+    readings = tuple(reads.readings.values()) if reads else ()
+    unwatched |= reads.missed if reads else set()
+    return Trace(recording, effects, backup, kept, unwatched, readings, generators, deferred)
 
 
 def _was_changed(slot: Slot, values: tuple[Any, ...]) -> bool:
@@ -174,7 +186,12 @@ def _run(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
 
 def _install(layout: Layout, values: tuple[Any, ...], recording: Recording) -> list[Any]:
     """Put a stand-in in each place that needs one; return what each slot then holds."""
-    held = [_stand_in(slot, values, recording) for slot in layout]
+    aliased = {layout[slot.expected] for slot in layout if slot.kind is Kind.ALIAS}
+    held = list(values)
+    for slot in layout:
+        holder = slot.holder  # a step that uses an unreadable object is eager, and needs none there
+        if slot in aliased or not (holder and holder.is_foreign and holder.is_unreadable):
+            held[slot.number] = _stand_in(slot, values, recording)
     for slot in substitution.install(layout, values, held):
         if is_array(values[slot.number]) or slot.kind is Kind.NUMBER:
             recording.pin(slot.number)  # the step sees the real thing
@@ -188,12 +205,12 @@ def _stand_in(slot: Slot, values: tuple[Any, ...], recording: Recording) -> Any:
         return recording.number(slot.number)
     if slot.kind is Kind.GRAPH and slot.parent is not None:
         return CompiledCall().attach(values[slot.parent.number])
-    if substitution.is_builtin_type(slot, values[slot.number]):
-        return Type
+    if slot.place is places.GLOBAL and values[slot.number] is places.MISSING:
+        return lookups.BUILTINS.get(slot.key, places.MISSING)
     if slot.parent is not None and values[slot.number] is gpu.loaded.get("cupy", gpu):
         return recording.gpu_namespace
     if slot.kind in (Kind.IDENTITY, Kind.OBJECT) and slot.parent is not None:
-        return stand_in_for(values[slot.number])
+        return lookups.stand_in_for(stand_in_for(values[slot.number]))
     return values[slot.number]
 
 

@@ -22,6 +22,7 @@ from catenary._compiler.errors import CompileError, CompileWarning, UnsafeInputs
 from catenary._compiler.front import blas, guards, interrupts
 from catenary._compiler.front.discovery import discover, is_number
 from catenary._compiler.front.eager import EagerCalls
+from catenary._compiler.front.eager_cases import EagerCases
 from catenary._compiler.front.entry import AnyProgram, CheckFailed, Entry
 from catenary._compiler.front.slots import Kind, Layout, foreign_namespaces
 from catenary._compiler.front.snapshot import Backup
@@ -65,7 +66,8 @@ class Variants:
         self._entries: list[Entry] = []  # the most recently used first
         self._layout: Layout | None = None  # of the last call that no entry admitted
         self._changing: set[Hashable] = set()  # the paths of numbers that have changed
-        self._also: set[str] = set()
+        self._also: set[Any] = set()
+        self._eager_cases = EagerCases(retry_after=CALLS_PER_TRACE)
         self._budget = float(BUDGET)
         self._warned: set[str] = set()
         self._setback: str | None = None  # why the last trace was abandoned, if it was
@@ -78,6 +80,8 @@ class Variants:
             self._earn_budget()
             with interrupts.Hold():
                 entry, registers = self._lookup(call)
+                if entry is None and (known := self._eager_cases.find(call)):
+                    return _run_eagerly(*known)
                 if (entry is None or entry.needs_trace) and self._may_trace(entry):
                     with turn_to_trace() as is_granted:
                         entry, registers = self._lookup(call)  # no other step's stand-ins now
@@ -158,13 +162,16 @@ class Variants:
         return _run_eagerly(layout, values)
 
     def _add_entry(self, layout: Layout, values: tuple[Any, ...], cause: str) -> Any:
-        traced = trace(layout, values, self.line)
+        traced = trace(layout, values, self.line, True)
         self._also |= traced.unwatched
         self._setback = None
         if traced.graph is None:
+            if not cause:  # what a first call does, it may do only once
+                return traced.commit()
+            self._eager_cases.note(layout, traced)
             return self._finish_eagerly(traced)
         try:
-            entry = Entry(layout, guards.compile_guard(layout), traced, cause)
+            entry = Entry(layout, guards.compile_guard(layout, traced.readings), traced, cause)
         except BaseException:
             traced.backup.restore()
             raise
@@ -200,6 +207,8 @@ class Variants:
 
     def _cause(self, old: Layout, new: Layout) -> str:
         causes = [entry.miss for entry in self._entries if entry.miss]
+        readings = self._entries[0].readings if self._entries else ()
+        causes += [f"{reading.name} changed" for reading in readings if not reading.holds()]
         causes += [guards.describe_change(a, b) for a, b in guards.differences(old, new) if a]
         return causes[0] if causes else "no trace of it has been fit to keep"
 
@@ -264,6 +273,10 @@ class Variants:
 
     def _placement(self, traced: Trace) -> Placement | None:
         return traced.placement()
+
+    def last_native(self) -> Entry | None:
+        """The variant that made the last native call."""
+        return next((x for x in self._entries if x.program and x.program is self.program), None)
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:

@@ -13,26 +13,29 @@ from catenary._compiler.front import code, foreign, places
 from catenary._compiler.front.places import Place
 from catenary._compiler.front.slots import Kind, Layout, Slot
 
+#: Among the names to follow, it stands for all of them.
+REFLECTION = "*"
+
 
 class Walk(abc.ABC):
     """Makes the layout of a call."""
 
-    def __init__(self, call: tuple[Any, ...], also: Collection[str]) -> None:
+    def __init__(self, call: tuple[Any, ...], also: Collection[Any]) -> None:
         self.slots: Layout = []
         self.values: list[Any] = []
-        self.names = {*also, "__wrapped__"}
-        self.is_reflective = self.is_constructive = False
+        self.also = also
+        self.names = {"__wrapped__", "_name_", "_value_", *(x for x in also if isinstance(x, str))}
+        self.is_reflective, self.is_constructive = REFLECTION in also, "__init__" in also
         #: The classes that the step may call, and the constructors of all others.
         self.called: set[type] = set()
         self.constructors: list[tuple[Slot, str]] = []
-        self.foreign: list[Slot] = []
         self.first: dict[Hashable, Slot] = {}
         self.roots: set[int] = set()
         self.queue: collections.deque[Slot] = collections.deque()
         #: Attributes that nothing has mentioned yet: the owner, the place, the name, and whether
         #: reflection would reach it.
         self.unmentioned: list[tuple[Slot, Place, str, bool]] = []
-        self.package = code.package_of(getattr(getattr(call[0], "func", call[0]), "__module__", 0))
+        self.package = code.step_package(call[0])
         self.is_users = functools.cache(self._is_users)
 
         root = self.add(None, places.ROOT, None, call, "the call")
@@ -42,6 +45,8 @@ class Walk(abc.ABC):
         self.add(root, places.ARGUMENT, 1, name="args").is_data = True
         self.add(root, places.ARGUMENT, 2, name="kwargs").is_data = True
         self.add_settings()
+        for function in (x for x in also if not isinstance(x, str)):
+            self.root(function, function.__name__)
         while self.queue:
             while self.queue:
                 self.classify(self.queue.popleft())
@@ -51,6 +56,8 @@ class Walk(abc.ABC):
             constructors, self.constructors = self.constructors, []
             for constructor in constructors:
                 self.offer_constructor(*constructor)
+        for owner, _, name, is_known in self.unmentioned:
+            owner.unguarded += (name,) if is_known else ()
         self.add_foreign_state()
 
     def _is_users(self, module: str) -> bool:
@@ -122,14 +129,16 @@ class Walk(abc.ABC):
 
     def add_foreign_state(self) -> None:
         watched = {id(value): value for value in self.values if id(value) in self.first}
-        for owner in self.foreign:
-            skipped = {
-                slot.key
-                for slot in self.slots
-                if slot.place is places.ATTRIBUTE and slot.parent and slot.parent.parent is owner
-            }
-            probe = foreign.Probe(skipped, lambda value: id(value) in watched)
-            if probe.read(self.values[owner.number]) not in (None, ()):
+        guarded: dict[Slot | None, set[str]] = collections.defaultdict(set)
+        for slot in self.slots:
+            if slot.place in (places.ATTRIBUTE, places.SLOT):
+                guarded[slot.holder].add(slot.key)
+        for owner in [slot for slot in self.slots if slot.is_foreign]:
+            probe = foreign.Probe(guarded[owner], lambda value: id(value) in watched)
+            state = probe.read(self.values[owner.number])
+            if state is foreign.UNREADABLE:
+                owner.is_unreadable = True
+            elif state:
                 self.opened(owner, places.FOREIGN_STATE, probe).kind = Kind.STATE
 
     @abc.abstractmethod

@@ -17,6 +17,7 @@ from catenary._compiler.ir.ops import KINDS, Op
 from catenary._compiler.trace import dispatch
 from catenary._compiler.trace.results import inherit_order
 from catenary._compiler.trace.tracer import Tracer
+from catenary._compiler.trace.unobserved import unobserved
 
 if TYPE_CHECKING:
     from catenary._compiler.trace.recording import Recording
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _SHAPE = (2,)
 
 
+@unobserved
 def call(
     recording: Recording,
     function: Callable[..., Any],

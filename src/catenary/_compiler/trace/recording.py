@@ -20,9 +20,8 @@ from catenary._compiler.ir import build
 from catenary._compiler.ir.graph import DType, Node, in_order
 from catenary._compiler.ir.ops import Op
 from catenary._compiler.trace import callbacks, dispatch, formulas
-from catenary._compiler.trace.host import HostScalar, is_number
+from catenary._compiler.trace.host import HostScalar
 from catenary._compiler.trace.placing import Placing
-from catenary._compiler.trace.rules import concrete
 from catenary._compiler.trace.stand_ins import NUMPY
 from catenary._compiler.trace.storage import Storage
 from catenary._compiler.trace.tape import Tape, exact
@@ -71,11 +70,13 @@ class Recording(Placing):
         registers: The values on the host tape in this call.
         examples: The inputs that stand for one example under `vmap`. No graph may keep one.
         lines: The user's line behind each node, in the order of the step.
+        relied_on: The lines that have pinned a register.
         pinned: The registers whose values it relies on, each with the error if it is written to.
         error: The first CompileError, which counts even if the step catches it.
         objection: An error for when this trace is to stand for another call, though it ran well.
         on_rare_case: What to raise when an expectation fails, if the call must not go on eagerly.
         setback: Why it was abandoned, if it was.
+        reads: The judge of the values that stand-ins hand out, while the trace is observed.
     """
 
     #: Whether a tracer that outlives the trace has left `vmap`, and not a compiled step.
@@ -99,6 +100,7 @@ class Recording(Placing):
         self.error: CompileError | None = None
         self.objection: CompileError | None = None
         self.setback: Setback | None = None
+        self.reads: object = None
         self.on_rare_case: type[Exception] | None = None
         self.is_abandoned = False
         self.is_rehearsal = False
@@ -108,7 +110,7 @@ class Recording(Placing):
         self._of_one_example: dict[Node, bool] = {}
         self._known: dict[Hashable, int] = {}
         self.pinned: dict[int, CompileError] = {}
-        self._unwatched: dict[int, CompileError] = {}
+        self.relied_on: dict[Line, None] = {}
 
     @property
     def is_active(self) -> bool:
@@ -156,13 +158,16 @@ class Recording(Placing):
         return bool(condition._value)
 
     def abandon(
-        self, cause: str = "sets up new parameters or state", is_lasting: bool = False
+        self,
+        cause: str = "sets up new parameters or state",
+        is_lasting: bool = False,
+        line: Line | None = None,
     ) -> None:
         if self.setback is None or is_lasting > self.setback.is_lasting:
-            self.setback = Setback(f"{user_line()} {cause}", is_lasting)
+            self.setback = Setback(f"{line or user_line()} {cause}", is_lasting)
         self.is_abandoned = True
-        if self.meets_gpu and tracing.thread.trace is self:
-            raise EndOfRehearsal  # it cannot go on with the host's copies
+        if self.is_rehearsal and tracing.thread.trace is self:
+            raise EndOfRehearsal  # it cannot go on with the host's copies, or with made-up values
 
     def defer(self, function: Callable[..., object], *args: object) -> None:
         self.deferred.append((function, args))
@@ -234,29 +239,13 @@ class Recording(Placing):
     def number(self, register: int) -> HostScalar:
         return HostScalar(self, register, self.registers[register])
 
-    def unwatched(self, value: Any, error: CompileError) -> Any:
-        """Note a value that no guard can read. A number only counts once the step uses it."""
-        if not is_number(value):
-            self.objection = self.objection or (None if value is None else error)
-            return value
-        self.registers.append(concrete(value))
-        register = self.host.call(_Unwatched(concrete(value)))
-        self._unwatched[register] = error
-        return self.number(register)
-
-    def use(self, register: int) -> int:
-        self.objection = self.objection or self._unwatched.get(register)
-        return register
-
     def number_node(self, register: int, dtype: DType) -> Node:
-        self.use(register)
         return self.input(Input(Origin.NUMBER, register, (), dtype))
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> HostScalar:
         """Put a pure function of numbers and host scalars on the host tape."""
         registers = [
-            self.use(x._register) if isinstance(x, HostScalar) else self._constant(x)
-            for x in operands
+            x._register if isinstance(x, HostScalar) else self._constant(x) for x in operands
         ]
         key = (function, *registers)
         if key not in self._known:
@@ -282,7 +271,7 @@ class Recording(Placing):
         """Make this trace valid only while a register has its present value."""
         if register not in self.pinned:
             line = user_line()
-            self.pinned[register] = error(line)
+            self.pinned[register], self.relied_on[line] = error(line), None
             value = self.registers[register]
             test = _require_identical if type(value) in (bool, type) else _require_same
             expected = value if test is _require_identical else exact(value)
@@ -363,14 +352,6 @@ class _Assumption:
     def __call__(self, value: object) -> None:
         if not self.test(value):
             raise Changed(self.line)
-
-
-@dataclass(frozen=True)
-class _Unwatched:
-    value: object = field(compare=False)
-
-    def __call__(self) -> object:
-        return self.value
 
 
 def _raising() -> set[str]:

@@ -19,6 +19,7 @@ from catenary._compiler.trace.callbacks import call_back
 from catenary._compiler.trace.rules import bind, holds_traced, named, pinned
 from catenary._compiler.trace.storage import Fork
 from catenary._compiler.trace.tracer import Tracer
+from catenary._compiler.trace.unobserved import unobserved
 
 if TYPE_CHECKING:
     from catenary._compiler.trace.recording import Recording
@@ -31,6 +32,7 @@ _OWN_ORDER = named("ascontiguousarray dot matmul ravel reshape tensordot") | {lo
 _NO_ORDER: frozenset[int] = frozenset()
 
 
+@unobserved
 def trace_results(
     recording: Recording, function: Any, args: Any, kwargs: Any, result: Any
 ) -> list[Any]:
@@ -59,6 +61,7 @@ def trace_results(
     return made
 
 
+@unobserved
 def new_arrays(
     recording: Recording, function: Any, args: Any, kwargs: Any, result: Any, operands: Any
 ) -> list[Tracer]:

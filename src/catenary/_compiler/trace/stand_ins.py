@@ -26,6 +26,7 @@ from catenary._compiler.trace.undo_log import WatchedArray, call_watching
 
 GENERATORS = (numpy.random.Generator, numpy.random.RandomState, random.Random)
 
+_MODULES = (numpy, numpy.random, random, math)
 _CONSTRUCTORS = frozenset(
     """arange array asanyarray asarray ascontiguousarray empty empty_like eye full full_like
     identity linspace ones ones_like zeros zeros_like""".split()
@@ -44,7 +45,11 @@ class StandIn:
         return type(self._real)
 
     def __getattr__(self, name: str) -> Any:
-        value = vars(self)[name] = stand_in_for(getattr(self._real, name))
+        real = getattr(self._real, name)
+        value = stand_in_for(real)
+        if value is real and (reads := current_reads()) is not None:
+            reads.read_through_stand_in(self._real, name, value)
+        vars(self)[name] = value
         return value
 
     def __eq__(self, other: object) -> bool:
@@ -77,14 +82,6 @@ class _Function(StandIn):
         return self._real(*args, **kwargs)  # type: ignore[operator]
 
 
-class _Iterator(StandIn):
-    def __iter__(self) -> Any:
-        return self
-
-    def __next__(self) -> Any:
-        return stand_in_for(self._real.__next__)()  # type: ignore[attr-defined]
-
-
 class _TypeOfType(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         stand_ins = tracing.Traced | StandIn | WatchedArray
@@ -106,18 +103,14 @@ class Type(type, metaclass=_TypeOfType):
 def stand_in_for(value: Any) -> Any:
     """The stand-in for a module, function or generator that needs one, and otherwise `value`."""
     if isinstance(value, ModuleType):
-        return _module(value) if value in (numpy, numpy.random, random, math) else value
+        return _module(value) if value in _MODULES else value
     if isinstance(value, GENERATORS):
         return StandIn(value)
-    if _is_iterator(value):
-        return _Iterator(value)
     if not callable(value) or isinstance(value, type):
         return value
     owner, name = getattr(value, "__self__", None), getattr(value, "__name__", None)
     if isinstance(owner, GENERATORS) or value is numpy.random.seed:
         return _Function(value, _draw)
-    if name in ("__next__", "send") and _is_iterator(owner):
-        return _Function(value, _advance)
     if owner is math:
         return _Function(value, _compute)
     if name in _CONSTRUCTORS and value is getattr(numpy, name):
@@ -130,9 +123,18 @@ def is_numpys(value: object) -> bool:
     return id(value) in _NUMPY_IDS
 
 
-def _is_iterator(value: object) -> bool:
-    """Whether it is one of Python's own, whose position no guard can read."""
-    return type(value).__module__ in ("builtins", "itertools") and hasattr(type(value), "__next__")
+def current_reads() -> Any:
+    """The `front.reads.Reads` that judges this thread's trace, if that is being observed."""
+    recording: Any = tracing.current()
+    return None if recording is None or recording.is_abandoned else recording.reads
+
+
+def forget_attributes() -> None:
+    """Have the modules' stand-ins look up each attribute again, for a new trace to judge."""
+    for module in _MODULES:
+        cached = vars(_module(module))
+        for name in cached.keys() - {"_real"}:
+            del cached[name]
 
 
 @functools.cache
@@ -142,10 +144,6 @@ def _module(module: ModuleType) -> StandIn:
 
 def _draw(recording: Any, *_: Any, **__: Any) -> None:
     recording.fail(errors.host_randomness(user_line()))
-
-
-def _advance(recording: Any, function: Any, *args: Any) -> Any:
-    return recording.unwatched(function(*args), errors.iterator(user_line()))
 
 
 def _compute(recording: Any, function: Any, *args: Any, **kwargs: Any) -> Any:

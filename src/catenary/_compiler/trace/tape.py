@@ -43,6 +43,7 @@ def exact(value: object) -> Any:
 
 def define(lines: Sequence[str], constants: dict[str, Any]) -> Callable[..., Any]:
     """The function `run` that `lines` define. Users' text reaches it only through `constants`."""
+    constants.update(__name__=__name__, __file__=__file__)  # so that it counts as our code
     exec(compile("\n".join(lines), "<catenary>", "exec"), constants)
     return constants.pop("run")
 

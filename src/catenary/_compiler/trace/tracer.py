@@ -210,8 +210,25 @@ class Tracer(Traced, _Operators):
         operator.index(self._value)
         return operator.index(self._pinned())
 
+    def _shown(self) -> Any:
+        recording = self._recording
+        if recording.is_active and self._node().varies:
+            if recording.has_strays or recording.is_of_one_example(self._node()):
+                return self  # under `vmap`, it has no one value
+            recording.abandon("turns an array into text", is_lasting=True)
+        return self._pinned() if recording.is_active or recording.is_abandoned else self
+
     def __repr__(self) -> str:
-        return f"<traced {self._value.dtype}{list(self._value.shape)}>"
+        shown = self._shown()
+        return f"<traced {self.dtype}{list(self.shape)}>" if shown is self else repr(shown)
+
+    def __str__(self) -> str:
+        self._shown()
+        return str(self._pinned())
+
+    def __format__(self, specification: str) -> str:
+        self._shown()
+        return format(self._pinned(), specification)
 
     def __copy__(self) -> Any:
         return self.copy("K")
@@ -345,5 +362,5 @@ for _name in "add sub mul matmul truediv floordiv mod pow and or xor lshift rshi
     setattr(Tracer, f"__{_name}__", _binary(_name))
     setattr(Tracer, f"__i{_name}__", _in_place(_name))
 Tracer.__rmul__ = _binary("rmul")  # type: ignore[method-assign]
-for _function in float, int, complex, round, str, format:
+for _function in float, int, complex, round:
     setattr(Tracer, f"__{_function.__name__}__", _conversion(_function))

@@ -48,7 +48,7 @@ class _ChunkEntry(Entry):
     """
 
     def __init__(self, layout: Layout, traced: Trace, cause: str, columns: list[Array]) -> None:
-        super().__init__(layout, guards.compile_guard(layout), traced, cause)
+        super().__init__(layout, guards.compile_guard(layout, traced.readings), traced, cause)
         self.lengths: dict[Plan, tuple[int, int]] = {}
         self.programs: dict[tuple[Plan, int], Any] = {}
         given = traced.recording.registers[: len(layout)]
@@ -196,7 +196,7 @@ class ChunkVariants(Variants):
         if trial.kept:
             raise _Untraceable(_keeps(trial.kept))
         self.warn_of_writes(trial)
-        traced = self._trace(layout, values)
+        traced = self._trace(layout, values, is_first=True)
         if traced is None:
             return None
         _require_traced(columns, traced)
@@ -204,10 +204,12 @@ class ChunkVariants(Variants):
         self._keep(entry)
         return entry
 
-    def _trace(self, layout: Layout, values: tuple[Any, ...]) -> Trace | None:
+    def _trace(
+        self, layout: Layout, values: tuple[Any, ...], is_first: bool = False
+    ) -> Trace | None:
         """A trace that has been undone; None if the example took a rare path."""
         try:
-            traced = trace(layout, values, self.line)
+            traced = trace(layout, values, self.line, is_first)
         except TRACING_FAILURES as error:
             raise _Untraceable(describe_failure(error)) from None
         traced.backup.restore()

@@ -1,0 +1,224 @@
+"""Watching a trace, to see that guards cover all that the step reads and that it has no effects.
+
+A trace function (`sys.settrace`) sees each call of a Python function, and each line of the user's
+before it runs. It sees nothing of compiled code, so `reads` judges the values that a line loads:
+that covers `tensor[0]` and `map(os.urandom, sizes)` too. At the first thing that native code could
+not repeat, the trace is abandoned, and the call goes on eagerly with real values.
+"""
+
+import collections
+import gc
+import logging
+import sys
+import types
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+from catenary._compiler.front import code, lookups, purity, references
+from catenary._compiler.front.reads import Reads
+from catenary._compiler.front.references import Reference, Scope
+from catenary._compiler.trace import stand_ins
+
+_TraceFunction = Callable[[FrameType, str, Any], Any]
+_Handler = Callable[[FrameType], _TraceFunction | None]
+
+
+class Observer:
+    """Watches one trace, and tells `reads` what it sees."""
+
+    def __init__(self, reads: Reads) -> None:
+        self._reads, self._recording = reads, reads.recording
+        #: By the `id` of each code object that has run: itself, and the handler of its calls.
+        self._callees: dict[int, tuple[CodeType, _Handler | None]] = {}
+        self._ours: set[int] = set()  # those among them that need no handler
+        self._checked_lines: set[tuple[int, int]] = set()
+        #: For each name that an import statement binds: the module, and the attributes from it.
+        self._imports: dict[str, list[tuple[str, tuple[str, ...]]]] = collections.defaultdict(list)
+        self._skipped: FrameType | None = None  # a call within which nothing is watched
+        self._previous: Any = None
+        self._is_watching = False
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Make the call. A debugger's or coverage's trace function is set aside meanwhile."""
+        self._reads.read_arguments()
+        if self._recording.is_abandoned:
+            return function(*args, **kwargs)
+        stand_ins.forget_attributes()
+        was_collecting = gc.isenabled()
+        gc.disable()  # finalisers of unrelated objects would pass for calls of the step's
+        self._recording.reads, self._reads.on_verdict = self._reads, self._stop
+        try:  # at a debugger's prompt, tracing is off without `call_tracing`
+            return sys.call_tracing(self._call, (function, args, kwargs))
+        finally:
+            self._recording.reads, self._reads.on_verdict = None, None
+            self._callees.clear()  # its handlers lead back to the recording's arrays
+            if was_collecting:
+                gc.enable()
+
+    def _call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        self._previous, self._is_watching = sys.gettrace(), True
+        try:
+            sys.settrace(self._on_call)
+            result = function(*args, **kwargs)
+            if self._is_watching and sys.gettrace() != self._on_call:
+                # Python drops a trace function that raises, as it may for a RecursionError.
+                self._reads.miss("code that could not be watched")
+            return result
+        finally:
+            self._stop()
+
+    def _stop(self) -> None:
+        if self._is_watching:
+            self._is_watching = False
+            sys.settrace(self._previous)
+
+    # Calls
+
+    def _on_call(self, frame: FrameType, _: str, __: object) -> _TraceFunction | None:
+        key = id(frame.f_code)
+        if key in self._ours or self._skipped is not None:
+            return None
+        if key not in self._callees:
+            self._callees[key] = frame.f_code, self._handler_for(frame)
+        handler = self._callees[key][1]
+        if handler is None:
+            self._ours.add(key)
+        return None if handler is None or self._recording.is_abandoned else handler(frame)
+
+    def _handler_for(self, frame: FrameType) -> _Handler | None:
+        """What to do at each call of a function that runs for the first time."""
+        reads, name = self._reads, _name(frame)
+        package = code.package_of(name)
+        if reads.is_walked(frame.f_code):
+            for target, module, attributes in references.imports(frame.f_code):
+                self._imports[target].append((code.absolute(module, frame.f_globals), attributes))
+            return lambda _: self._on_line
+        if code.is_generated_by_namedtuple(frame.f_globals):
+            return None
+        if code.is_users(frame.f_globals, reads.package):
+            return self._on_unwalked_call
+        if package == "catenary" and purity.is_pure_name(name):
+            if not name.startswith("catenary._compiler"):
+                reads.read_on_our_objects(frame.f_code.co_names)
+            return None
+        if name.startswith(("importlib._bootstrap", "_frozen_importlib")):
+            return self._skip
+        if package in purity.PLUMBING:
+            return lambda frame: self._on_library_call(frame) or self._skip(frame)
+        if package == "logging":
+            return self._on_logging
+        if package == "scipy" and "random" in frame.f_code.co_names:
+            return lambda _: reads.use_impure("numpy.random")
+        if package == "catenary" or purity.draws(name) or not purity.is_known_package(package):
+            return lambda _: reads.use_impure(name)
+        return self._on_library_call
+
+    def _on_library_call(self, frame: FrameType) -> _TraceFunction | None:
+        """Judge a call of NumPy, SciPy or the standard library, unless catenary made it."""
+        caller, is_direct = frame.f_back, True
+        while caller is not None and not self._reads.is_walked(caller.f_code):
+            if caller.f_globals is not vars(lookups):  # those only pass on the user's calls
+                if id(caller.f_code) in self._ours:
+                    return None
+                is_direct = False
+            caller = caller.f_back
+        name = _name(frame)
+        if name == "os._Environ.__getitem__":
+            environment, key = frame.f_locals["self"], frame.f_locals["key"]
+            if isinstance(key, str | bytes):
+                self._reads.guard(f"os.environ[{key!r}]", type(environment).get, environment, key)
+            return self._skip(frame)
+        if name.startswith("os._Environ."):
+            self._reads.stay_eager("uses os.environ for more than looking up a name")
+        elif is_direct and not purity.is_pure_name(name):
+            self._reads.use_impure(name)
+        elif code.package_of(name) in ("numpy", "scipy"):  # they try attributes such as `shape`
+            self._reads.require_guards(code.names_in(frame.f_code))
+        return None
+
+    def _on_logging(self, frame: FrameType) -> _TraceFunction | None:
+        """A message below the logger's level does nothing, for as long as the level stays."""
+        method = frame.f_code.co_name
+        if method == "getLogger":
+            logger = logging.getLogger(frame.f_locals["name"])
+        elif method in ("isEnabledFor", "getEffectiveLevel"):
+            logger = frame.f_locals["self"]
+        else:
+            if method not in purity.QUIET_LOGGING:
+                self._reads.use_impure("logging")
+            return None
+        if not isinstance(logger, logging.Logger):  # an adapter, which asks its logger next
+            return None
+        self._reads.read_logger(logger)
+        return self._skip(frame)
+
+    def _on_unwalked_call(self, frame: FrameType) -> None:
+        """The user's code was called from a place that discovery does not follow."""
+        called = frame.f_code
+        functions = [x for x in gc.get_referrers(called) if type(x) is types.FunctionType]
+        self._reads.miss(called.co_qualname, called.co_name, *functions)
+
+    def _skip(self, frame: FrameType) -> _TraceFunction:
+        """Watch nothing until this call returns."""
+        self._skipped, frame.f_trace_lines = frame, False
+        return self._on_skipped_event
+
+    def _on_skipped_event(self, frame: FrameType, event: str, _: object) -> _TraceFunction:
+        if event == "return" and frame is self._skipped:
+            self._skipped = None
+        return self._on_skipped_event
+
+    # The user's lines
+
+    def _on_line(self, frame: FrameType, event: str, _: object) -> _TraceFunction:
+        key = id(frame.f_code), frame.f_lineno
+        if event == "line" and key not in self._checked_lines and not self._recording.is_abandoned:
+            self._checked_lines.add(key)
+            line = references.source_lines(frame.f_code).get(frame.f_lineno)
+            if line is not None:
+                self._check_line(frame, line)
+        return self._on_line
+
+    def _check_line(self, frame: FrameType, line: references.SourceLine) -> None:
+        for reference in line.references:
+            starts = self._starts(frame, reference)
+            for name, value, path in starts:
+                self._reads.follow(name, value, [*path, *reference.attributes], reference)
+            if not starts and reference.scope is not Scope.CONSTANT:
+                for attribute in reference.attributes:
+                    self._reads.read_attribute(attribute)
+        if line.matches_by_position:
+            self._reads.reflect()
+        if line.may_read_whole_objects:
+            self._reads.read_whole_namespaces()
+
+    def _starts(self, frame: FrameType, reference: Reference) -> list[tuple[str, Any, Any]]:
+        """The modules and classes that a reference may start from.
+
+        Each comes with its name, and with the attributes that lead from it to the reference's name.
+        """
+        name, starts = reference.name, []
+        if reference.scope in (Scope.CONSTANT, Scope.RESULT):
+            return []
+        is_imported = any(name == each.target for each in references.imports(frame.f_code))
+        if is_imported or reference.scope is Scope.CELL:
+            for module, path in self._imports.get(name, ()):
+                if module in sys.modules:
+                    starts.append((module, sys.modules[module], path))
+                else:
+                    self._reads.miss(module)
+        if reference.scope is Scope.CELL:
+            starts += [(name, value, ()) for value in self._reads.read_cell(name)]
+        elif reference.scope is Scope.GLOBAL:
+            if name not in frame.f_globals and name in frame.f_builtins:
+                starts.append(("builtins", sys.modules["builtins"], (name,)))
+            elif purity.is_module_or_class(frame.f_globals.get(name)):
+                starts.append((name, frame.f_globals[name], ()))
+            else:
+                self._reads.read_global(frame.f_globals, name)
+        return starts
+
+
+def _name(frame: FrameType) -> str:
+    return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"

@@ -1,0 +1,157 @@
+"""The library code that is known to be pure: its results and effects follow from its arguments.
+
+A step that uses any other library code stays eager. The user's own code is not listed here, since
+`observer` checks each line of it that runs.
+"""
+
+import builtins
+import logging
+import os
+import sys
+import types
+from typing import Any
+
+import numpy
+
+from catenary._compiler.front import code
+from catenary._compiler.trace.stand_ins import StandIn
+
+#: Modules, classes and functions, by dotted name. The longest name that matches decides.
+_PURE = """
+    abc argparse.Namespace argparse._AttributeHolder array bisect builtins cmath collections
+    configparser contextlib contextvars copy copyreg dataclasses datetime.timedelta enum fractions
+    functools heapq itertools json keyword math numbers operator re reprlib statistics string struct
+    textwrap types typing typing_extensions unicodedata weakref weakrefset
+    genericpath._splitext pathlib.PurePath pathlib._abc.PurePathBase pathlib._local.PurePath
+    posixpath.basename posixpath.dirname posixpath.join posixpath.splitext
+    thread._local threading.Event.is_set threading.RLock
+    warnings.catch_warnings warnings.filterwarnings warnings.simplefilter
+
+    logging.Logger logging.LoggerAdapter logging.debug logging.getLogger logging.info os.getenv
+
+    numpy numpy.random.default_rng numpy.random._generator numpy.random._pcg64
+    numpy.random.bit_generator.SeedSequence
+    scipy._lib scipy.constants scipy.fft scipy.integrate scipy.interpolate scipy.linalg
+    scipy.ndimage scipy.signal scipy.sparse scipy.spatial scipy.special scipy.stats
+    cuda cupy cupy_backends cupyx optree
+
+    catenary chainer chainermn chainerx mxnet
+    catenary.datasets._combined catenary.datasets._splits.SubDataset catenary.training._step
+"""
+_IMPURE = """
+    builtins.__import__ builtins.breakpoint builtins.compile builtins.eval builtins.exec
+    builtins.globals builtins.input builtins.open builtins.print
+    configparser.RawConfigParser.read contextlib._RedirectStream contextlib.chdir
+    contextvars.Context contextvars.copy_context statistics.NormalDist weakref.finalize
+
+    numpy.ctypeslib numpy.datetime64 numpy.fromfile numpy.memmap numpy.random numpy.testing
+    numpy.lib._datasource numpy.lib._format_impl numpy.lib._npyio_impl numpy.lib._utils_impl
+    numpy._core.memmap numpy._core.records.fromfile
+    numpy._core._ufunc_config.getbufsize numpy._core._ufunc_config.geterr
+    numpy._core._ufunc_config.geterrcall numpy._core._ufunc_config.setbufsize
+    numpy._core._ufunc_config.seterr numpy._core._ufunc_config.seterrcall
+    numpy._core.arrayprint.get_printoptions numpy._core.arrayprint.set_printoptions
+    scipy._lib._util.check_random_state scipy.sparse._matrix_io
+    cupy._io cupy.random cupyx.profiler
+
+    catenary._autograd.timing catenary._compiler.runtime_info catenary._serialization
+    catenary.dataset._download catenary.datasets catenary.gradient_check
+    catenary.initializers._random._Random._normal catenary.initializers._random._Random._uniform
+    catenary.iterators catenary.privacy._optimizer.PrivateOptimizer._ledger catenary.serializers
+    catenary.testing catenary.training
+    catenary.compat._mxnet.files catenary.compat._mxnet.gluon.data
+    catenary.compat._mxnet.initializer catenary.compat._mxnet.random.seed
+    catenary.compat._mxnet.test_utils
+"""
+_VERDICTS = dict.fromkeys(_PURE.split(), True) | dict.fromkeys(_IMPURE.split(), False)
+
+#: The packages that catenary itself calls during a trace, for work that no result depends on.
+PLUMBING = frozenset({"llvmlite", "mpi4py", "threadpoolctl"})
+#: Attributes of otherwise pure objects that lead to files or to any state at all.
+IMPURE_ATTRIBUTES = frozenset({"__builtins__", "__globals__", "__subclasses__", "tofile"})
+#: The methods of a logger that do nothing while their level is off.
+QUIET_LOGGING = frozenset("critical debug error exception info log warning".split())
+
+_DRAWING = (
+    "cupy.random.",
+    "numpy.random.",
+    "random.",
+    "secrets.",
+    "scipy._lib._util.check_random_state.",
+)
+_CODE = (
+    *(type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType),
+    *(types.MethodDescriptorType, types.WrapperDescriptorType, types.MethodWrapperType),
+    *(types.ClassMethodDescriptorType, numpy.ufunc, type(numpy.sum)),
+)
+
+
+def is_pure_name(name: str) -> bool:
+    """Whether a dotted name is listed as pure. `_operator` counts as `operator`."""
+    name = name.lstrip("_")
+    while name and name not in _VERDICTS:
+        name = name.rpartition(".")[0]
+    return _VERDICTS.get(name, False)
+
+
+def is_known_package(package: str) -> bool:
+    """Whether the lists tell its pure parts from the others."""
+    return package in sys.stdlib_module_names or package == "scipy" or is_pure_name(package)
+
+
+def is_code(value: object) -> bool:
+    """Whether it is a module, a class or a function, as opposed to data."""
+    kind = type(value)
+    return issubclass(kind, _CODE) or kind.__name__.endswith("cython_function_or_method")
+
+
+def is_module_or_class(value: Any) -> bool:
+    """Whether it is a module, a module's stand-in, or a class."""
+    real = value._real if issubclass(type(value), StandIn) else value
+    return issubclass(type(real), types.ModuleType | type)
+
+
+def draws(value: Any) -> bool:
+    """Whether impure code, or its name, is for drawing random numbers."""
+    name = (value if isinstance(value, str) else name_of(value)).lstrip("_")
+    return f"{name}.".startswith(_DRAWING) or (name.startswith("scipy.") and name.endswith(".rvs"))
+
+
+def name_of(value: Any) -> str:
+    """The dotted name of a module, class or function, which for a wrapper is its own."""
+    if isinstance(value, types.ModuleType):
+        return str(getattr(value, "__name__", ""))
+    if isinstance(value, types.FunctionType):
+        if code.is_generated_by_namedtuple(value.__globals__):
+            return "collections.namedtuple"
+        return f"{value.__globals__.get('__name__')}.{value.__code__.co_qualname}"
+    if isinstance(value, type(numpy.sum)):
+        return name_of(value.__wrapped__)  # type: ignore[attr-defined]
+    if not isinstance(value, type):
+        owner = getattr(value, "__objclass__", None) or getattr(value, "__self__", None)
+        if owner is not None and not isinstance(owner, types.ModuleType):
+            return f"{name_of(owner if isinstance(owner, type) else type(owner))}.{value.__name__}"
+    return f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', value.__name__)}"
+
+
+def is_pure(value: Any) -> bool:
+    """Whether a library's module, class or function may be used in a native step."""
+    if isinstance(value, numpy.ufunc):  # one from `frompyfunc` hides the function that it calls
+        return not value.__name__.endswith("(vectorized)")
+    if isinstance(value, type) and issubclass(value, BaseException):
+        return True
+    if isinstance(value, type) and value.__module__ == "builtins":  # an extension's may say so too
+        return any(value is x for module in (builtins, types) for x in vars(module).values())
+    if value is numpy.random.default_rng:  # without a seed it calls `random`, which is seen
+        return True
+    if not isinstance(value, type | types.ModuleType):
+        owner = getattr(value, "__self__", None)
+        if owner is not None and not isinstance(owner, type | types.ModuleType):
+            return False  # a method, whose object has state
+    name = name_of(value)
+    return name.startswith("catenary.") or is_pure_name(name)  # ours is judged when it is called
+
+
+def is_watched_by_calls(value: object) -> bool:
+    """Whether it is the environment or a logger, of which `observer` guards what is asked for."""
+    return issubclass(type(value), type(os.environ) | logging.Logger | logging.LoggerAdapter)

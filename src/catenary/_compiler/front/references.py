@@ -1,0 +1,181 @@
+"""The names that each line of a function loads, such as `os.path.join` or `.weight`.
+
+This is the only module that reads bytecode.
+"""
+
+import dis
+import enum
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, NamedTuple
+
+
+class Scope(enum.Enum):
+    """Where a reference starts."""
+
+    GLOBAL = enum.auto()
+    CELL = enum.auto()
+    LOCAL = enum.auto()
+    CONSTANT = enum.auto()
+    #: The result of an expression, as in `f(x).shape`.
+    RESULT = enum.auto()
+
+
+@dataclass
+class Reference:
+    """A name, and the attributes that are loaded from it in a row.
+
+    Attributes:
+        is_assigned_to: An attribute of the value is then set or deleted.
+        is_class_test: The value is only the class in `isinstance(x, cls)`.
+        is_conditional: The line may run without loading it, as for the message of an `assert`.
+    """
+
+    scope: Scope
+    name: Any
+    attributes: list[str] = field(default_factory=list)
+    is_assigned_to: bool = False
+    is_class_test: bool = False
+    is_conditional: bool = False
+
+
+@dataclass
+class SourceLine:
+    """
+    Attributes:
+        may_read_whole_objects: It formats or compares values, which reads all their attributes.
+        matches_by_position: It has a class pattern such as `case Point(x, y)`.
+    """
+
+    references: list[Reference] = field(default_factory=list)
+    may_read_whole_objects: bool = False
+    matches_by_position: bool = False
+
+
+class Import(NamedTuple):
+    """An import statement's binding of `target`, to `attributes` of a module.
+
+    Attributes:
+        module: The module's name, with a leading dot for each level of a relative import.
+    """
+
+    target: str
+    module: str
+    attributes: tuple[str, ...]
+
+
+class Instruction(NamedTuple):
+    """An instruction, under a name that is the same for each supported version of Python."""
+
+    name: str
+    argument: Any
+    line: int
+    is_jump_target: bool
+
+
+_SKIPPED = frozenset({"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"})
+_SYNONYMS = {
+    "LOAD_METHOD": "LOAD_ATTR",
+    "LOAD_SUPER_ATTR": "LOAD_ATTR",
+    "LOAD_NAME": "LOAD_GLOBAL",
+    "LOAD_FROM_DICT_OR_GLOBALS": "LOAD_GLOBAL",
+    "LOAD_CLASSDEREF": "LOAD_DEREF",
+    "LOAD_FROM_DICT_OR_DEREF": "LOAD_DEREF",
+    "LOAD_FAST_CHECK": "LOAD_FAST",
+    "LOAD_SMALL_INT": "LOAD_CONST",
+}
+_SCOPES = {
+    "LOAD_GLOBAL": Scope.GLOBAL,
+    "LOAD_DEREF": Scope.CELL,
+    "LOAD_FAST": Scope.LOCAL,
+    "LOAD_CONST": Scope.CONSTANT,
+}
+_FORMATTERS = frozenset({"ascii", "format", "repr", "str"})
+
+
+@functools.lru_cache(maxsize=4096)
+def instructions(code: CodeType) -> tuple[Instruction, ...]:
+    """The instructions of `code`, with those that do two things at once split in two."""
+    return tuple(_instructions(code))
+
+
+def _instructions(code: CodeType) -> Iterator[Instruction]:
+    line, is_target = code.co_firstlineno, False
+    for each in dis.get_instructions(code):
+        line = (each.positions and each.positions.lineno) or line
+        is_target |= each.is_jump_target
+        if each.opname in _SKIPPED:
+            continue
+        name = each.opname.replace("_BORROW", "")
+        if name.count("_FAST") == 2:
+            first, second = name.replace("FAST_", "FAST ").split()
+            yield Instruction(first, each.argval[0], line, is_target)
+            yield Instruction(second, each.argval[1], line, False)
+        else:
+            argument = each.argrepr if name == "BINARY_OP" else each.argval
+            yield Instruction(_SYNONYMS.get(name, name), argument, line, is_target)
+        is_target = False
+
+
+@functools.lru_cache(maxsize=4096)
+def source_lines(code: CodeType) -> dict[int, SourceLine]:
+    """What each line loads. A reference that spans lines belongs to its first."""
+    lines: dict[int, SourceLine] = {}
+    branching: set[int] = set()  # the lines that have had a conditional jump so far
+    current: Reference | None = None
+    for name, argument, number, is_jump_target in instructions(code):
+        line = lines.setdefault(number, SourceLine())
+        previous, current = current, None
+        if name in _SCOPES:
+            current = Reference(_SCOPES[name], argument, is_conditional=number in branching)
+            line.references.append(current)
+            line.may_read_whole_objects |= name == "LOAD_GLOBAL" and argument in _FORMATTERS
+        elif name == "LOAD_ATTR":
+            current = None if is_jump_target else previous
+            if current is None:
+                current = Reference(Scope.RESULT, None)
+                line.references.append(current)
+            current.attributes.append(argument)
+            line.may_read_whole_objects |= argument in _FORMATTERS
+        elif name in ("STORE_ATTR", "DELETE_ATTR") and previous is not None:
+            previous.is_assigned_to = True
+        elif name == "CALL" and previous is not None:
+            has_test = any(x.name in ("isinstance", "issubclass") for x in line.references)
+            previous.is_class_test = has_test and argument == 2
+        elif "JUMP" in name and "_IF_" in name:
+            branching.add(number)
+        elif name == "MATCH_CLASS" and previous is not None:
+            line.references.append(Reference(Scope.RESULT, None, list(previous.name)))
+            line.matches_by_position |= argument > 0
+        elif name == "COMPARE_OP" and argument in ("==", "!="):
+            line.may_read_whole_objects |= previous is None or previous.scope is not Scope.CONSTANT
+        elif name == "BINARY_OP" and argument == "%":
+            line.may_read_whole_objects |= any(type(x.name) is str for x in _constants(line))
+        else:
+            line.may_read_whole_objects |= name.startswith("FORMAT_")
+    return lines
+
+
+def _constants(line: SourceLine) -> Iterator[Reference]:
+    return (x for x in line.references if x.scope is Scope.CONSTANT)
+
+
+@functools.lru_cache(maxsize=4096)
+def imports(code: CodeType) -> tuple[Import, ...]:
+    """The names that import statements bind in `code`."""
+    found, steps = [], instructions(code)
+    module, is_from = "", False
+    attributes: list[str] | None = None
+    for i, (name, argument, _, _) in enumerate(steps):
+        if name == "IMPORT_NAME":
+            level, is_from = steps[i - 2].argument, bool(steps[i - 1].argument)
+            module = "." * level + (argument if is_from else argument.partition(".")[0])
+            attributes = []
+        elif name == "IMPORT_FROM":
+            attributes = [*(attributes or ()), argument]
+        elif name.startswith("STORE_") and attributes is not None:
+            found.append(Import(argument, module, tuple(attributes)))
+            attributes = None
+    return tuple(found)
