@@ -206,7 +206,6 @@ def elementwise(
     name: str,
     function: Callable[..., Array],
     *partials: Callable[..., Partial] | None,
-    is_quotient: bool = False,
     vanishes_at_infinity: bool = False,
     discards: bool = False,
 ) -> Primitive:
@@ -216,7 +215,6 @@ def elementwise(
         name: The label of its nodes.
         function: Computes the output from arrays, as a `tracing.formula` may.
         partials: For each input, its `Elementwise.derivative`, or None if no gradient flows there.
-        is_quotient: Whether it divides its first input by its second.
         vanishes_at_infinity: Whether its zero for an infinite first input masks that input out.
         discards: Whether its derivatives are made of such a function.
     """
@@ -230,7 +228,6 @@ def elementwise(
         "compute": staticmethod(compute),
         "derivative": derivative,
         "_input_indexes": tuple(range(len(partials))),
-        "_absorbs": is_quotient,
         "_discards": discards or vanishes_at_infinity,
         "_vanishes_at_infinity": vanishes_at_infinity,
     }

@@ -17,18 +17,20 @@ import numpy
 
 from catenary._autograd import ongoing
 from catenary._autograd.backward import Boundary
-from catenary._autograd.families import Annotated, Bilinear, Elementwise, Linear, Operation
+from catenary._autograd.families import Annotated, Bilinear, Elementwise, Fixed, Linear, Operation
 from catenary._autograd.function import Opaque
 from catenary._autograd.node import FunctionNode, NaNError
 from catenary._autograd.structural_zeros import apply_again
 from catenary._autograd.variable import Variable, VariableNode, check_differentiable, check_gradient
 from catenary._backend import tracing
+from catenary._backend.arrays import Array, get_array_module
 from catenary._backend.config import config
 from catenary.func._mapped import Mapped, Results
-from catenary.functions._arithmetic import Add, Subtract
+from catenary.functions._arithmetic import Add, Divide, Subtract
 from catenary.functions._casting import cast
 from catenary.functions._elementary import exp, log
 from catenary.functions._power import PowerTerm, ScalarPower
+from catenary.functions._selection import where
 from catenary.functions._shape import Identity, sum_to
 
 #: A derivative. None is zero, and then so are all the higher ones.
@@ -36,7 +38,7 @@ Term: TypeAlias = Variable | None
 #: Yields a node and an order for each derivative that it needs, and is sent that.
 Steps: TypeAlias = Generator[tuple[VariableNode, int], Term, Sequence[Term]]
 
-_SMALLEST_BASE, _LOW_ORDERS = 1e-20, 6
+_SMALLEST_BASE, _WHOLE_BITS, _LARGEST_LOGARITHM = 1e-20, 5, 700
 
 
 def independent(x: Variable) -> Variable:
@@ -62,7 +64,7 @@ class Series:
         self._links: dict[VariableNode, tuple[VariableNode | None, int]] = {}
         self._first: dict[Hashable, tuple[VariableNode, FunctionNode]] = {}
         self._inner: dict[FunctionNode, Series] = {}
-        self._forms: dict[FunctionNode, tuple[Variable, Variable] | None] = {}
+        self._forms: dict[FunctionNode, Variable | None] = {}
 
     def derivative(self, node: VariableNode, order: int) -> Term:
         """The derivative of an order from 1 up. Graphs are deep, so this does not recurse."""
@@ -123,7 +125,7 @@ class Series:
                 function._check_unwritten()
         if isinstance(function, Bilinear):
             return (yield from self._product(function, k))
-        if isinstance(function, Elementwise) and function._absorbs:
+        if isinstance(function, Divide):
             return (yield from self._quotient(function, outputs[0], k))
         if isinstance(function, Mapped):
             return self._mapped(function, terms, k)
@@ -134,9 +136,9 @@ class Series:
         if isinstance(function, Linear):
             return _linear(function, terms)
         if isinstance(function, PowerTerm) and k == 1 and terms[2] is not None:
-            self._forms[function] = self._power_forms(function)
-        if forms := self._forms.get(function):
-            return [(yield forms[k > _LOW_ORDERS]._node, k)]
+            self._forms[function] = self._power_form(function)
+        if (form := self._forms.get(function)) is not None:
+            return [(yield form._node, k)]
         self._link_to_jvp(function, terms)
         return []
 
@@ -152,22 +154,21 @@ class Series:
             self._links[output] = first, 0
         return first is not output
 
-    def _power_forms(self, function: PowerTerm) -> tuple[Variable, Variable] | None:
-        """`x**p` for a moving `p`, in a form for the low orders and one for the high ones.
+    def _power_form(self, function: PowerTerm) -> Variable | None:
+        """`x**p` for a moving `p`, as `x**n * exp((p - n) * log(x))` for the nearest whole `n`.
 
-        The first lowers a fixed exponent step by step, which is exact near zero and has a cubic
-        cost. The node's own derivatives branch in three at each order, which is only needed for a
-        base so small that those of its logarithm overflow.
+        The high derivatives of `x**n` are exactly zero where those of `exp(p * log(x))` would only
+        nearly cancel. The node's own derivatives branch in three at each order, which is only
+        needed for a base so small that those of its logarithm overflow.
         """
         inputs = function.get_retained_inputs()
         c, x, p = (cast(v, numpy.float64) for v in inputs)
         if not tracing.expect(((x._array > _SMALLEST_BASE) & numpy.isfinite(p._array)).all()):
             return None
-        logarithm, still = log(x), independent(p)
-        self._links[still._node] = None, 0
-        low = function.again()(c, x, still) * exp((p - still) * logarithm)
-        high = c * exp(p * logarithm) * logarithm**function.logs
-        return cast(low, inputs[2].dtype), cast(high, inputs[2].dtype)
+        logarithm = log(x)
+        n = Fixed(_whole_part)(p, logarithm)
+        y = c * _whole_power(x, n) * exp((p - n) * logarithm) * logarithm**function.logs
+        return cast(y, inputs[2].dtype)
 
     def _link_to_jvp(self, function: FunctionNode, slopes: list[Term]) -> None:
         tangents = tuple([None if slope is None else independent(slope) for slope in slopes])
@@ -240,6 +241,21 @@ def _blamed(node: VariableNode, steps: Steps) -> Steps:
             name, line = origin
             raise NaNError(f"a derivative of {name} is NaN; it was applied at {line}") from None
         answer = yield request
+
+
+def _whole_part(p: Array, logarithm: Array) -> Array:
+    """The whole number nearest to an exponent that `_whole_power` takes, or 0 if that overflows."""
+    whole = numpy.rint(p).clip(0, 2**_WHOLE_BITS - 1)
+    return get_array_module(p).where(whole * logarithm < _LARGEST_LOGARITHM, whole, 0)
+
+
+def _whole_power(x: Variable, n: Variable) -> Variable:
+    """`x**n` by squaring and multiplying, for a constant array of small whole numbers."""
+    factors = [
+        where(Fixed(lambda n, bit=bit: n // 2**bit % 2 == 1)(n), x, 1)
+        for bit in reversed(range(_WHOLE_BITS))
+    ]
+    return functools.reduce(lambda y, factor: y * y * factor, factors)
 
 
 def _weighted_sum(

@@ -8,17 +8,20 @@ import numpy
 
 from catenary._autograd.families import (
     Bilinear,
+    Elementwise,
     Linear,
     Over,
+    Partial,
     bare_product,
-    elementwise,
     is_unobserved,
 )
 from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend import gpu
-from catenary._backend.arrays import Array
+from catenary._backend.arrays import Array, get_array_module
+from catenary._backend.config import config
 from catenary._backend.devices import check_devices
+from catenary.functions._casting import HALF, SINGLE
 from catenary.functions._operands import Operand, check_same_dtype, constant, typed, variable
 from catenary.functions._shape import aligned, own_node
 
@@ -77,11 +80,82 @@ class Multiply(Bilinear):
         return Multiply()(gy, a)
 
 
-# The square of the divisor would overflow or underflow long before the derivative does.
-_divide = elementwise(
-    "divide", numpy.divide, lambda a, b, y: Over(b), lambda a, b, y: -(y / b), is_quotient=True
-)
-_floor_divide = elementwise("floor_divide", numpy.floor_divide, None, None)
+class Divide(Elementwise):
+    label = "divide"
+    _input_indexes = (0, 1)
+    _absorbs = True
+
+    def compute(self, a: Array, b: Array) -> Array:
+        return numpy.divide(a, b)
+
+    def derivative(self, index: int, *values: Variable) -> Partial:
+        a, b, y = values
+        if index == 0:
+            return Over(b)
+        # The square of the divisor would overflow or underflow long before the derivative does.
+        return QuotientSlope(1)(a, b) if config.enable_backprop else -(y / b)
+
+
+class QuotientSlope(Elementwise):
+    """The derivative of `a / b` by `b` of some order n: `(-1)**n * n! * a / b**(n + 1)`.
+
+    As a chain of quotients, its gradients would pass through powers of `b` without `a`, which leave
+    the range long before the derivative does.
+    """
+
+    label = "quotient_slope"
+    _input_indexes = (0, 1)
+    _absorbs = True
+
+    def __init__(self, order: int) -> None:
+        self.order = order
+
+    def compute(self, a: Array, b: Array) -> Array:
+        if a.dtype == HALF and self.order > 1:
+            return self.compute(a.astype(SINGLE), b.astype(SINGLE)).astype(HALF)
+        return self._of(a, b)
+
+    def _of(self, a: Any, b: Any) -> Any:
+        """For arrays or Variables. One division at a time keeps each step near `a` or the end."""
+        y = -(a / b / b)
+        for n in range(2, self.order + 1):
+            y = y / b * -n
+        return y
+
+    def derivative(self, index: int, *values: Variable) -> Partial:
+        return QuotientSlope(self.order + 1)(*values[:2])
+
+    def _times_partial(self, index: int, v: Variable) -> Variable | None:
+        if index == 0:  # it is linear in `a`
+            return self._of(v, self.get_retained_inputs()[1])
+        return super()._times_partial(index, v)
+
+    def jvp(self, tangents: tuple[Any, ...]) -> list[Variable | None]:
+        """In terms of the output, which ends what would be an endless chain of higher orders."""
+        (_, b), (y,), (ta, tb) = self.get_retained_inputs(), self.get_retained_outputs(), tangents
+        terms = [] if ta is None else [self._of(ta, b)]
+        terms += [] if tb is None else [y * tb / b * -(self.order + 1)]
+        return [add(*terms)]
+
+
+def floored_quotient(a: Array, b: Array) -> Array:
+    """`a // b` for floats, from the exact remainder. CuPy's own floors the rounded quotient."""
+    xp = get_array_module(a, b)
+    quotient, rest = a / b, xp.fmod(a, b)
+    whole = xp.rint((a - rest) / b) - ((rest != 0) & ((rest < 0) != (b < 0)))
+    return xp.where(b == 0, quotient, xp.copysign(whole, quotient))
+
+
+class FloorDivide(Elementwise):
+    label = "floor_divide"
+    _input_indexes = (0, 1)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        is_cupys = gpu.array_type() in (type(a), type(b)) and a.dtype.kind == "f"
+        return floored_quotient(a, b) if is_cupys else numpy.floor_divide(a, b)
+
+    def derivative(self, index: int, *values: Variable) -> Partial:
+        return None
 
 
 def matched(name: str, a: Any, b: Any, kinds: str = "f") -> tuple[Variable, Variable]:
@@ -136,11 +210,11 @@ def multiply(a: Any, b: Any) -> Variable:
 
 
 def divide(a: Any, b: Any) -> Variable:
-    return _divide(*operands("divide", a, b))
+    return Divide()(*operands("divide", a, b))
 
 
 def floor_divide(a: Any, b: Any) -> Variable:
-    return _floor_divide(*operands("floor_divide", a, b, "fiu"))
+    return FloorDivide()(*operands("floor_divide", a, b, "fiu"))
 
 
 def add(*xs: Operand) -> Variable:

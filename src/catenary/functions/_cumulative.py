@@ -7,17 +7,25 @@ zeros need no special case. Its cost is linear in the elements, in a logarithmic
 import math
 
 import numpy
+from numpy.typing import DTypeLike
 
 from catenary._autograd.families import Bilinear, Fixed, Linear
 from catenary._autograd.variable import Variable, wrap
-from catenary._backend import gpu
+from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, get_array_module
+from catenary._backend.config import config
 from catenary._backend.sums import running_sum
 from catenary.functions._casting import cast
+from catenary.functions._exact_products import RunningProducts
 from catenary.functions._joining import concat, stack
 from catenary.functions._operands import Axes, Operand, one_axis, some_axes, typed
 from catenary.functions._reduction import reduced_shape, summed
 from catenary.functions._shape import flatten, reshaped, swapaxes, transpose
+
+#: Of float64. A derivative within `_DIGITS` bits of underflow is allowed to lose digits.
+_MAX_EXPONENT, _DIGITS = 1022, 52
+#: Each order of a derivative multiplies by one more shift, so a large one is soon out of range.
+_MAX_STEP = 100
 
 
 class CumSum(Linear):
@@ -58,14 +66,18 @@ def _from_each_row_on(extreme: numpy.ufunc, x: Array) -> Array:
     return x
 
 
-def _find_excursions(x: Array) -> Array:
+def _find_exponents(x: Array) -> Array:
+    """The binary logarithm of each running product down the columns, less zeros and infinities."""
+    xp, size = get_array_module(x), abs(x)
+    return numpy.log2(xp.where((size > 0) & (size < math.inf), size, 1)).cumsum(0)
+
+
+def _find_excursions(exponents: Array) -> Array:
     """For each running product down the columns, the part of its exponent that is undone later.
 
     Without those parts the products only grow or only shrink, and end at the same value. So no
     stretch of the factors leaves the range unless their whole product does.
     """
-    xp, size = get_array_module(x), abs(x)
-    exponents = numpy.log2(xp.where((size > 0) & (size < math.inf), size, 1)).cumsum(0)
     lowest = _from_each_row_on(numpy.minimum, exponents)
     highest = _from_each_row_on(numpy.maximum, exponents)
     return numpy.rint(exponents - numpy.maximum(lowest, numpy.minimum(highest, 0)))
@@ -78,10 +90,22 @@ def _shifted(x: Variable, exponents: Variable) -> Variable:
     return Times()(Times()(x, first), second)
 
 
-def _levelled(x: Variable) -> tuple[Variable, Variable]:
-    """Factors with the same product, and the exponents that restore each running product."""
-    excursions = Fixed(_find_excursions)(x)
+def _levelled(x: Variable, dtype: DTypeLike, rows: slice) -> tuple[Variable, Variable] | None:
+    """Factors with the same product, and the exponents that restore each running product.
+
+    It is None if, for the products in `rows`, derivatives by those factors could leave the range
+    where those by `x` do not. In a `dtype` narrower than float64, none of those would fit.
+    """
+    exponents = Fixed(_find_exponents)(x)
+    excursions = Fixed(_find_excursions)(exponents)
     steps = Fixed(lambda e: numpy.concatenate([-e[:1], e[:-1] - e[1:]]))(excursions)
+    if dtype == numpy.float64 and x.requires_grad and config.enable_backprop:
+        size, turn = exponents.array[rows], abs(excursions.array).max(0)
+        overflows = (size.max(0) > _MAX_EXPONENT) & (turn > 0)
+        underflows = (size.min(0) < -_MAX_EXPONENT) & (turn > _DIGITS)
+        jumps = abs(steps.array).max(0) > _MAX_STEP
+        if not tracing.expect(~(overflows | underflows | jumps).any()):
+            return None
     return _shifted(x, steps), excursions
 
 
@@ -131,7 +155,9 @@ def cumprod(x: Operand, axis: int | None = None) -> Variable:
     if not x.size:
         return CumSum(axis, False)(x)
     columns = cast(swapaxes(x, 0, axis), numpy.float64)
-    factors, excursions = _levelled(columns)
+    if (levelled := _levelled(columns, x.dtype, slice(None))) is None:
+        return swapaxes(RunningProducts()(columns), 0, axis)
+    factors, excursions = levelled
     y = _shifted(_running_products(factors), excursions) + Fixed(_find_undefined)(columns)
     return swapaxes(cast(y, x.dtype), 0, axis)
 
@@ -150,7 +176,9 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     shape = reduced_shape(x.shape, axes, keepdims)
     moved = transpose(x, [*axes, *[i for i in range(x.ndim) if i not in axes]])
     columns = cast(reshaped(moved, (x.size // math.prod(shape), *shape)), numpy.float64)
-    y, _ = _levelled(columns)
+    if (levelled := _levelled(columns, x.dtype, slice(-1, None))) is None:
+        return reshaped(RunningProducts()(columns)[-1:], shape)
+    y, _ = levelled
     while len(y) > 1:
         y = Times()(*_pairs(y))
     y = y + Fixed(lambda x: _find_undefined(x)[-1:])(columns)

@@ -15,10 +15,11 @@ from catenary.functions._shape import Identity, stretched
 _square = elementwise("square", lambda x: x * x, lambda x, y: x * 2)
 _reciprocal = elementwise("reciprocal", lambda x: 1 / x, lambda x, y: -_square(y))
 _sqrt = elementwise("sqrt", numpy.sqrt, lambda x, y: Over(y * 2))
-_cbrt = elementwise("cbrt", numpy.cbrt, lambda x, y: Over(_square(y) * 3))
 # The constant goes in first, so that no factor overflows before the product does.
 _rsqrt = elementwise("rsqrt", lambda x: 1 / numpy.sqrt(x), lambda x, y: y * -0.5 * _square(y))
 _rcbrt = elementwise("rcbrt", lambda x: 1 / numpy.cbrt(x), lambda x, y: y / -3 * y * _square(y))
+# Through the reciprocal root, all the terms of a derivative have one sign, and none cancel.
+_cbrt = elementwise("cbrt", numpy.cbrt, lambda x, y: _square(_rcbrt(x) * 3**-0.5))
 
 
 class ScalarPower(Elementwise):

@@ -142,6 +142,8 @@ def clip(x: Operand, x_min: float | None, x_max: float | None) -> Variable:
     """`x` limited to `[x_min, x_max]`; one bound may be None. The derivative at a bound is 1."""
     if x_min is None and x_max is None:
         raise ValueError("clip: x_min and x_max are both None")
+    if x_min != x_min or x_max != x_max:
+        raise ValueError(f"clip: a bound is NaN: {x_min}, {x_max}")
     if x_min is not None and x_max is not None and not x_min <= x_max:
         raise ValueError(f"clip: x_min, {x_min}, must not be above x_max, {x_max}")
     return Clip(plain_number(x_min), plain_number(x_max))(typed("clip", x))
