@@ -7,6 +7,7 @@ STAND_IN_NOTE = (
     "ct.compile was tracing this call, with stand-ins for its arrays and changing numbers. If it "
     "works with CATENARY_COMPILE=0, move that line out of the step."
 )
+NEEDS_REAL_NUMBER = "hands a number that changes between calls to code that takes no stand-in"
 
 
 class CompileError(RuntimeError):
@@ -44,6 +45,10 @@ def escape(line: Line) -> CompileError:
         "frozen in the native code. Keep it an array, or return it and convert it outside the "
         "step. To write into a new array, make that with `get_array_module(x).zeros`."
     )
+
+
+def needs_real_number(line: Line) -> CompileError:
+    return CompileError(f"{line} {NEEDS_REAL_NUMBER}. Convert it first, with `int` or `float`.")
 
 
 def data_shape(line: Line) -> CompileError:

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import random
 import re
 import shutil
@@ -79,10 +78,10 @@ def test_a_rare_case_that_comes_to_be_the_rule_stops_the_tracing():
 
 
 def test_a_library_that_turns_a_stand_in_down_says_so():
-    step = ct.compile(lambda rate: json.dumps(rate))
-    step(0.5)
+    step = ct.compile(lambda x: memoryview(x).nbytes)
+    step(X)
     with pytest.raises(TypeError, match="CATENARY_COMPILE=0"):
-        step(0.5)
+        step(X)
 
 
 def test_a_step_may_wait_for_a_thread_that_calls_another(monkeypatch):

@@ -15,8 +15,10 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+from catenary._compiler import errors
 from catenary._compiler.front import code, lookups, purity, references
 from catenary._compiler.front.reads import Reads
+from catenary._compiler.front.real_numbers import rerun_if_refused
 from catenary._compiler.front.references import Reference, Scope
 from catenary._compiler.trace import stand_ins
 
@@ -129,7 +131,9 @@ class Observer:
             if isinstance(key, str | bytes):
                 self._reads.guard(f"os.environ[{key!r}]", type(environment).get, environment, key)
             return self._skip(frame)
-        if name.startswith("os._Environ."):
+        if name.startswith("json.encoder.") and self._recording.has_numbers:
+            self._reads.stay_eager(errors.NEEDS_REAL_NUMBER)  # `default` would get the stand-in
+        elif name.startswith("os._Environ."):
             self._reads.stay_eager("uses os.environ for more than looking up a name")
         elif is_direct and not purity.is_pure_name(name):
             self._reads.use_impure(name)
@@ -171,7 +175,9 @@ class Observer:
 
     # The user's lines
 
-    def _on_line(self, frame: FrameType, event: str, _: object) -> _TraceFunction:
+    def _on_line(self, frame: FrameType, event: str, detail: Any) -> _TraceFunction:
+        if event == "exception":
+            rerun_if_refused(self._recording, detail[1].with_traceback(detail[2]), is_caught=True)
         key = id(frame.f_code), frame.f_lineno
         if event == "line" and key not in self._checked_lines and not self._recording.is_abandoned:
             self._checked_lines.add(key)

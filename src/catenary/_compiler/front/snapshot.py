@@ -15,7 +15,7 @@ from catenary._compiler.front.places import Place
 from catenary._compiler.front.slots import Kind, Layout, Slot
 from catenary._compiler.front.turns import turn_to_trace
 from catenary._compiler.trace.stand_ins import Type, is_numpys, stand_in_for
-from catenary._compiler.trace.undo_log import UndoLog, WatchedArray, refuses_to_write
+from catenary._compiler.trace.undo_log import UndoLog, WatchedArray, refuses_to_write, unwatched
 
 #: The most that is copied in advance of a call: of one array in a link, and of all those outside.
 LARGE_BYTES = 1 << 24
@@ -88,6 +88,14 @@ class Bindings:
                 refill(self._values[owner.number], old)
             elif place.assign is not None:
                 place.assign(self._values[owner.number], key, substitution.unless_stale(old))
+
+    def rewrite(self, remove: substitution.Removal) -> None:
+        """Take stand-ins out of the places that have changed, and out of what those now hold."""
+        for owner, place, key, _, new in list(self.changes()):
+            if place is None:
+                remove.within(self._values[owner.number])
+            elif place.assign is not None and (real := remove(new)) is not new:
+                place.assign(self._values[owner.number], key, real)
 
 
 def _contents(container: Any) -> Any:
@@ -177,8 +185,9 @@ class Backup:
         mentioned = {(x.parent, x.key) for x in self._layout if x.place is places.ATTRIBUTE}
         for change in changes:
             owner, _, key, old, _ = change
-            holder = owner.parent if owner.place is places.NAMESPACE else None
-            is_foreign = holder is not None and holder.kind is Kind.IDENTITY
+            is_foreign = (
+                owner.place is places.NAMESPACE and owner.parent and owner.parent.is_foreign
+            )
             if not is_foreign or old is places.MISSING or (owner, key) in mentioned:
                 yield change
 
@@ -202,11 +211,7 @@ class Backup:
     def without_stand_ins(self, result: Any, held: Sequence[Any] = ()) -> Any:
         """Take the watched views out of the state, and out of the result, which is returned."""
         if self.arrays.watched:
-            remove = substitution.Removal(self._values, held)
-            for owner, place, key, _, new in list(self.bindings.changes()):
-                if place is None:
-                    remove.within(self._values[owner.number])
-                elif place.assign is not None and (real := remove(new)) is not new:
-                    place.assign(self._values[owner.number], key, real)
+            remove = substitution.Removal(unwatched, self._values, held)
+            self.bindings.rewrite(remove)
             result = remove(result)
         return result

@@ -1,8 +1,9 @@
 """Putting stand-ins in the places of a layout for one call, and taking them out again."""
 
 import collections
+import operator
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from catenary._autograd.variable import Variable
@@ -11,7 +12,9 @@ from catenary._compiler.front.discovery import VALUES
 from catenary._compiler.front.slots import Kind, Layout, Slot
 from catenary._compiler.trace.host import HostScalar
 from catenary._compiler.trace.tracer import Tracer
-from catenary._compiler.trace.undo_log import WatchedArray, unwatched
+
+#: How many levels of containers and objects are searched for stand-ins.
+MAX_DEPTH = 16
 
 _IN_TUPLE = (places.TUPLE_ITEM, places.ARGUMENT)
 
@@ -67,48 +70,74 @@ def unless_stale(value: Any) -> Any:
     return value._release() if is_given and value._recording.is_finished else value
 
 
+def is_compilers(module: object) -> bool:
+    return isinstance(module, str) and module.startswith("catenary._compiler")
+
+
 class Removal:
     """Replaces stand-ins with the real objects, within what a call has made.
 
     Args:
+        unwrap: Gives the real object for a stand-in, and returns any other value unchanged.
         values: The value of each slot. These are not searched, since their places are slots too.
         held: What stood in for each, as `install` left it.
     """
 
-    def __init__(self, values: tuple[Any, ...], held: Sequence[Any]) -> None:
-        self._real = {id(value): value for value in values}
+    def __init__(
+        self, unwrap: Callable[[Any], Any], values: tuple[Any, ...], held: Sequence[Any] = ()
+    ) -> None:
+        self._unwrap = unwrap
+        self._real = {id(value): value for value in values if not issubclass(type(value), tuple)}
         self._real.update(zip(map(id, held), values, strict=False))
         self._visited: list[object] = []  # kept alive, so that no `id` is used twice
 
-    def __call__(self, value: Any) -> Any:
-        if type(value) is WatchedArray:
-            return unwatched(value)
-        if issubclass(type(value), VALUES):
-            return value
-        if id(value) not in self._real:
+    def __call__(self, value: Any, depth: int = MAX_DEPTH) -> Any:
+        if (real := self._unwrap(value)) is not value or issubclass(type(value), VALUES):
+            return real
+        if id(value) not in self._real and depth:
             self._visited.append(value)
             self._real[id(value)] = value
-            if issubclass(type(value), tuple):
-                items = list(map(self, value))
-                if any(new is not old for new, old in zip(items, value, strict=True)):
-                    self._real[id(value)] = tuple.__new__(type(value), items)
-            else:
-                self.within(value)
-        return self._real[id(value)]
+            if not issubclass(type(value), tuple):
+                self.within(value, depth)
+            elif items := self._changed(value, depth):
+                self._real[id(value)] = tuple.__new__(type(value), items)
+        return self._real.get(id(value), value)
 
-    def within(self, value: Any) -> None:
+    def _changed(self, items: Collection[Any], depth: int) -> list[Any] | None:
+        """The items without stand-ins, or None if they have none."""
+        if all(issubclass(kind, VALUES) for kind in set(map(type, items))):
+            return None
+        old = list(items)
+        new = [self(item, depth - 1) for item in old]
+        return None if all(map(operator.is_, old, new)) else new
+
+    def within(self, value: Any, depth: int = MAX_DEPTH) -> None:
         """Do so for the items or attributes of a mutable object."""
         kind = type(value)
-        if issubclass(kind, Variable):
-            value._array = self(value._array)
-        elif issubclass(kind, dict | list | collections.deque):
-            is_dict = issubclass(kind, dict)
-            kinds = set(map(type, value.values() if is_dict else value))
-            if not all(issubclass(each, VALUES) for each in kinds):
-                for key, item in list(value.items() if is_dict else enumerate(value)):
-                    if (real := self(item)) is not item:
-                        value[key] = real
-        elif not issubclass(kind, type | types.ModuleType):
+        if issubclass(kind, dict):
+            keys, items = self._changed(value, depth), self._changed(value.values(), depth)
+            if keys or items:
+                pairs = list(zip(keys or value, items or value.values(), strict=True))
+                if keys:
+                    value.clear()
+                for key, item in pairs:
+                    value[key] = item
+        elif issubclass(kind, list | collections.deque):
+            for index, item in enumerate(self._changed(value, depth) or ()):
+                value[index] = item
+        elif issubclass(kind, set) and (items := self._changed(value, depth)):
+            value.clear()
+            value.update(items)
+        elif issubclass(kind, Variable):
+            value._array = self._unwrap(value._array)
+        elif issubclass(kind, BaseException):
+            value.args = self(value.args, depth)
+        elif kind is types.FunctionType:
+            for cell in value.__closure__ or ():
+                old = places.CELL_CONTENTS.read(cell, None)
+                if (new := self(old, depth - 1)) is not old:
+                    cell.cell_contents = new
+        elif not issubclass(kind, type | types.ModuleType) and not is_compilers(kind.__module__):
             attributes = getattr(value, "__dict__", None)
             if type(attributes) is dict:
-                self.within(attributes)
+                self.within(attributes, depth)

@@ -13,15 +13,18 @@ from catenary._backend.source import Line
 from catenary._compiler import errors
 from catenary._compiler.cuda.program import Placement
 from catenary._compiler.front import interrupts, lookups, places, substitution
+from catenary._compiler.front.blame import raising_line
 from catenary._compiler.front.discovery import GRAPH_ATTRIBUTES
 from catenary._compiler.front.effects import CompiledCall, Effects
 from catenary._compiler.front.generators import Generators
 from catenary._compiler.front.observer import Observer
 from catenary._compiler.front.readings import Reading
 from catenary._compiler.front.reads import Reads
+from catenary._compiler.front.real_numbers import RealNumbers, rerun_if_refused
 from catenary._compiler.front.slots import Kind, Layout, Slot, foreign_namespaces
 from catenary._compiler.front.snapshot import Backup, Bindings, Change
 from catenary._compiler.ir.graph import Graph
+from catenary._compiler.trace.host import HostScalar
 from catenary._compiler.trace.recording import Origin, Recording
 from catenary._compiler.trace.stand_ins import stand_in_for
 from catenary._compiler.trace.storage import Storage
@@ -96,6 +99,8 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
     backup = Backup(layout, values)
     recording = Recording(values, backup.arrays)
     generators = Generators()
+    numbers = RealNumbers(layout, values, backup.bindings)
+    recording.on_abandon = numbers.put_in_running_step
     try:
         stand_ins = _install(layout, values, recording)
         start = Bindings(layout, values)
@@ -116,6 +121,8 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
         for slot in layout:
             if _was_changed(slot, values):
                 recording.abandon(f"changes {slot.name}, which native code cannot", is_lasting=True)
+        if recording.is_abandoned and recording.has_numbers:
+            result = numbers.put_in_outcome(result)
         known = {
             id(each[slot.number]): slot.number
             for slot in reversed(layout)
@@ -142,11 +149,13 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
     except BaseException as error:
         recording.is_finished = True
         backup.restore()
+        if recording.has_numbers:
+            numbers.put_in_outcome(error)
         if isinstance(error, errors.CompileError) or tracing.thread.is_repeatable:
             generators.rewind()  # an eager call may follow
         raise
     finally:  # tracers lead back to the recording, and the cycle would keep their arrays alive
-        deferred, recording.deferred = recording.deferred, []
+        deferred, recording.deferred, recording.on_abandon = recording.deferred, [], None
     backup.bindings.restore()
     kept = None if recording.is_abandoned else graph
     readings = tuple(reads.readings.values()) if reads else ()
@@ -167,12 +176,16 @@ def _run(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
         with interrupts.allowed():
             result = function(*args, **kwargs)
     except (Exception, EndOfRehearsal) as error:
+        tracing.thread.trace = None
         if recording.meets_gpu and recording.error is None and not recording.is_abandoned:
-            tracing.thread.trace = None  # what works on CuPy's arrays alone may be the cause
+            # What works on CuPy's arrays alone may be the cause.
             recording.abandon(f"cannot be traced on the host ({error!r})", is_lasting=True)
+        rerun_if_refused(recording, error, is_caught=False)
         if recording.error is None and recording.is_rehearsal and recording.is_abandoned:
             return None  # made-up values may be the cause, so the eager run decides
         if recording.error is None and isinstance(error, TypeError):
+            if HostScalar.__name__ in str(error):  # it was on its way when the trace was abandoned
+                raise errors.needs_real_number(raising_line(error)) from error
             error.add_note(errors.STAND_IN_NOTE)
         if recording.error is None or recording.error is error:
             raise

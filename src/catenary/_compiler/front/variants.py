@@ -168,8 +168,9 @@ class Variants:
         if traced.graph is None:
             if not cause:  # what a first call does, it may do only once
                 return traced.commit()
+            result = self._finish_eagerly(traced)
             self._eager_cases.note(layout, traced)
-            return self._finish_eagerly(traced)
+            return result
         try:
             entry = Entry(layout, guards.compile_guard(layout, traced.readings), traced, cause)
         except BaseException:

@@ -2,7 +2,8 @@
 
 Arithmetic among them goes on the host tape and is redone in Python before each native call, so it
 is exact. With an array, one becomes an input of the graph, typed as the number would be. Any other
-use pins it: the trace is then valid only for that value.
+use pins it: the trace is then valid only for that value. For code that takes no stand-in at all,
+see `front/real_numbers.py`.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from catenary._compiler.trace.recording import Recording
 
 NUMBERS = (int, float, numpy.integer, numpy.floating, numpy.bool_)
+_OF_WHOLE_NUMBERS = frozenset(dir(int)) - frozenset(dir(float))
 
 
 class HostScalar(Traced):
@@ -46,6 +48,12 @@ class HostScalar(Traced):
         self._recording.pin(self._register)
         return self._value
 
+    def __getattribute__(self, name: str) -> Any:
+        """Hide what only whole numbers have from code that asks `hasattr` of a float."""
+        if name in _OF_WHOLE_NUMBERS and not hasattr(self._value, name):
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(self._value, name):
             raise AttributeError(f"{type(self._value).__name__!r} object has no attribute {name!r}")
@@ -66,6 +74,9 @@ class HostScalar(Traced):
         if has_owner(types):
             return NotImplemented
         return self._recording.call_function(function, args, kwargs)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(self._value), (self._pinned(),)
 
     def __deepcopy__(self, memo: object) -> HostScalar:
         return self

@@ -75,6 +75,7 @@ class Recording(Placing):
         error: The first CompileError, which counts even if the step catches it.
         objection: An error for when this trace is to stand for another call, though it ran well.
         on_rare_case: What to raise when an expectation fails, if the call must not go on eagerly.
+        on_abandon: What to call when a step that has host scalars goes on eagerly.
         setback: Why it was abandoned, if it was.
         reads: The judge of the values that stand-ins hand out, while the trace is observed.
     """
@@ -102,6 +103,8 @@ class Recording(Placing):
         self.setback: Setback | None = None
         self.reads: object = None
         self.on_rare_case: type[Exception] | None = None
+        self.on_abandon: Callable[[], None] | None = None
+        self.has_numbers = False
         self.is_abandoned = False
         self.is_rehearsal = False
         self.is_finished = False
@@ -165,9 +168,11 @@ class Recording(Placing):
     ) -> None:
         if self.setback is None or is_lasting > self.setback.is_lasting:
             self.setback = Setback(f"{line or user_line()} {cause}", is_lasting)
-        self.is_abandoned = True
+        was_active, self.is_abandoned = self.is_active, True
         if self.is_rehearsal and tracing.thread.trace is self:
             raise EndOfRehearsal  # it cannot go on with the host's copies, or with made-up values
+        if was_active and self.has_numbers and self.on_abandon is not None:
+            self.on_abandon()
 
     def defer(self, function: Callable[..., object], *args: object) -> None:
         self.deferred.append((function, args))
@@ -237,6 +242,7 @@ class Recording(Placing):
     # Numbers
 
     def number(self, register: int) -> HostScalar:
+        self.has_numbers = True
         return HostScalar(self, register, self.registers[register])
 
     def number_node(self, register: int, dtype: DType) -> Node:

@@ -1,0 +1,80 @@
+"""Giving real numbers to code that cannot take host scalars, or that would keep them.
+
+Until a trace is abandoned, the step has used only pure code. So if that code turns a host scalar
+down, the call can be undone and run again eagerly. Once the trace is abandoned the step may call
+anything, so at that moment each host scalar is replaced by its number, in the running frames too.
+"""
+
+import ctypes
+import re
+import sys
+from types import FrameType
+from typing import Any
+
+from catenary._compiler import errors
+from catenary._compiler.front.blame import raising_line
+from catenary._compiler.front.slots import Layout
+from catenary._compiler.front.snapshot import Bindings
+from catenary._compiler.front.substitution import Removal, is_compilers
+from catenary._compiler.trace.host import HostScalar
+from catenary._compiler.trace.recording import Recording
+
+#: In the message of a TypeError that a real number would get too, when code probes what it has.
+_PROBES = re.compile(r"len\(\)|itera|subscriptable|callable|hashable|keyword argument")
+
+
+class RealNumbers:
+    """Replaces the host scalars of one trace. Make it in the frame that runs the trace."""
+
+    def __init__(self, layout: Layout, values: tuple[Any, ...], bindings: Bindings) -> None:
+        self._layout, self._values, self._bindings = layout, values, bindings
+        self._outermost = id(sys._getframe(1))
+
+    def put_in_running_step(self) -> None:
+        remove = Removal(_real, self._values)
+        self._bindings.rewrite(remove)
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and id(frame) != self._outermost:
+            if not is_compilers(frame.f_globals.get("__name__")):
+                _rewrite_locals(frame, remove)
+            frame = frame.f_back
+
+    def put_in_outcome(self, outcome: Any) -> Any:
+        """Cover a result or an error, which is returned, and what other libraries have kept."""
+        remove = Removal(_real, self._values)
+        for slot in self._layout:
+            if slot.is_foreign:
+                remove.within(self._values[slot.number])
+        return remove(outcome)
+
+
+def _real(value: Any) -> Any:
+    return value._value if type(value) is HostScalar else value
+
+
+def _rewrite_locals(frame: FrameType, remove: Removal) -> None:
+    if frame.f_locals is frame.f_globals:
+        return
+    variables = frame.f_locals
+    for name, value in list(variables.items()):
+        if (real := remove(value)) is not value:
+            variables[name] = real
+    if sys.version_info < (3, 13):  # since then, `f_locals` writes through
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+
+def rerun_if_refused(recording: Recording, error: BaseException, is_caught: bool) -> None:
+    """Have the call run again eagerly, if a host scalar may have caused an error.
+
+    Args:
+        recording: The trace.
+        error: What the step raised.
+        is_caught: Whether the step may yet catch it, and go on by another path than eagerly.
+    """
+    if not recording.has_numbers or recording.is_abandoned or recording.error is not None:
+        return
+    if is_caught and not (type(error) is TypeError and not _PROBES.search(str(error))):
+        return
+    if isinstance(error, TypeError | ValueError):
+        recording.is_rehearsal = True
+        recording.abandon(errors.NEEDS_REAL_NUMBER, is_lasting=True, line=raising_line(error))
