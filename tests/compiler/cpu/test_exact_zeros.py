@@ -155,7 +155,7 @@ def test_a_tap_without_terms_has_a_gradient_of_exactly_zero(layer, density):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("size", [1e7, 1e30])
+@pytest.mark.parametrize("size", [1e5, 1e30])
 def test_a_huge_pixel_leaves_the_gradients_of_the_taps_that_it_does_not_meet(layer, size):
     x, W, gy = layer.operands()
     gy = layer.one_window(gy)

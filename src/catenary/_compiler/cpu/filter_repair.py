@@ -22,9 +22,9 @@ from catenary._compiler.cpu.emitter import BIT, Emitter, Index, Value, i64
 from catenary._compiler.cpu.maths.vector import Vector, integers, where
 from catenary._compiler.ir.view import View
 
-#: A tap is far smaller if it is below this share of its filter's mean size. On random data that
-#: sends about one vector of filters in two hundred to the direct sum.
-SMALLEST_SHARE = 2.0**-13
+#: The least share of a filter's mean size that its smallest and its second smallest tap may have,
+#: times the number of taps. Random data falls below one of them in about one filter in a thousand.
+LEAST_SHARES = 2.0**-10, 2.0**-5
 #: How many taps keep their masks in registers at one time.
 TAPS_AT_ONCE = 9
 
@@ -167,7 +167,7 @@ class FilterRepair:
             own = builder.shl(lane_bits, code.splat(shift, self.lanes))
             number = self.mask_number(first)
             total = zero = self.vector(code.constant(0, self.dtype, self.lanes), self.dtype)
-            smallest = zero.like(math.inf)
+            smallest = second = zero.like(math.inf)
             for tap in range(self.taps):
                 masks = self.load_masks(self.address(Area.HAS_TERMS, tap, number, channel), 0)
                 is_empty = (masks & masks.wrap(own)) == 0
@@ -175,8 +175,12 @@ class FilterRepair:
                 home = self.address(Area.REPAIRED, tap, first)
                 code.store(where(is_empty, 0, value).value, home, self.dtype)
                 size = where(is_empty, math.inf, abs(value))
+                larger = where(size > smallest, size, smallest)
+                second = where(larger < second, larger, second)
                 total, smallest = total + abs(value), where(size < smallest, size, smallest)
-            is_sound = (total < math.inf) & (smallest >= total * (SMALLEST_SHARE / self.taps))
+            is_sound = total < math.inf
+            for size, share in zip((smallest, second), LEAST_SHARES, strict=True):
+                is_sound &= size >= total * (share / self.taps**2)
             with builder.if_then(code.any_lane((~is_sound).value), likely=False):
                 self.sum_directly(channel, first, count, is_sound)
 
