@@ -5,9 +5,18 @@ import pytest
 
 import catenary as ct
 import catenary.functions as F
+from catenary._backend.windows import Windows
 from catenary._compiler import cache
-from catenary._compiler.cpu import convolutions, target
+from catenary._compiler.cpu import convolutions
+from catenary._compiler.cpu.compilation import Compilation
+from catenary._compiler.cpu.convolutions import Convolution
+from catenary._compiler.cpu.program import Program
+from catenary._compiler.ir import build
+from catenary._compiler.ir.graph import Graph
+from catenary._compiler.ir.view import View
+from catenary._compiler.passes.pipeline import optimize
 from tests.compiler.cpu.guarded import MACHINES
+from tests.compiler.ir.nodes import given
 
 #: The batch, the channels, the outputs, the image, the kernel and the stride.
 LAYERS = {
@@ -24,45 +33,39 @@ CASES = [
 ]
 
 
-def compiled(function, *arrays):
-    """The native form of `function`, in which each convolution is a Winograd kernel."""
-    step = ct.compile(function)
-    for _ in range(3):
-        step(*arrays)
-    with ct.profile() as profile:
-        results = step(*arrays)
-    assert sum(kernel.name.startswith("winograd") for kernel in profile.kernels) == len(results)
-    return step
-
-
-def first(x):
-    return np.moveaxis(x, -1, 1)
-
-
-def last(x):
-    return np.moveaxis(x, 1, -1)
+def native(outputs, machine):
+    """A function of the three arrays, with a Winograd kernel for each of its results."""
+    program = Program(Compilation(optimize(Graph(outputs)), machine))
+    assert sum(isinstance(kernel, Convolution) for kernel in program.plan.kernels) == len(outputs)
+    return lambda *arrays: program.run(list(arrays))
 
 
 class Layer:
     """A convolution without padding. Its pixels have their channels last."""
 
-    def __init__(self, batch, channels, outputs, size, kernel, stride, dtype):
-        self.kernel, self.stride, self.dtype = kernel, stride, dtype
+    def __init__(self, batch, channels, outputs, size, kernel, stride, machine, dtype):
+        self.kernel, self.stride, self.dtype, rank = kernel, stride, dtype, len(kernel)
         self.counts = [(n - k) // stride + 1 for n, k in zip(size, kernel, strict=True)]
         self.shapes = [(batch, *size, channels), (outputs, channels, *kernel)]
         self.shapes.append((batch, *self.counts, outputs))
-        self.native = compiled(self.all_three, *self.operands())
-        self.native_gW = compiled(lambda *arrays: self.all_three(*arrays)[1:2], *self.operands())
+
+        x, W, gy = (given(i, shape, dtype) for i, shape in enumerate(self.shapes))
+        windows = Windows(size, self.counts, kernel, (stride,) * rank, (0,) * rank, (1,) * rank)
+        layout = View.of(*windows.layout(x.shape, View.dense(x.shape).strides))
+        W = build.permute(W, (0, *range(2, 2 + rank), 1))
+        matrix = build.reshape(W, (outputs, W.size // outputs))
+        rows = build.reshape(gy, (gy.size // outputs, outputs))
+        patches = build.reshape(build.view(x, layout), (rows.shape[0], matrix.shape[1]))
+        y = build.reshape(build.matmul(patches, build.transpose(matrix)), gy.shape)
+        gW = build.reshape(build.matmul(build.transpose(rows), patches), W.shape)
+        gW = build.permute(gW, (0, 1 + rank, *range(1, 1 + rank)))
+        spread = build.reshape(build.matmul(rows, matrix), layout.shape)
+        gx = build.update(build.full(x.shape, 0, dtype), layout, spread, add=True)
+        self.native, self.native_gW = native((y, gW, gx), machine), native((gW,), machine)
 
     def operands(self):
         rng = np.random.default_rng(0)
         return [rng.normal(size=shape).astype(self.dtype) for shape in self.shapes]
-
-    def all_three(self, x, W, gy):
-        x, W = ct.Variable(first(x)), ct.Variable(W)
-        y = F.convolution_nd(x, W, stride=self.stride)
-        gW, gx = ct.grad([y], [W, x], [ct.Variable(first(gy))])
-        return last(y.array), gW.array, last(gx.array)
 
     def plain_loop(self, *arrays):
         x, W, gy = (array.astype(float) for array in arrays)
@@ -93,13 +96,11 @@ class Layer:
 
 @pytest.fixture(scope="module", params=CASES)
 def layer(request):
-    *sizes, machine, dtype = request.param
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(convolutions, "WORTHWHILE", 1e9)
-        patch.setattr(target, "current", lambda: machine)
         patch.setattr(cache, "look_up", lambda key: None)
         patch.setattr(cache, "keep", lambda key, code: None)
-        yield Layer(*sizes, dtype)
+        return Layer(*request.param)
 
 
 def masked(W, kind):
@@ -158,6 +159,8 @@ def test_a_tap_without_terms_has_a_gradient_of_exactly_zero(layer, density):
 @pytest.mark.parametrize("size", [1e5, 1e30])
 def test_a_huge_pixel_leaves_the_gradients_of_the_taps_that_it_does_not_meet(layer, size):
     x, W, gy = layer.operands()
+    if len(layer.kernel) == 1:  # one small tap must be further below the rest than several
+        size *= 100
     gy = layer.one_window(gy)
     before = layer.native_gW(x, W, gy)
     x[layer.unseen(W, gy)] = size
@@ -178,10 +181,10 @@ def test_a_causal_model_with_a_mask_in_the_step_does_not_see_the_future():
         y = F.deconvolution_2d(h, (W * mask)[..., ::-1, ::-1], pad=1)[:, :, 4, 4]
         return y.array, ct.grad([F.sum(y * y)], [x])[0].array
 
-    native = ct.compile(step)
-    y, gx = [native(x) for _ in range(3)][-1]
+    compiled = ct.compile(step)
+    y, gx = [compiled(x) for _ in range(3)][-1]
     with ct.profile() as profile:
-        moved, _ = native(np.where(is_future, np.float32(1e9), x))
+        moved, _ = compiled(np.where(is_future, np.float32(1e9), x))
     assert any(kernel.name.startswith("winograd") for kernel in profile.kernels)
     np.testing.assert_array_equal(moved, y)
     np.testing.assert_allclose(y, step(x)[0], atol=1e-4)
