@@ -249,21 +249,6 @@ def test_the_error_is_near_that_of_the_plain_sum(kernel, stride, pad, monkeypatc
     assert np.all(np.divide(*errors) < 2.5)
 
 
-@pytest.mark.parametrize("value", [np.inf, np.nan, 3e38])
-@pytest.mark.parametrize("place", range(3), ids=["x", "W", "gy"])
-def test_values_that_are_not_finite_reach_only_what_they_do_in_the_plain_sum(place, value):
-    arrays = [(np.round(x) + 0.5) / 16 for x in operands(3)]  # no weight is zero
-    arrays[place][1, 5, 1:3, 1] = value, -value
-    with np.errstate(all="ignore"):
-        expected = plain_loop(first(arrays[0]), arrays[1], first(arrays[2]), 1, 1)
-        results, count = natively(*arrays, pad=1)
-    assert count == 3
-    for found, wanted in zip(results, expected, strict=True):
-        is_held = ~(np.abs(wanted) > 1e38) | np.isinf(wanted)  # float32 may overflow on the way
-        scale = np.abs(wanted[np.isfinite(wanted)]).max()
-        np.testing.assert_allclose(found[is_held], wanted[is_held], rtol=0, atol=1e-5 * scale)
-
-
 @pytest.mark.parametrize("machine", MACHINES, ids=lambda x: f"{x.cpu}-{x.vector_bytes}")
 def test_an_example_that_is_not_finite_changes_no_bit_of_another(machine, monkeypatch):
     take_every_path(6, monkeypatch)

@@ -145,6 +145,20 @@ def test_a_pixel_outside_a_window_moves_no_bit(layer, size):
     np.testing.assert_array_equal(moved_gx[is_outside], gx[is_outside])
 
 
+@pytest.mark.parametrize("value", [np.inf, np.nan, 3e38])
+@pytest.mark.parametrize("place", range(3), ids=["x", "W", "gy"])
+def test_values_that_are_not_finite_reach_only_what_they_do_in_the_plain_sum(layer, place, value):
+    arrays = [(np.round(x) + 0.5) / 16 for x in layer.operands()]  # no weight is zero
+    index = [1] * (arrays[place].ndim - 2)
+    arrays[place][*index, 1:3, 1] = value, -value
+    with np.errstate(all="ignore"):
+        expected = layer.plain_loop(*arrays)
+    for found, wanted in zip(layer.native(*arrays), expected, strict=True):
+        is_held = ~(np.abs(wanted) > 1e38) | np.isinf(wanted)  # float32 may overflow on the way
+        scale = np.abs(wanted[np.isfinite(wanted)]).max()
+        np.testing.assert_allclose(found[is_held], wanted[is_held], rtol=0, atol=1e-5 * scale)
+
+
 @pytest.mark.parametrize("density", [0.04, 0.1])
 def test_a_tap_without_terms_has_a_gradient_of_exactly_zero(layer, density):
     x, W, gy = layer.operands()

@@ -101,7 +101,7 @@ def test_a_dense_layer_takes_many_images_while_convolutions_take_one(monkeypatch
 
 def test_activations_are_stored_once_and_pooling_clears_nothing(monkeypatch):
     plan = convolutional_plan(monkeypatch)
-    loops = [k for k in plan.kernels if isinstance(k, Loop) and k.shape[0] == 32]
+    loops = [k for k in plan.kernels if isinstance(k, Loop) and k.shape[:1] == (32,)]
     activations = [k for k in loops if k.body[-1].op is Op.MAXIMUM]
     assert [len(k.writes) for k in activations] == [1, 1]
     assert [k.shape[1:3] for k in loops if not k.reads] == [(34, 34)] * 2, "only padding"
