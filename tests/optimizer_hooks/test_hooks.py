@@ -90,7 +90,7 @@ class TestGradientClipping:
         assert_clipped(singles(3, 3), moved, 1)
         assert shared == 3
 
-    def test_frozen_parameters_count_and_uninitialised_ones_do_not(self):
+    def test_frozen_and_uninitialised_parameters_do_not_count(self):
         model = model_of(a=1, b=1)
         with model.init_scope():
             model.lazy = ct.Parameter()
@@ -99,7 +99,7 @@ class TestGradientClipping:
         model.b.update_rule.enabled = False
         model.a.grad, model.b.grad = singles(3, 4)
         optimizer.update()
-        assert (model.a.item(), model.b.item()) == (pytest.approx(-0.6), 0)
+        assert (model.a.item(), model.b.item()) == (pytest.approx(-1), 0)
 
     @each_wrapper
     def test_on_a_rule_it_clips_that_parameter_alone(self, wrap):

@@ -141,9 +141,10 @@ def test_a_loss_scale_is_divided_out_and_its_skips_are_counted():
 def test_a_layer_may_appear_late_be_tied_or_be_frozen(wrap):
     first = L.Linear(1, 1, nobias=True)
     model = ct.Chain(first=first, tied=first.copy("share"), late=L.Linear(1, nobias=True))
+    model.add_link("frozen", L.Linear(1, 1))
     optimizer = ct.optimizers.SGD(0.1).setup(model)
     optimizer.add_hook(monitor := GradientMonitor())
-    model.late.disable_update()
+    model.frozen.disable_update()
 
     @wrap
     def step(x, late):
@@ -152,10 +153,10 @@ def test_a_layer_may_appear_late_be_tied_or_be_frozen(wrap):
     for count in range(8):
         step(np.ones((1, 1), "f"), count >= 4)
     history = monitor.history
-    assert "norm/tied" not in history
+    assert not {"norm/tied", "norm/frozen"} & set(history)
     np.testing.assert_allclose(history["norm/first"], 2)
     np.testing.assert_allclose(history["norm/late"], [np.nan] * 4 + [1] * 4)
-    np.testing.assert_allclose(history["update_ratio/late"], [np.nan] * 4 + [0] * 4)
+    assert np.isnan(history["update_ratio/late"]).tolist() == [True] * 4 + [False] * 4
 
 
 def test_a_long_run_takes_no_more_memory_and_never_recompiles():

@@ -42,13 +42,16 @@ def test_the_twins_gradient_is_unscaled_in_float32():
 
 @WRAPS
 @pytest.mark.parametrize("frozen", "ab")
-def test_the_master_of_a_frozen_twin_does_not_undo_the_step(frozen, wrap):
+def test_one_frozen_holder_freezes_it(frozen, wrap):
     model, optimizer = twins([0])
     model[frozen].disable_update()
     step = wrap(lambda: optimizer.update(lambda: F.sum(model.a.w + model.b.w)))
-    for count in range(1, 6):
+    for _ in range(4):
         step()
-        assert model.a.w.item() == -count
+    assert model.a.w.item() == 0
+    model[frozen].enable_update()
+    step()
+    assert model.a.w.item() == -2
 
 
 @pytest.mark.parametrize("path", ["/a", "/b"])

@@ -58,6 +58,7 @@ class VariableNode:
 
     __slots__ = (
         "__weakref__",
+        "_suspended",
         "_variable",
         "creator_node",
         "dtype",
@@ -65,6 +66,9 @@ class VariableNode:
         "shape",
         "writer",
     )
+
+    #: Set only by `requires_grad = False`: the node that the Variable had until then.
+    _suspended: VariableNode
 
     def __init__(
         self, variable: Variable, array: Array | None, requires_grad: bool, writer: Writer | None
@@ -225,8 +229,38 @@ class Variable(StateOwner):
 
     @property
     def requires_grad(self) -> bool:
-        """Whether a backward pass gives this Variable a gradient."""
+        """Whether a backward pass gives this Variable a gradient.
+
+        It can be set, except to False on a computed Variable. A function that was applied while it
+        was False takes the Variable for a constant. On a Parameter, False also freezes it.
+        """
         return self._node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        if not isinstance(flag, bool | numpy.bool_):
+            raise TypeError(f"requires_grad must be True or False, not {flag!r}")
+        old, array = self._node, self._array
+        if flag == old.requires_grad:
+            return
+        if flag and array is not None and array.dtype.kind not in INEXACT_KINDS:
+            raise TypeError(f"only floating-point Variables can require a gradient: {array.dtype}")
+        if not flag and old.creator_node is not None:
+            raise RuntimeError(
+                f"requires_grad cannot be turned off on the result of {old.creator_node.label}. "
+                "To stop the gradient there, pass on its `array`."
+            )
+        # Functions keep nothing for the gradient of a constant, so those that were applied to one
+        # must go on seeing a constant node. The others get their node back when it is turned on.
+        writer = old.writer if old.creator_node is None else old.writer or self._writer
+        node = VariableNode(self, array, bool(flag), writer)
+        if not flag:
+            old.requires_grad, node._suspended = False, old
+        elif hasattr(old, "_suspended"):
+            node = old._suspended
+            node.requires_grad, node.writer = True, writer
+            node.shape, node.dtype = old.shape, old.dtype
+        self._node = node
 
     @property
     def shape(self) -> Shape:

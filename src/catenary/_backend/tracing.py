@@ -64,6 +64,11 @@ class Traced:
         """The real array that holds its value, and that of its views, while it is traced."""
         raise NotImplementedError
 
+    @property
+    def _original(self) -> Any:
+        """The caller's array that it stands for, or None if the step computed it."""
+        return None
+
     def _peek(self) -> Any:
         """See `peek`."""
         raise NotImplementedError

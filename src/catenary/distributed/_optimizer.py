@@ -123,7 +123,7 @@ class MultiNodeOptimizer:
             optimizer.reallocate_cleared_grads()
         weights = "with no batch size" if weight is None else "by batch size"
         doing = f"averaging the gradients of {replica.name} {weights}"
-        parameters = list(target.params(include_uninit=False))
+        parameters = [p for p in target.params(include_uninit=False) if p.requires_grad]
         scales = [optimizer._loss_scale, *(parameter._loss_scale for parameter in parameters)]
         scale = next((scale for scale in scales if scale is not None), None)
         gradients = [*map(_true_gradient, parameters)]

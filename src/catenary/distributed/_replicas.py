@@ -89,7 +89,8 @@ class Replica:
             warnings.warn(_DRIFT, stacklevel=2)
 
     def _adds_noise(self) -> bool:
-        owners = [self.optimizer, *self.optimizer.target._rules()]
+        with self.optimizer._own_rules():
+            owners = [self.optimizer, *self.optimizer.target._rules()]
         hooks = (hook for each in owners for at in each._hooks.values() for hook in at.values())
         return any(isinstance(hook, GradientNoise) for hook in hooks)
 
@@ -139,10 +140,9 @@ def _description(model: Link) -> dict[str, str]:
     for group in tied_groups(model):
         for path, parameter in group:
             shape = _UNSHAPED if parameter.array is None else f"of shape {parameter.shape}"
-            is_frozen = parameter.update_rule is not None and not is_trained(parameter)
             parts[path] = shape
             parts[f"the dtype of {path}"] = str(parameter.dtype)
-            parts[f"the update of {path}"] = "disabled" if is_frozen else "enabled"
+            parts[f"the update of {path}"] = "enabled" if is_trained(group) else "disabled"
             if parameter.array is not None and parameter is not group[0][1]:
                 parts[path] += f", tied to {group[0][0]}"
     for path, link in model.namedlinks():

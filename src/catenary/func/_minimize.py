@@ -15,8 +15,7 @@ from catenary._backend.devices import CPU, overwrite
 from catenary._compiler.front.step import compile
 from catenary.func._trees import standing_for
 from catenary.links._link import Link
-from catenary.links._parameter import Parameter
-from catenary.optimizers._parameters import tied_groups
+from catenary.optimizers._parameters import trained_groups
 
 
 def minimize(
@@ -49,8 +48,8 @@ def minimize(
     if not isinstance(value, Variable) or value.size != 1:
         raise TypeError(f"minimize: loss must return a Variable of one element, not {value!r}")
     del value
-    groups = [[p for _, p in group if _is_free(p)] for group in tied_groups(link)]
-    groups = [group for group in groups if group]
+    groups = [[p for _, p in group] for group in trained_groups(link)]
+    groups = [group for group in groups if group[0].array is not None]
     if not groups:
         raise ValueError("minimize: the link has no parameters to train")
     bounds = list(itertools.accumulate([group[0].size for group in groups], initial=0))
@@ -89,8 +88,3 @@ def minimize(
     finally:
         store(best)
     return result
-
-
-def _is_free(p: Parameter) -> bool:
-    is_frozen = p.update_rule is not None and not p.update_rule.enabled
-    return p.array is not None and p.requires_grad and not is_frozen

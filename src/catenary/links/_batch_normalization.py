@@ -19,7 +19,7 @@ from catenary.functions._operands import Axes, integers
 from catenary.initializers._base import Typed, generate_array
 from catenary.initializers._fixed import One, Zero, as_initializer
 from catenary.links._link import Link
-from catenary.links._parameter import Parameter
+from catenary.links._parameter import Copies, Parameter
 
 
 class BatchNormalization(Link):
@@ -85,8 +85,25 @@ class BatchNormalization(Link):
         self.add_persistent("avg_mean", None)
         self.add_persistent("avg_var", None)
         self.add_persistent("N", 0)
-        if size is not None:
+        if size is None:
+            self._lazy_copies = Copies([self])
+        else:
             self._initialize(integers(size))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_lazy_copies" in state:
+            self._lazy_copies.add(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Shared copies get the first running statistics too, be they made or loaded."""
+        if name in ("avg_mean", "avg_var") and value is not None:
+            for twin in list(vars(self).get("_lazy_copies", ())):
+                if getattr(twin, name) is None:
+                    vars(twin)[name] = value
+                if twin.avg_mean is not None and twin.avg_var is not None:
+                    vars(twin).pop("_lazy_copies", None)
+        super().__setattr__(name, value)
 
     def _initialize(self, shape: Shape) -> None:
         tracing.abandon()

@@ -44,7 +44,8 @@ class Chain(Link):
                 raise AttributeError(f"cannot register {name!r}: the class has that attribute")
             value.name = name
             self._children.add(name)
-        super()._register(name, value)
+        else:
+            super()._register(name, value)
 
     def add_link(self, name: str, link: Link) -> None:
         """Register a child under a name."""

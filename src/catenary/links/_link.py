@@ -30,8 +30,10 @@ from catenary.initializers._base import Typed, own_dtype
 from catenary.initializers._fixed import NaN, as_initializer
 from catenary.links._hooks import LinkHook, call_with_hooks
 from catenary.links._matching import matching, shape_of
+from catenary.links._overlap import refuse_overlap
 from catenary.links._parameter import Parameter
 from catenary.links._serialize import serialize_link
+from catenary.links._unregistered import PLAIN_CONTAINERS
 
 if TYPE_CHECKING:
     from catenary.links._containers import Sequential
@@ -62,6 +64,8 @@ class Link(tracing.StateOwner, HookOwner):
 
     forward: Callable[..., Any]
     _within_init_scope = False
+    #: The attributes, assigned in `init_scope`, that may hold layers which it could not register.
+    _unregistered: tuple[str, ...] = ()
     _device: Device = CPU
     _hook_type = LinkHook
 
@@ -100,6 +104,8 @@ class Link(tracing.StateOwner, HookOwner):
         Gradients and the state of update rules go too. If memory runs out, nothing has moved.
         """
         device = get_device(device)
+        if any(parameter.device != device for parameter in self.params()):
+            refuse_overlap(self.namedparams())  # the move would untie them
         links = list(self.links())
         kept = [(link, name) for link in links for name in link._persistent]
         kept = [place for place in kept if is_array(getattr(*place))]
@@ -131,7 +137,11 @@ class Link(tracing.StateOwner, HookOwner):
 
     @contextlib.contextmanager
     def init_scope(self) -> Iterator[None]:
-        """A context in which assigning a Parameter, or a link to a Chain, registers it."""
+        """A context in which assigning a Parameter, or a link to a Chain, registers it.
+
+        A plain list or dict registers nothing, and an optimizer refuses a model that has layers
+        only there. Use a `ChainList`.
+        """
         if "_params" not in vars(self):
             kind = type(self).__name__
             raise RuntimeError(f"{kind}.__init__ must call super().__init__() before init_scope")
@@ -156,6 +166,8 @@ class Link(tracing.StateOwner, HookOwner):
             value.name = name
             self._params.add(name)
             self._persistent.discard(name)
+        elif isinstance(value, (Link, *PLAIN_CONTAINERS)):
+            vars(self)["_unregistered"] = (*self._unregistered, name)
 
     def _require_unused(self, name: str) -> None:
         if name in vars(self):
@@ -265,22 +277,23 @@ class Link(tracing.StateOwner, HookOwner):
 
     @property
     def update_enabled(self) -> bool:
-        """Whether any parameter has an update rule that is enabled."""
-        return any(rule.enabled for rule in self._rules())
+        """Whether any parameter has an update rule and is not frozen."""
+        return any(p.update_rule is not None and not p._is_frozen for p in self.params())
 
     def enable_update(self) -> None:
         """Undo `disable_update`."""
-        for rule in self._rules():
-            rule.enabled = True
+        for parameter in self.params():
+            parameter._enable(True)
 
     def disable_update(self) -> None:
-        """Freeze the parameters. It acts on their update rules, so call it after `setup`.
+        """Freeze the parameters, before or after `setup`, for every optimizer.
 
-        A weight that `copy('share')` has tied is trained while any holder is not frozen, with the
-        optimizer's state of the first such holder.
+        A frozen weight gets no step and no decay, and does not count in a clipped norm. A tied one
+        is frozen in all links that hold it. Gradients are still computed: to save that work, set
+        `requires_grad = False` on the parameters, which freezes them too.
         """
-        for rule in self._rules():
-            rule.enabled = False
+        for parameter in self.params():
+            parameter._enable(False)
 
     def copy(self, mode: str = "share") -> Self:
         """A copy of this link and all inside it. Parameters that are tied stay tied.
@@ -288,9 +301,7 @@ class Link(tracing.StateOwner, HookOwner):
         Args:
             mode: With 'share', the copy has gradients of its own but the same arrays. With 'copy'
                 it has its own of everything; with 'init', its parameters are also filled afresh.
-                Running statistics that do not exist yet are not shared. After an optimizer's
-                `setup`, 'share' also shares the update rules, and the others detach them from
-                that optimizer's settings.
+                A shared copy follows when the link is initialised later, or a parameter again.
         """
         check_choice("mode", mode, "share", "copy", "init")
         if mode == "share":
@@ -308,7 +319,8 @@ class Link(tracing.StateOwner, HookOwner):
             for first, *others in _group_by_array(twin.params(include_uninit=False)):
                 first.initialize(first.shape)
                 for other in others:
-                    other._adopt(first.array)
+                    if other.array is not first.array:
+                        other._adopt(first.array)
         return twin
 
     def repeat(self, n_repeat: int, mode: str = "init") -> Sequential:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -11,9 +12,25 @@ import numpy
 from catenary._autograd.variable import Variable, Writer
 from catenary._backend import tracing
 from catenary._backend.arrays import Array, is_array
+from catenary._backend.config import get_dtype
 from catenary._backend.devices import CPU, Device
 from catenary.initializers._base import generate_array, own_dtype
 from catenary.initializers._fixed import NaN, as_initializer
+
+_set_variable_array = vars(Variable)["array"].fset
+
+
+class RuleOwner:
+    """Stands for the optimizer that a parameter's `update_rule` belongs to."""
+
+    __slots__ = ()
+
+
+class Copies(weakref.WeakSet[Any]):
+    """An object and its shallow copies. Each must join in `__setstate__`: a copy starts empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Copies, ()
 
 
 class Parameter(Variable):
@@ -30,7 +47,8 @@ class Parameter(Variable):
 
     Attributes:
         initializer: What `initialize` fills the array with.
-        update_rule: What `update` applies. An optimizer's `setup` sets it.
+        update_rule: What `update` applies. An optimizer's `setup` sets it. Of several optimizers,
+            it shows the rule of the one that was set up last, or of the one that is stepping.
 
     >>> p = Parameter(1.5)
     >>> p.is_initialized
@@ -40,7 +58,12 @@ class Parameter(Variable):
     variable([1.5, 1.5])
     """
 
+    # Slots, which the guards of a compiled step do not read: these matter only to initialisation.
+    __slots__ = ("_copies", "_first_dtype")
+
     initializer: Any = None
+    _rule_owner: RuleOwner | None = None
+    _starts_disabled = False  # what `disable_update` leaves where there is no rule yet
     _writer = Writer.LIBRARY
     _first_device: Device = CPU  # where its array is made, if it has none
 
@@ -59,10 +82,34 @@ class Parameter(Variable):
         self.initializer = initializer if is_value else as_initializer(initializer, NaN())
         self.update_rule: Any = None
         self._first_gradient: float | None = numpy.nan
-        # Until there is an array: all the parameters that are to share it.
-        self._sharers: list[Parameter] = []
+        self._first_dtype = get_dtype()
+        self._copies = Copies([self])
         if shape is not None:
             self.initialize(shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"copies": self._copies, "dtype": self._first_dtype}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "copies" not in state:
+            state = self._upgraded_state()
+        self._copies, self._first_dtype = state["copies"], state["dtype"]
+        self._copies.add(self)
+
+    def _upgraded_state(self) -> dict[str, Any]:
+        """What a pickle of version 0.1 lacks. It listed the copies only while they had no array."""
+        listed = vars(self).pop("_sharers", ())
+        copies = next((x._copies for x in listed if hasattr(x, "_copies")), Copies())
+        if self.update_rule is not None:
+            self._rule_owner = RuleOwner()
+        return {"copies": copies, "dtype": get_dtype()}
+
+    def _set_array(self, array: Array | None) -> None:
+        for holder in (self,) if self._array is not None else self._holders():
+            _set_variable_array(holder, array)
+
+    array = data = property(vars(Variable)["array"].fget, _set_array, doc=Variable.array.__doc__)
 
     @property
     def is_initialized(self) -> bool:
@@ -71,8 +118,13 @@ class Parameter(Variable):
 
     @property
     def dtype(self) -> numpy.dtype[Any]:
-        """The dtype of the array, or the one that it would get now."""
-        return own_dtype(self.initializer, None) if self._array is None else self._array.dtype
+        """The dtype of the array, or the one that it will get.
+
+        That is the initializer's, or else `config.dtype` as it was when the parameter was made.
+        """
+        if self._array is None:
+            return own_dtype(self.initializer, self._first_dtype)
+        return self._array.dtype
 
     @property
     def device(self) -> Device:
@@ -91,29 +143,50 @@ class Parameter(Variable):
             self.update_rule._arrive(sent)
 
     def initialize(self, shape: int | Sequence[int]) -> None:
-        """Make a new array of this shape, and fill it with the initializer."""
+        """Make a new array of this shape, and fill it. Copies that shared the old one follow."""
         tracing.abandon()
         initializer = as_initializer(self.initializer, NaN())
         self._adopt(generate_array(initializer, shape, numpy, own_dtype(initializer, self.dtype)))
 
+    def _holders(self) -> list[Parameter]:
+        """This parameter, and the shallow copies that share its array or are waiting to."""
+        return [other for other in self._copies if other._array is self._array]
+
     def _adopt(self, array: Array) -> None:
-        """Start afresh with `array`, as do those that were waiting to share it."""
+        """Start afresh with `array`, as do the other `_holders`."""
         array = self.device.send(array)
-        waiting = [other for other in self._sharers if other is not self and other._array is None]
-        for parameter in (self, *waiting):
-            fill = parameter._first_gradient
-            parameter.array = array
-            parameter.grad = None if fill is None else numpy.full_like(array, fill)
-            parameter._first_gradient, parameter._sharers = numpy.nan, []
+        for holder in self._holders():
+            fill = holder._first_gradient
+            _set_variable_array(holder, array)
+            holder.grad = None if fill is None else numpy.full_like(array, fill)
+            holder._first_gradient = numpy.nan
 
     def _share(self) -> Self:
         """A parameter with the same array, now or once there is one, and no gradient."""
         twin = copy.copy(self)
         twin.cleargrad()
-        if self._array is None:
-            twin._sharers = self._sharers = self._sharers or [self]
-            self._sharers.append(twin)
         return twin
+
+    @property
+    def _is_disabled(self) -> bool:
+        """Whether `disable_update`, or the rule's `enabled`, has frozen it."""
+        return self._starts_disabled if self.update_rule is None else not self.update_rule.enabled
+
+    @property
+    def _is_frozen(self) -> bool:
+        """Whether it is disabled, requires no gradient, or has had its rule taken away."""
+        rule = self.update_rule
+        if rule is None:
+            return self._starts_disabled or self._rule_owner is not None or not self.requires_grad
+        return not (rule.enabled and self._node.requires_grad)
+
+    def _enable(self, flag: bool) -> None:
+        """Thaw or freeze the weight, in each of its `_holders`."""
+        for holder in self._holders():
+            if holder.update_rule is None:
+                holder._starts_disabled = not flag
+            else:
+                holder.update_rule.enabled = flag
 
     def cleargrad(self) -> None:
         """Set the gradient to None. Before `initialize`, this decides the first gradient."""
@@ -129,6 +202,6 @@ class Parameter(Variable):
             super().zerograd()
 
     def update(self) -> None:
-        """Take one step by the update rule, if there is one."""
-        if self.update_rule is not None:
+        """Take one step by the update rule, if there is one and the parameter is not frozen."""
+        if self.update_rule is not None and self._node.requires_grad:
             self.update_rule.update(self)

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy
 
 from catenary._autograd.variable import Variable
-from catenary._backend import gpu
+from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array
 from catenary._backend.devices import check_devices
 from catenary._serialization.base import AbstractSerializer
 from catenary.links._link import Link
+from catenary.links._overlap import refuse_overlap
 from catenary.links._parameter import Parameter
+from catenary.links._unregistered import refuse_unregistered
 from catenary.optimizers._hookable import Hook, Hookable
 from catenary.optimizers._hyperparameter import Hyperparameter
 from catenary.optimizers._loss_scale import LossScale
-from catenary.optimizers._parameters import is_trained, tied_groups
+from catenary.optimizers._ownership import OwnedRules
+from catenary.optimizers._parameters import Group, is_trained, tied_groups
 from catenary.optimizers._rule import UpdateRule, unscale_gradient
 from catenary.optimizers._serialize import serialize_optimizer
 from catenary.optimizers._skip import SkipStep, tentatively
@@ -45,10 +48,12 @@ class Optimizer(Hookable):
     def setup(self, link: Link) -> Self:
         """Start optimising `link`, with no hooks and no history. Returns the optimizer.
 
-        A parameter that joins `link` later is not trained until `setup` is called again.
+        Layers that join `link` later are trained too, and frozen ones stay frozen. Other optimizers
+        of the same parameters keep their own settings and state.
         """
         if not isinstance(link, Link):
             raise TypeError(f"an optimizer's target must be a Link, not {type(link).__name__}")
+        refuse_unregistered(link)
         self._reset()
         self.target, self.epoch = link, 0
         return self
@@ -57,6 +62,14 @@ class Optimizer(Hookable):
         if self.target is None:
             raise RuntimeError(f"this {type(self).__name__} has no target: call setup(model) first")
         return self.target
+
+    def _own_rules(self, parameters: Iterable[Parameter] | None = None) -> contextlib.ExitStack:
+        """A context in which the `update_rule` of each parameter is this optimizer's.
+
+        Args:
+            parameters: Those of the target, if the caller has listed them already.
+        """
+        return contextlib.ExitStack()
 
     def update(
         self, lossfun: Callable[..., Variable] | None = None, *args: Any, **kwds: Any
@@ -97,7 +110,8 @@ class Optimizer(Hookable):
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the counts and the state of rules and hooks: no weights or settings."""
-        serialize_optimizer(self, serializer)
+        with self._own_rules():
+            serialize_optimizer(self, serializer)
 
     def add_hook(self, hook: Hook, name: str | None = None, timing: str = "auto") -> None:
         self._require_target()
@@ -108,12 +122,14 @@ class Optimizer(Hookable):
         super().remove_hook(name)
 
     def call_hooks(self, timing: str = "pre") -> None:
-        """Call the optimizer's 'pre' or 'post' hooks."""
+        """Call the optimizer's 'pre' or 'post' hooks. One for each parameter skips the frozen."""
         target = self._require_target()
         for hook in self._hooks_at(timing):
             if getattr(hook, "call_for_each_param", False):
-                for (_, parameter), *_ in tied_groups(target):
-                    hook(parameter.update_rule, parameter)
+                groups = tied_groups(target)
+                with self._own_rules([p for group in groups for _, p in group]):
+                    for (_, parameter), *_ in filter(is_trained, groups):
+                        hook(parameter.update_rule, parameter)
             else:
                 hook(self)
 
@@ -127,6 +143,7 @@ class GradientMethod(Optimizer):
 
     _use_cleargrads = True
     _use_fp32_update = False
+    _owned: OwnedRules | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -138,11 +155,34 @@ class GradientMethod(Optimizer):
 
     def setup(self, link: Link) -> Self:
         super().setup(link)
+        self._owned = OwnedRules()
         for parameter in link.params():
-            parameter.update_rule = self.create_update_rule()
-            if self._use_fp32_update:
-                parameter.update_rule.use_fp32_update()
+            self._owned.install(parameter, self._new_rule())
         return self
+
+    def _new_rule(self) -> UpdateRule:
+        rule = self.create_update_rule()
+        if self._use_fp32_update:
+            rule.use_fp32_update()
+        return rule
+
+    def _own_rules(self, parameters: Iterable[Parameter] | None = None) -> contextlib.ExitStack:
+        target = self._require_target()
+        if self._owned is None:  # a pickle of version 0.1, or a subclass that made the rules itself
+            tracing.abandon()
+            self._owned = OwnedRules()
+            for parameter in target.params():
+                if parameter.update_rule is not None:
+                    parameter._rule_owner = self._owned.owner
+        listed = target.params() if parameters is None else parameters
+        owner = self._owned.owner
+        if not (others := [p for p in listed if p._rule_owner is not owner]):
+            return contextlib.ExitStack()
+        with contextlib.ExitStack() as undo:
+            if any(parameter not in self._owned.displaced for parameter in others):
+                refuse_unregistered(target)  # layers have joined
+            self._owned.show(others, self._new_rule, undo)
+            return undo.pop_all()
 
     def use_cleargrads(self, use: bool = True) -> None:
         """Choose whether `update(lossfun)` resets gradients by `cleargrads` or by `zerograds`."""
@@ -152,13 +192,17 @@ class GradientMethod(Optimizer):
         """Call `UpdateRule.use_fp32_update` on every rule, now and at `setup`."""
         self._use_fp32_update = flag
         if self.target is not None:
-            for rule in self.target._rules():
-                rule.use_fp32_update(flag)
+            with self._own_rules():
+                for rule in self.target._rules():
+                    rule.use_fp32_update(flag)
 
     def reallocate_cleared_grads(self) -> None:
-        """Replace each missing gradient by zeros, so that decay and momentum still act."""
-        for parameter in self._require_target().params(include_uninit=False):
-            if parameter.grad is None:
+        """Replace each missing gradient by zeros, so that decay and momentum still act.
+
+        A parameter that requires no gradient gets none.
+        """
+        for parameter in self._require_target().params():
+            if parameter._grad is None and parameter._array is not None and parameter.requires_grad:
                 parameter.zerograd()
 
     def update(
@@ -168,14 +212,22 @@ class GradientMethod(Optimizer):
 
         Missing gradients become zeros, and a loss scale is divided out. Then come the 'pre' hooks
         of the optimizer and of each rule, each rule's update and 'post' hooks, and the 'post' hooks
-        of the optimizer. A tied parameter takes part once.
+        of the optimizer. A tied parameter takes part once, and a frozen one not at all.
         """
         target = self._require_target()
         if lossfun is not None:
             self._differentiate(lossfun, args, kwds)
         self.reallocate_cleared_grads()
-        with contextlib.ExitStack() as step:
-            named = [(group[0][0], _gather(group, step)) for group in tied_groups(target)]
+        groups = tied_groups(target)
+        refuse_overlap([group[0] for group in groups])
+        with self._own_rules([p for group in groups for _, p in group]) as step:
+            named = []
+            for group in groups:
+                if is_trained(group):
+                    named.append((group[0][0], _gather(group, step)))
+                else:
+                    for _, parameter in group:
+                        unscale_gradient(parameter)
             # A hook with `_watching` is around the whole step, and is told when it goes ahead.
             watchers = [
                 step.enter_context(hook._watching(named))
@@ -223,7 +275,8 @@ class GradientMethod(Optimizer):
         """Run all 'pre' hooks and count the step, or leave no trace. Returns what to update."""
         with tentatively() as undo:
             self.call_hooks("pre")
-            trained = [parameter for parameter in parameters if is_trained(parameter)]
+            # A hook may have frozen some.
+            trained = [parameter for parameter in parameters if not parameter._is_frozen]
             undo.callback(setattr, self, "t", self.t)
             self.t += 1
             for parameter in trained:
@@ -245,11 +298,11 @@ def _make_room(parameters: list[Parameter]) -> None:
         _held = [gpu.namespace().empty(size, numpy.uint8) for _ in range(_TEMPORARIES)]
 
 
-def _gather(group: list[tuple[str, Parameter]], step: contextlib.ExitStack) -> Parameter:
+def _gather(group: Group, step: contextlib.ExitStack) -> Parameter:
     """The first of a tied group, which holds their whole, unscaled gradient during `step`."""
     first = group[0][1]
     rule = first.update_rule
-    if rule is not None and rule._needs_master(first):
+    if rule._needs_master(first):
         step.enter_context(rule._working_precision(first))
     unscale_gradient(first)
     for _, other in group[1:]:

@@ -28,7 +28,8 @@ class UpdateRule(Hookable):
         parent_hyperparam: The hyperparameters that this rule's own fall back on.
 
     Attributes:
-        enabled: Whether `update` does anything.
+        enabled: Whether `update` does anything. Turning it off freezes the parameter for every
+            optimizer, as `Link.disable_update` does.
         hyperparam: The hyperparameters. Setting one affects only this parameter.
         t: The number of updates so far.
 
@@ -155,15 +156,11 @@ class UpdateRule(Hookable):
         # Where they disagree, the parameter was set from outside since the last step.
         master[...] = param.xp.where(master.astype(value.dtype) == value, master, value)
         param.array, param.grad = master, param.grad.astype(master.dtype)
-        before = None if self.enabled else master.copy()
         try:
             yield
         finally:
             self._master, gradient = param.array, param.grad
-            if before is None:
-                value[...] = self._master
-            else:  # a twin that is not frozen may have moved the value
-                value[...] = param.xp.where(self._master == before, value, self._master)
+            value[...] = self._master
             param.array = value
             param.grad = None if gradient is None else gradient.astype(value.dtype)
 

@@ -15,7 +15,7 @@ from catenary._compiler.front.per_example.isolation import set_up
 from catenary._compiler.front.step import inlining
 from catenary.links._link import Link
 from catenary.links._parameter import Parameter
-from catenary.optimizers._parameters import tied_groups
+from catenary.optimizers._parameters import tied_groups, trained_groups
 from catenary.privacy._batch import Batch
 from catenary.reporter import Reporter
 
@@ -23,22 +23,18 @@ from catenary.reporter import Reporter
 Weight = tuple[Parameter, ...]
 
 
-def weights_for(
-    link: Link, lossfun: Callable[..., Any], batch: Batch, takes_part: Callable[[Parameter], bool]
-) -> dict[str, Weight]:
+def weights_for(link: Link, lossfun: Callable[..., Any], batch: Batch) -> dict[str, Weight]:
     """The weights that have a gradient to clip, by the path of the first parameter of each.
 
     Lazy ones get their shapes from an example of zeros, since the batch may be empty.
     """
-    groups = tied_groups(link)
-    if any(first.array is None for (_, first), *_ in groups):
+    if any(first.array is None for (_, first), *_ in tied_groups(link)):
         with inlining():
             set_up(Example(lossfun, (), None), *batch.blank()[:2])
-        groups = tied_groups(link)
     weights = {
         path: (first, *(member for _, member in others))
-        for (path, first), *others in groups
-        if first.array is not None and first.requires_grad and takes_part(first)
+        for (path, first), *others in trained_groups(link)
+        if first.array is not None
     }
     batch.refuse_outputs_of(weights.values())
     return weights

@@ -13,7 +13,6 @@ from catenary._compiler.front.step import apart
 from catenary._compiler.passes.per_example import clip
 from catenary.functions._tree_clipping import full_norm
 from catenary.links._link import Link
-from catenary.links._parameter import Parameter
 from catenary.privacy._batch import Batch
 from catenary.privacy._example import Example, Weight, weights_for
 
@@ -71,11 +70,7 @@ def _prepared(
     if not isinstance(model, Link):
         raise TypeError(f"model must be a Link, not {type(model).__name__}")
     batch = Batch(args, kwargs)
-    return batch, weights_for(model, lossfun, batch, _is_not_frozen)
-
-
-def _is_not_frozen(parameter: Parameter) -> bool:
-    return parameter.update_rule is None or bool(parameter.update_rule.enabled)
+    return batch, weights_for(model, lossfun, batch)
 
 
 def _fill(

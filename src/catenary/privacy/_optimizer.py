@@ -18,7 +18,6 @@ from catenary._serialization.base import AbstractSerializer
 from catenary.dataset.convert import concat_examples
 from catenary.links._link import Link
 from catenary.optimizers._optimizer import Optimizer
-from catenary.optimizers._parameters import is_trained
 from catenary.privacy import _randomness, _sampling, _styles
 from catenary.privacy._accounting import Level
 from catenary.privacy._batch import Batch
@@ -240,7 +239,7 @@ class PrivateOptimizer:
     def _clipped_sums(
         self, lossfun: Callable[..., Variable], batch: Batch
     ) -> tuple[tuple[Weight, ...], Sums]:
-        weights = weights_for(self._optimizer._require_target(), lossfun, batch, is_trained)
+        weights = weights_for(self._optimizer._require_target(), lossfun, batch)
         example = Example(lossfun, tuple(weights.values()), self._optimizer._loss_scale)
         plan = _styles.plan_for(self._style, tuple(weights))
         settings = self._max_norm, self._batch_size, self._secret_masks

@@ -109,6 +109,10 @@ class Tracer(Traced, _Operators):
     def _memory(self) -> Any:
         return self._root.value
 
+    @property
+    def _original(self) -> Any:
+        return self._storage.original if self._view is None else None
+
     def _peek(self) -> Any:
         return self._value
 
