@@ -416,7 +416,8 @@ class Variable(StateOwner):
     def __repr__(self) -> str:
         prefix = f"variable {self.name}(" if self.name else "variable("
         shown = self._array._shown() if isinstance(self._array, Traced) else self._array
-        if type(array := gpu.to_host(shown)) is numpy.ndarray:
+        array = gpu.to_host(shown)
+        if array.__class__ is numpy.ndarray and not isinstance(array, Traced):
             return f"{prefix}{numpy.array2string(array, separator=', ', prefix=prefix)})"
         return f"{prefix}{shown!r})"
 

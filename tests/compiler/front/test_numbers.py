@@ -1,6 +1,7 @@
 """A number that has become an input can be handed to any code, which gives the eager answer."""
 
 import collections
+import contextlib
 import dataclasses
 import datetime
 import fractions
@@ -10,6 +11,7 @@ import importlib
 import json
 import math
 import queue
+import time
 import types
 
 import numpy as np
@@ -126,6 +128,18 @@ def counting(body):
     return ct.compile(step)
 
 
+def with_handler(body):
+    """With a `try` around it, the step is not left early to be run again."""
+
+    def handling(n):
+        try:
+            return body(n)
+        except LookupError:
+            return None
+
+    return handling
+
+
 def test_arithmetic_and_conversions_stay_native():
     step = counting(lambda n: X * math.sqrt(n) + float(fractions.Fraction(n // 100, 3)) + abs(-n))
     for n in range(1, 9):
@@ -185,8 +199,8 @@ def keepers():
 
 
 @pytest.mark.parametrize("name", keepers())
-@pytest.mark.parametrize("every", [1, 3])
-def test_what_keeps_a_number_gets_the_real_one(name, every):
+@pytest.mark.parametrize(("every", "has_handler"), [(1, False), (3, False), (1, True), (3, True)])
+def test_what_keeps_a_number_gets_the_real_one(name, every, has_handler):
     put, get = keepers()[name]
 
     def body(n):
@@ -194,7 +208,7 @@ def test_what_keeps_a_number_gets_the_real_one(name, every):
         if n % every == 0:
             put(entry)
 
-    step = counting(body)
+    step = counting(with_handler(body) if has_handler else body)
     for n in range(1, 10):
         step()
         if n % every == 0:
@@ -213,7 +227,7 @@ def test_a_closure_that_outlives_an_eager_call_has_the_real_number():
         function = remember(n)
         kept.put(function)
 
-    step = counting(body)
+    step = counting(with_handler(body))
     for _ in range(4):
         step()
         assert type(kept.get()()) is int
@@ -250,13 +264,71 @@ def test_a_rerun_makes_one_update_and_one_line_of_output(capsys):
     assert train(ct.compile) == train(lambda function: function)
 
 
-def test_a_number_on_its_way_when_the_step_turns_eager_is_refused(capsys):
-    def noisy():
-        print()
-        return 0
+def now():
+    return time.time() * 0
 
+
+def test_a_number_that_is_halfway_into_an_expression_arrives_as_a_real_one():
     def body(n):
-        return datetime.timedelta(n, noisy()).days  # here
+        with ct.no_backprop_mode():
+            entry = {"step": n, "time": now()}
+            return json.dumps(entry), json.dumps(entry, default=str)
+
+    step = counting(body)
+    for n in range(1, 5):
+        assert step() == (f'{{"step": {n}, "time": 0.0}}',) * 2
+
+
+@contextlib.contextmanager
+def announced():
+    try:
+        yield
+    finally:
+        print("end")
+
+
+class Announced:
+    def __enter__(self):
+        pass
+
+    def __exit__(self, *_):
+        print("end")
+
+
+def in_try(n):
+    try:
+        print(json.dumps({n: (n, {"half": n / 2})}, default=str))
+    finally:
+        print("end")
+
+
+def in_generator(n):
+    with announced():
+        print(json.dumps({n: (n, {"half": n / 2})}, default=str))
+
+
+def in_class(n):
+    with Announced():
+        print(json.dumps({n: (n, {"half": n / 2})}, default=str))
+
+
+@pytest.mark.parametrize("body", [in_try, in_generator, in_class])
+def test_a_handler_runs_once_and_the_numbers_are_real(body, capsys):
+    for n in range(1, 5):
+        body(n)
+    expected, step = capsys.readouterr().out, counting(body)
+    for _ in range(4):
+        step()
+    assert capsys.readouterr().out == expected
+
+
+@pytest.mark.parametrize("is_json", [False, True])
+def test_a_number_that_cannot_be_replaced_is_refused(is_json):
+    def body(n):
+        try:
+            return json.dumps([n, now()]) if is_json else datetime.timedelta(n, now())  # here
+        finally:
+            now()
 
     step = counting(body)
     step()

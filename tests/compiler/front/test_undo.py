@@ -276,7 +276,7 @@ def test_a_large_array_reads_as_usual(monkeypatch, low_limit):
 
     def function():
         copies = data.copy(), copy.deepcopy(data), pickle.loads(pickle.dumps(data)), data + 0
-        facts = type(data), data.flags.writeable, repr(data), bytes(data)
+        facts = type(data), data.flags.writeable, repr([data, ct.Variable(data)]), bytes(data)
         return [type(x) for x in copies], facts, np.linalg.norm(data), (data.T @ data).tolist()
 
     assert ct.compile(function)() == function()

@@ -1,18 +1,25 @@
 """Giving real numbers to code that cannot take host scalars, or that would keep them.
 
-Until a trace is abandoned, the step has used only pure code. So if that code turns a host scalar
-down, the call can be undone and run again eagerly. Once the trace is abandoned the step may call
-anything, so at that moment each host scalar is replaced by its number, in the running frames too.
+Until a trace is abandoned, the step has used only pure code. So when it comes to other code, or
+pure code turns a host scalar down, the call can be undone and run again eagerly. Where leaving the
+step early would run the user's handlers twice, it goes on instead, and each host scalar is replaced
+by its number, in the running frames too.
 """
 
 import ctypes
+import dis
+import inspect
+import itertools
 import re
 import sys
-from types import FrameType
+import traceback
+from types import CodeType, FrameType
 from typing import Any
 
+from catenary._backend.exchanges import EndOfRehearsal
 from catenary._compiler import errors
 from catenary._compiler.front.blame import raising_line
+from catenary._compiler.front.code import with_nested
 from catenary._compiler.front.slots import Layout
 from catenary._compiler.front.snapshot import Bindings
 from catenary._compiler.front.substitution import Removal, is_compilers
@@ -30,14 +37,28 @@ class RealNumbers:
         self._layout, self._values, self._bindings = layout, values, bindings
         self._outermost = id(sys._getframe(1))
 
-    def put_in_running_step(self) -> None:
+    def on_abandon(self, recording: Recording) -> None:
+        """End the trace for an eager rerun, or else give the running step its real numbers."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        frames = list(itertools.takewhile(lambda frame: id(frame) != self._outermost, frames))
+        if recording.setback and recording.setback.is_lasting and self._unwinds_quietly(frames):
+            recording.is_rehearsal = True
+            raise EndOfRehearsal
         remove = Removal(_real, self._values)
         self._bindings.rewrite(remove)
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and id(frame) != self._outermost:
+        for frame in frames:
             if not is_compilers(frame.f_globals.get("__name__")):
                 _rewrite_locals(frame, remove)
-            frame = frame.f_back
+
+    def _unwinds_quietly(self, frames: list[FrameType]) -> bool:
+        """Whether an exception could leave the step without running any of the user's code."""
+        running = {frame.f_code for frame in frames}
+        users = [self._values[slot.number] for slot in self._layout if slot.is_users_code]
+        for part in (x for whole in users if type(whole) is CodeType for x in with_nested(whole)):
+            may_be_open = part in running or part.co_flags & inspect.CO_GENERATOR
+            if part.co_name == "__exit__" or (may_be_open and _has_try(part)):
+                return False
+        return True
 
     def put_in_outcome(self, outcome: Any) -> Any:
         """Cover a result or an error, which is returned, and what other libraries have kept."""
@@ -46,6 +67,12 @@ class RealNumbers:
             if slot.is_foreign:
                 remove.within(self._values[slot.number])
         return remove(outcome)
+
+
+def _has_try(code: CodeType) -> bool:
+    """Whether it has an exception handler other than those of `with` blocks."""
+    names = [instruction.opname for instruction in dis.get_instructions(code)]
+    return names.count("PUSH_EXC_INFO") > names.count("WITH_EXCEPT_START")
 
 
 def _real(value: Any) -> Any:
@@ -61,6 +88,10 @@ def _rewrite_locals(frame: FrameType, remove: Removal) -> None:
             variables[name] = real
     if sys.version_info < (3, 13):  # since then, `f_locals` writes through
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+
+def blames_host_scalar(error: TypeError) -> bool:
+    return bool(re.search(r"HostScalar|type (int|float) is not JSON serializable", str(error)))
 
 
 def rerun_if_refused(recording: Recording, error: BaseException, is_caught: bool) -> None:

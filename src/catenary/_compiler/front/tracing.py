@@ -20,11 +20,10 @@ from catenary._compiler.front.generators import Generators
 from catenary._compiler.front.observer import Observer
 from catenary._compiler.front.readings import Reading
 from catenary._compiler.front.reads import Reads
-from catenary._compiler.front.real_numbers import RealNumbers, rerun_if_refused
+from catenary._compiler.front.real_numbers import RealNumbers, blames_host_scalar, rerun_if_refused
 from catenary._compiler.front.slots import Kind, Layout, Slot, foreign_namespaces
 from catenary._compiler.front.snapshot import Backup, Bindings, Change
 from catenary._compiler.ir.graph import Graph
-from catenary._compiler.trace.host import HostScalar
 from catenary._compiler.trace.recording import Origin, Recording
 from catenary._compiler.trace.stand_ins import stand_in_for
 from catenary._compiler.trace.storage import Storage
@@ -100,7 +99,7 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
     recording = Recording(values, backup.arrays)
     generators = Generators()
     numbers = RealNumbers(layout, values, backup.bindings)
-    recording.on_abandon = numbers.put_in_running_step
+    recording.on_abandon = numbers.on_abandon
     try:
         stand_ins = _install(layout, values, recording)
         start = Bindings(layout, values)
@@ -184,7 +183,7 @@ def _run(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
         if recording.error is None and recording.is_rehearsal and recording.is_abandoned:
             return None  # made-up values may be the cause, so the eager run decides
         if recording.error is None and isinstance(error, TypeError):
-            if HostScalar.__name__ in str(error):  # it was on its way when the trace was abandoned
+            if blames_host_scalar(error):  # it was on its way when the trace was abandoned
                 raise errors.needs_real_number(raising_line(error)) from error
             error.add_note(errors.STAND_IN_NOTE)
         if recording.error is None or recording.error is error:

@@ -75,7 +75,7 @@ class Recording(Placing):
         error: The first CompileError, which counts even if the step catches it.
         objection: An error for when this trace is to stand for another call, though it ran well.
         on_rare_case: What to raise when an expectation fails, if the call must not go on eagerly.
-        on_abandon: What to call when a step that has host scalars goes on eagerly.
+        on_abandon: What to call when a running step that has host scalars abandons it.
         setback: Why it was abandoned, if it was.
         reads: The judge of the values that stand-ins hand out, while the trace is observed.
     """
@@ -103,7 +103,7 @@ class Recording(Placing):
         self.setback: Setback | None = None
         self.reads: object = None
         self.on_rare_case: type[Exception] | None = None
-        self.on_abandon: Callable[[], None] | None = None
+        self.on_abandon: Callable[[Recording], None] | None = None
         self.has_numbers = False
         self.is_abandoned = False
         self.is_rehearsal = False
@@ -172,7 +172,7 @@ class Recording(Placing):
         if self.is_rehearsal and tracing.thread.trace is self:
             raise EndOfRehearsal  # it cannot go on with the host's copies, or with made-up values
         if was_active and self.has_numbers and self.on_abandon is not None:
-            self.on_abandon()
+            self.on_abandon(self)
 
     def defer(self, function: Callable[..., object], *args: object) -> None:
         self.deferred.append((function, args))
