@@ -35,13 +35,39 @@ def test_without_an_mpi_library_the_error_says_what_to_install(mpi4py):
         distributed.create_communicator()
 
 
-def test_the_launcher_of_another_library_is_refused(mpi4py, monkeypatch):
+@pytest.fixture
+def lone_mpi(mpi4py):
+    """An MPI that sees one process. Its communicators are of no use past the launcher's check."""
     (mpi4py / "MPI.py").write_text(
-        "class COMM_WORLD: size = 1\ndef get_vendor(): return 'MPICH', (5, 0, 2)"
+        "class COMM_WORLD: size = 1\nclass COMM_SELF: pass\nclass Intracomm: pass\n"
+        "def get_vendor(): return 'MPICH', (5, 0, 2)"
     )
-    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "4")
-    with pytest.raises(RuntimeError, match=r"is 4, but MPI sees one process.*MPICH"):
+
+
+SRUN = {"SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_refused"),
+    [
+        ({"OMPI_COMM_WORLD_SIZE": "4"}, True),
+        (SRUN, True),
+        (SRUN | {"SLURM_PROCID": "3"}, True),
+        ({"PMIX_RANK": "4"}, True),
+        ({"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}, False),  # a batch script's own process
+        (SRUN | {"SLURM_STEP_NUM_TASKS": "1"}, False),
+        (SRUN | {"PMI_SIZE": "1"}, False),  # mpiexec -n 1, which starts its daemons with srun
+    ],
+)
+def test_the_launcher_of_another_library_is_refused(lone_mpi, monkeypatch, settings, is_refused):
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    passed = TypeError, "must be an mpi4py Intracomm"
+    error, cause = (RuntimeError, "is 4, but MPI sees one process.*MPICH") if is_refused else passed
+    with pytest.raises(error, match=cause):
         distributed.create_communicator()
+    with pytest.raises(passed[0], match=passed[1]):
+        distributed.create_communicator(mpi_comm=sys.modules["mpi4py.MPI"].COMM_SELF)
 
 
 def test_a_ranks_child_fails_as_any_program_does():

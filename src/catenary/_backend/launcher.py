@@ -1,12 +1,18 @@
-"""Whether this process is one of several that an MPI launcher started."""
+"""Whether this process is one of several that `mpiexec` or Slurm's `srun` started."""
 
 import os
 
-#: Where launchers put the number of processes that they started.
-_SETTINGS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+#: Where launchers put the number of processes. `mpiexec` may itself run under `srun`, so its
+#: settings come first. SLURM_NTASKS is no evidence: the one process of a batch script has it too.
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+#: Where they put this process's number, which is all that some of them give.
+_RANKS = ("PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
 def launched_size() -> str | None:
-    """The setting in which a launcher says that it started several processes."""
-    settings = (name for name in _SETTINGS if os.environ.get(name, "1") != "1")
-    return next((f"{name} is {os.environ[name]}" for name in settings), None)
+    """The setting in which a launcher says that it started several processes, or None."""
+    for names, when_alone in (_SIZES, "1"), (_RANKS, "0"):
+        for name in names:
+            if value := os.environ.get(name):
+                return None if value == when_alone else f"{name} is {value}"
+    return None

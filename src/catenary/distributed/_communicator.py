@@ -32,6 +32,8 @@ class Communicator:
 
     def __init__(self, mpi_comm: Any = None) -> None:
         mpi = _job.load_mpi()
+        if mpi_comm is None or mpi_comm is not mpi.COMM_SELF:
+            _job.check_launcher(mpi)
         self.mpi_comm = comm = mpi.COMM_WORLD if mpi_comm is None else mpi_comm
         if not isinstance(comm, mpi.Intracomm):
             raise TypeError(f"mpi_comm must be an mpi4py Intracomm, not {type(comm).__name__}")
@@ -80,7 +82,7 @@ class Communicator:
 
 
 def create_communicator(communicator_name: str = "naive", mpi_comm: Any = None) -> Communicator:
-    """Join the processes that `mpiexec` started. Without `mpiexec` there is one rank.
+    """Join the processes that `mpiexec` or `srun` started. Without those there is one rank.
 
     From here on, an uncaught exception on one rank ends them all, and the ranks on a machine split
     its cores.
@@ -91,6 +93,7 @@ def create_communicator(communicator_name: str = "naive", mpi_comm: Any = None) 
 
     Raises:
         ImportError: mpi4py or an MPI library is missing.
+        RuntimeError: The launcher started several processes, but MPI sees only this one.
     """
     if communicator_name not in _NAMES:
         raise ValueError(f"communicator_name is one of {_NAMES}, not {communicator_name!r}")

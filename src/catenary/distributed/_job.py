@@ -31,12 +31,18 @@ def load_mpi() -> Any:
         raise ModuleNotFoundError(f"{error}. It also needs {_LIBRARY}", name=error.name) from None
     except (ImportError, RuntimeError) as error:
         raise ImportError(f"mpi4py needs {_LIBRARY}", name="mpi4py.MPI") from error
+    return mpi
+
+
+def check_launcher(mpi: Any) -> None:
+    """Refuse a launcher that this MPI cannot talk to: each process would be rank 0 of 1."""
     if mpi.COMM_WORLD.size == 1 and (launched := launched_size()):
         raise RuntimeError(
             f"{launched}, but MPI sees one process: start the job with the mpiexec of the library "
-            f"that mpi4py loaded, which is {mpi.get_vendor()[0]}"
+            f"that mpi4py loaded, which is {mpi.get_vendor()[0]}, or give srun the --mpi option "
+            "that suits it. For processes that are meant to train apart, pass "
+            "mpi_comm=MPI.COMM_SELF to create_communicator"
         )
-    return mpi
 
 
 def open_channel(mpi: Any, comm: Any) -> Channel:
