@@ -1,3 +1,4 @@
+import functools
 import gc
 import multiprocessing
 import os
@@ -79,6 +80,49 @@ def test_random_transforms_differ_but_follow_the_seed_and_resume():
         assert next(other) == next(first)
         first.reset()
         assert np.unique([*batches, next(first)]).size == 5 * 3 * 2
+
+
+SHARED = np.random.default_rng(0)
+DRAWS = {
+    "Generator": lambda: np.random.default_rng(0).random,
+    "Philox": lambda: np.random.Generator(np.random.Philox(0)).random,
+    "RandomState": lambda: np.random.RandomState(0).standard_normal,
+    "RandomState of PCG64": lambda: np.random.RandomState(np.random.PCG64(0)).standard_normal,
+    "Random": lambda: functools.partial(random.Random(0).gauss, 0, 1),
+    "spawned": lambda: functools.partial(
+        lambda g: g.spawn(1)[0].random(), np.random.default_rng(0)
+    ),
+    "global variable": lambda: lambda: SHARED.random(),
+}
+
+
+@pytest.mark.parametrize("kind", DRAWS)
+def test_draws_from_a_generator_of_the_data_set_differ_but_repeat_and_resume(kind):
+    def run(**options):
+        np.random.seed(0)
+        draw = DRAWS[kind]()
+        return processes(lambda _: draw(), 4, 4, **options)
+
+    gc.collect()  # the generators of earlier tests would count towards the limit
+    with run() as first, run(n_processes=1, maxtasksperchild=2) as same, run() as resumed:
+        batches = [next(first) for _ in range(3)]
+        assert [next(same) for _ in range(3)] == batches
+        NpzDeserializer(state(first)).load(resumed)
+        assert next(resumed) == next(first)
+        first.reset()
+        assert np.unique([*batches, next(first)]).size == 16
+
+
+def test_generators_that_were_seeded_alike_still_draw_alike():
+    generators = [np.random.default_rng(seed) for seed in (0, 0, 1)]
+    with processes(lambda _: [generator.random() for generator in generators]) as iterator:
+        assert all(image == mask != other for image, mask, other in next(iterator))
+
+
+def test_a_generator_for_each_example_gives_new_draws_in_each_epoch():
+    generators = [np.random.default_rng(seed) for seed in range(99)]
+    with processes(lambda i: generators[i].random(), 33, 99) as iterator:
+        assert np.unique([next(iterator) for _ in range(12)]).size == 12 * 33
 
 
 @pytest.mark.parametrize("shared_mem", [None, 1, 100, 10_000])

@@ -154,9 +154,11 @@ class MultiprocessIterator(_Prefetching):
     `finalize`, with the iterator or with the program. An error in one is raised by the `next` that
     asks for its batch.
 
-    Before each example, a worker seeds `numpy.random` and `random` from the example's place in the
-    run. So random transforms differ from example to example, but follow `numpy.random.seed` and
-    resume exactly, with any number of workers.
+    Before each example, a worker seeds `numpy.random`, `random` and every `Generator`,
+    `RandomState` and `random.Random` that it started with, from the example's place in the run. So
+    random transforms differ from example to example, but follow your seeds, `numpy.random.seed`
+    among them, and resume exactly, with any number of workers. If the program holds more than 64
+    generators, those are seeded once in each worker: their draws differ, but do not resume exactly.
 
     Args:
         n_processes: The number of workers. The default is one for each usable CPU.

@@ -5,15 +5,13 @@ from __future__ import annotations
 import contextlib
 import pickle
 import queue
-import random
 import signal
 import threading
 import traceback
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-import numpy
-
+from catenary.iterators._seeding import Generators, Seed
 from catenary.iterators._serial import read_examples
 
 _POLL_SECONDS = 0.5
@@ -23,7 +21,7 @@ class Task(NamedTuple):
     """Some of a batch: the indices, and what makes the randomness of each one's example its own."""
 
     indices: list[int]
-    seeds: list[tuple[int, ...]]
+    seeds: list[Seed]
 
 
 class ThreadWorker:
@@ -134,22 +132,22 @@ def _work(dataset: Any, pipe: Any, parents_end: Any, shared: Any) -> None:
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    generators = Generators()
     with contextlib.suppress(EOFError, OSError):
         while True:
             task = pipe.recv()
             try:
-                spans, data = _pack(_read_seeded(dataset, task), _bytes_of(shared))
+                spans, data = _pack(_read_seeded(dataset, task, generators), _bytes_of(shared))
             except Exception as error:
                 spans, data = [], _pack_error(error)
             pipe.send(spans)
             pipe.send_bytes(data)
 
 
-def _read_seeded(dataset: Any, task: Task) -> list[Any]:
+def _read_seeded(dataset: Any, task: Task, generators: Generators) -> list[Any]:
     examples = []
     for index, seed in zip(*task, strict=True):
-        numpy.random.seed(seed)
-        random.seed(str(seed))
+        generators.seed(seed)
         examples += read_examples(dataset, [index])
     return examples
 
