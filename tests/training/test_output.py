@@ -97,6 +97,18 @@ def test_tensorboard_gets_what_the_log_does_and_drops_what_a_resumed_run_repeats
         np.testing.assert_allclose([p[1:] for p in points if p[0] == key], expected, rtol=1e-6)
 
 
+def test_tensorboard_has_each_point_as_soon_as_it_is_logged(tmp_path):
+    def read(trainer):
+        events = events_in(tmp_path / "tensorboard")
+        found.append([e.step for e in events for v in e.summary.value if v.tag == "main/loss"])
+
+    trainer, found = make_trainer(ct, tmp_path), []
+    trainer.extend(X.TensorBoardReport(trigger=(1, "iteration")))
+    trainer.extend(read)
+    trainer.run()
+    assert found == [list(range(1, last + 1)) for last in range(1, 9)]
+
+
 def test_without_tensorboardx_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
     with pytest.raises(ModuleNotFoundError, match=r"\[tensorboard\]"):

@@ -42,22 +42,38 @@ class TensorBoardReport(Report):
 
     def __call__(self, trainer: Trainer) -> None:
         if self._writer is None:
-            self._writer = require("tensorboardX", "tensorboard").SummaryWriter(
-                os.path.abspath(os.path.join(trainer.out, self._folder)),
-                purge_step=trainer.updater.iteration,
-                # Names count whole seconds, so two runs could share one. They are read in order.
-                filename_suffix=f".{time.time_ns()}",
-            )
+            self._open(os.path.join(trainer.out, self._folder), trainer.updater.iteration)
         super().__call__(trainer)
 
+    def _open(self, folder: str, iteration: int) -> None:
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import SessionLog
+
+        os.makedirs(folder, exist_ok=True)
+        # `SummaryWriter` queues events for a thread, and its `flush` does not wait for them.
+        self._writer = EventsWriter(
+            os.path.abspath(os.path.join(folder, "events")),
+            # Names count whole seconds, so two runs could share one. They are read in order.
+            filename_suffix=f".{time.time_ns()}",
+        )
+        self._write(iteration, [{"session_log": SessionLog(status=SessionLog.START)}])
+
     def _record(self, entry: dict[str, Any], folder: str | os.PathLike[str]) -> None:
+        from tensorboardX.summary import scalar
+
         iteration = entry.pop("iteration")
-        for key, value in entry.items():
-            self._writer.add_scalar(key, value, iteration)
+        self._write(iteration, [{"summary": scalar(key, value)} for key, value in entry.items()])
+
+    def _write(self, iteration: int, contents: list[dict[str, Any]]) -> None:
+        """Write an event for each dict of fields. They are in the file when this returns."""
+        from tensorboardX.proto.event_pb2 import Event
+
+        for fields in contents:
+            self._writer.write_event(Event(wall_time=time.time(), step=iteration, **fields))
         self._writer.flush()
 
     def finalize(self) -> None:
-        """Write what is left, and close the file."""
+        """Close the file."""
         if self._writer is not None:
             self._writer.close()
             self._writer = None
