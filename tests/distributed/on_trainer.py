@@ -1,5 +1,8 @@
+import functools
 import io
+import itertools
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -158,3 +161,72 @@ def check_the_evaluator_equals_one_process(comm, folder):
         assert "validation/main/accuracy" in json.loads((folder / "log").read_text())[0]
     with pytest.raises(TypeError, match="no evaluator"):
         distributed.create_multi_node_evaluator(model, comm)
+
+
+def check_the_evaluator_weighs_short_batches_and_reported_weights(comm, folder):
+    def measure(x):
+        ct.report({"mean": x.mean()})
+        if (odd := x[x % 2 == 1]).size:
+            ct.report({"odd": (odd.mean(), odd.size), "of some batches": 1.0})
+
+    values = np.arange(23.0) ** 3 // 5
+    shard = distributed.scatter_dataset(values, comm)
+    batches = ct.iterators.SerialIterator(shard, 3, repeat=False)
+    evaluator = extensions.Evaluator(batches, ct.Link(), eval_func=measure)
+    expected = {"mean": values.mean(), "odd": values[values % 2 == 1].mean(), "of some batches": 1}
+    assert distributed.create_multi_node_evaluator(evaluator, comm)() == pytest.approx(expected)
+
+
+def check_a_run_resumed_after_an_error_on_one_rank_repeats_a_whole_run(comm, folder):
+    def build(out, place, failing_rank):
+        def visit(here):
+            is_time = here == place and trainer.updater.iteration == 4
+            if is_time and comm.rank == failing_rank and not failures:
+                failures.append(here)
+                raise OSError("the drive is away")
+
+        def convert(batch, device):
+            visit("converter")
+            return ct.dataset.concat_examples(batch, device)
+
+        np.random.seed(comm.rank)
+        trainer = make_trainer(comm, out, (9, "iteration"))
+        model = optimizer_of(trainer).target
+        trainer.updater.converter = convert
+        trainer.updater.loss_func = lambda *batch: (model(*batch), visit("loss"))[0]
+        trainer.extend(lambda _: visit("extension"), "visit", priority=300)
+        return trainer
+
+    def final_state(trainer):
+        trainer.run()
+        optimizer = optimizer_of(trainer)
+        return weights(optimizer).tobytes(), optimizer.target.predictor[1].avg_var.tobytes()
+
+    expected = final_state(build(folder / "whole", None, None))
+    cases = itertools.product(["converter", "loss", "extension"], [0, 1], [False, True])
+    for place, failing_rank, is_from_file in cases:
+        out, failures = folder / f"{place}{failing_rank}{is_from_file}", []
+        saver = functools.partial(extensions.snapshot, snapshot_on_error=True, autoload=True)
+        trainer = build(out, place, failing_rank)
+        trainer.extend(saver(autoload=is_from_file), trigger=(99, "iteration"))
+        with pytest.raises(OSError if comm.rank == failing_rank else RuntimeError):
+            trainer.run(False)
+        assert [path.name for path in out.glob("snapshot*")] == ["snapshot_iter_4"]
+        if is_from_file:
+            trainer = build(out, None, None)
+            trainer.extend(saver(), trigger=(99, "iteration"))
+        assert final_state(trainer) == expected, (place, failing_rank, is_from_file)
+
+
+def check_autoload_goes_by_progress_and_not_past_the_stop(comm, folder):
+    for stop in 11, 12, 7:
+        trainer, seen = make_trainer(comm, folder, (stop, "iteration")), []
+        trainer.extend(extensions.snapshot(autoload=True, n_retains=3), trigger=(1, "iteration"))
+        trainer.extend(lambda trainer, seen=seen: seen.append(trainer.updater.iteration), "seen")
+        trainer.run()
+        assert seen == {11: list(range(1, 12)), 12: [12], 7: []}[stop]
+        if comm.rank == 0:
+            for age, path in enumerate(sorted(folder.iterdir())):
+                os.utime(path, (age, age))
+        comm.allreduce_obj(0)
+    assert {path.name[-2:] for path in folder.glob("snapshot*")} == {"10", "11", "12"}

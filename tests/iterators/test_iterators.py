@@ -140,6 +140,18 @@ def test_an_error_comes_with_its_own_batch_and_the_next_one_follows(kind, error,
         assert next(iterator) == [4, 5]
 
 
+def test_ctrl_c_leaves_the_batch_to_be_read_again(kind, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with kind(range(4), 2, shuffle=False) as iterator:
+        next(iterator)
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(iterator, "_fetch", interrupt)
+            next(iterator)
+        assert (iterator.epoch, iterator.is_new_epoch, next(iterator)) == (0, False, [2, 3])
+
+
 def test_bad_arguments(kind):
     with pytest.raises(ValueError, match="batch_size must be at least 1"):
         kind("ab", 0)

@@ -118,6 +118,12 @@ def all_extensions(lib, out):
     held_out = lib.iterators.SerialIterator(
         trainer.updater.get_iterator("main").dataset, 3, repeat=False, shuffle=False
     )
+
+    def weigh_batches_alike(*arrays):
+        model(*arrays)
+        observation = lib.reporter.get_current_reporter().observation
+        observation.update({key: (value, 1) for key, value in observation.items()})
+
     hits = X.observe_value("hits", lambda trainer: trainer.updater.iteration % 3)
     trainer.extend(hits, trigger=(1, "iteration"))
     trainer.extend(X.observe_value("tries", lambda _: 4), trigger=(1, "iteration"))
@@ -127,8 +133,10 @@ def all_extensions(lib, out):
     for extension in (
         X.DumpGraph("main/loss"),
         X.ExponentialShift("lr", 0.9),
-        X.Evaluator(held_out, model),
-        X.Evaluator(held_out, {"main": model, "inner": model.predictor}),
+        X.Evaluator(held_out, model, eval_func=weigh_batches_alike),
+        X.Evaluator(
+            held_out, {"main": model, "inner": model.predictor}, eval_func=weigh_batches_alike
+        ),
         X.FailOnNonNumber(),
         X.MicroAverage("hits", "tries", "rate"),
         X.ParameterStatistics(model),

@@ -20,7 +20,7 @@ def held_out(trainer, **options):
     return ct.iterators.SerialIterator(data, 4, **{"repeat": False, "shuffle": False} | options)
 
 
-def test_an_evaluator_works_alone_in_test_mode_and_weighs_batches_equally(tmp_path, capsys):
+def test_an_evaluator_works_alone_in_test_mode_and_weighs_examples_alike(tmp_path, capsys):
     trainer, seen = make_trainer(ct, tmp_path), []
 
     def measure(x, t):
@@ -34,7 +34,7 @@ def test_an_evaluator_works_alone_in_test_mode_and_weighs_batches_equally(tmp_pa
         eval_func=measure,
         progress_bar=True,
     )
-    assert evaluator() == evaluator() == {"main/predictor/size": 10 / 3}
+    assert evaluator() == evaluator() == {"main/predictor/size": (4 * 4 + 4 * 4 + 2 * 2) / 10}
     assert seen == [evaluator, *[(False, False)] * 3] * 2
     assert f"validation [{'#' * 16}....] 80.00% 8 / 10 " in capsys.readouterr().out
     with contextlib.redirect_stdout(Terminal()) as out:
@@ -122,9 +122,9 @@ def test_a_shift_stops_at_its_target_where_the_formula_reaches_zero_or_overflows
 @pytest.mark.parametrize("writer", [None, writers.ThreadWriter, writers.ThreadQueueWriter])
 def test_only_the_oldest_snapshots_are_deleted(tmp_path, writer):
     mine = ["snapshot_iter_best", "snapshot_iter_1.bak", "snapshot_iter_"]
-    for name in *mine, "snapshot_iter_500":
+    for name in *mine, "snapshot_iter_0":
         (tmp_path / name).write_text("old")
-        os.utime(tmp_path / name, (0, 0))
+        os.utime(tmp_path / name, (4e9, 4e9))
     trainer = make_trainer(ct, tmp_path, (11, "iteration"))
     trainer.extend(X.snapshot(n_retains=3, writer=writer and writer()), trigger=EACH)
     trainer.run()

@@ -1,7 +1,7 @@
 """Stacking examples, and sending them to a device."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy
@@ -84,6 +84,19 @@ def concat_examples(batch: Sequence[Any], device: Any = None, padding: Any = Non
             for key in first
         }
     return to_device(device, stacked(batch, padding, "the examples"))
+
+
+def batch_length(values: Iterable[Any]) -> int | None:
+    """The length of the first array or list, which may be inside a tuple or a dict."""
+    for value in values:
+        if isinstance(value, tuple | Mapping):
+            length = batch_length(value if isinstance(value, tuple) else value.values())
+        else:
+            has_rows = isinstance(value, list) or len(getattr(value, "shape", ())) > 0
+            length = len(value) if has_rows else None
+        if length is not None:
+            return length
+    return None
 
 
 def _no_rows(arrays: Any) -> Any:

@@ -11,6 +11,7 @@ from catenary.datasets._splits import SubDataset
 from catenary.distributed._communicator import Communicator, checked_communicator
 from catenary.distributed._datasets import borrowed_position
 from catenary.iterators._serial import Batches
+from catenary.training.extensions._evaluator import Evaluator
 
 _Evaluator = TypeVar("_Evaluator")
 
@@ -20,9 +21,9 @@ def create_multi_node_evaluator(
 ) -> _Evaluator:
     """Make an evaluator give, on every rank, the means of all ranks' results. It is returned.
 
-    A rank counts by the number of examples in its main iterator's data set, and only for the keys
-    that it reports. An example that its shard has borrowed is left out. Every rank must run the
-    evaluator.
+    All examples weigh alike, as in one process. For a result of your own `evaluate`, a rank counts
+    by the length of its main iterator's data set. An example that its shard has borrowed is left
+    out. Every rank must run the evaluator.
     """
     channel, evaluator = checked_communicator(communicator)._channel, actual_evaluator
     if not callable(evaluate_here := getattr(evaluator, "evaluate", None)):
@@ -30,11 +31,17 @@ def create_multi_node_evaluator(
     if iterators := getattr(evaluator, "_iterators", None):
         vars(evaluator)["_iterators"] = {key: _unpadded(each) for key, each in iterators.items()}
 
-    def own_result() -> tuple[int, dict[str, Any]]:
-        result = {key: CPU.send(as_array(value)) for key, value in evaluate_here().items()}
+    def own_result() -> dict[str, tuple[Any, float]]:
+        """Each mean on this rank, and its weight."""
+        result = evaluate_here()
         iterator = getattr(evaluator, "_iterators", {}).get("main")
-        data = getattr(iterator, "dataset", iterator)
-        return len(data) if hasattr(data, "__len__") else 1, result  # type: ignore[arg-type]
+        data: Any = getattr(iterator, "dataset", iterator)
+        size = len(data) if hasattr(data, "__len__") else 1
+        weights = evaluator._total_weights if isinstance(evaluator, Evaluator) else {}
+        return {
+            key: (CPU.send(as_array(value)), weights.get(key, size))
+            for key, value in result.items()
+        }
 
     def evaluate() -> dict[str, Any]:
         return _means(channel.gather("evaluating", own_result))
@@ -56,12 +63,13 @@ def _unpadded(iterator: Any) -> Any:
     return iterator
 
 
-def _means(results: Sequence[tuple[int, Mapping[str, Any]]]) -> dict[str, Any]:
+def _means(results: Sequence[Mapping[str, tuple[Any, float]]]) -> dict[str, Any]:
     columns = collections.defaultdict(list)
-    for size, result in results:
-        for key, value in result.items() if size else ():
-            columns[key].append((size, value.astype(float)))
+    for result in results:
+        for key, (value, weight) in result.items():
+            if weight:
+                columns[key].append((value.astype(float), weight))
     return {
-        key: sum(size * value for size, value in column) / sum(size for size, _ in column)
+        key: sum(value * weight for value, weight in column) / sum(weight for _, weight in column)
         for key, column in columns.items()
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy
@@ -12,6 +12,7 @@ import numpy
 from catenary._autograd.variable import Variable
 from catenary._backend import tracing
 from catenary._backend.arrays import Array, force_array
+from catenary.dataset._convert import batch_length
 from catenary.distributed._communicator import Communicator, checked_communicator
 from catenary.distributed._privacy import join_ranks
 from catenary.distributed._replicas import Replica
@@ -112,7 +113,7 @@ class MultiNodeOptimizer:
             )
             return
         with channel.together():
-            length = _length([*args, *kwds.values()])
+            length = batch_length([*args, *kwds.values()])
             weight = length if batch_size is None else _checked_size(batch_size)
             if lossfun is not None:
                 # An empty batch has no gradient, but its forward pass may have to shape parameters.
@@ -132,19 +133,6 @@ class MultiNodeOptimizer:
             _set_gradient(parameter, mean, scale)
         optimizer.update()
         replica.end_update(parameters)
-
-
-def _length(values: Iterable[Any]) -> int | None:
-    """The length of the first array or list, which may be inside a tuple or a dict."""
-    for value in values:
-        if isinstance(value, tuple | Mapping):
-            length = _length(value if isinstance(value, tuple) else value.values())
-        else:
-            has_rows = isinstance(value, list) or len(getattr(value, "shape", ())) > 0
-            length = len(value) if has_rows else None
-        if length is not None:
-            return length
-    return None
 
 
 def _checked_size(size: Any) -> Any:

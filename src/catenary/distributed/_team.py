@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from catenary.distributed import _snapshots
-from catenary.distributed._channel import Channel
+from catenary.distributed._channel import Channel, OutOfStep
 from catenary.distributed._replicas import saved
 from catenary.training import triggers
+from catenary.training._state import OpenIteration
 from catenary.training._team import Team
 from catenary.training.extensions._snapshot import Snapshot
+from catenary.training.extensions._writers import Writer
 
 if TYPE_CHECKING:
     from catenary.training._trainer import Trainer
@@ -24,6 +26,8 @@ class Ranks(Team):
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._shared: set[str] = set()  # the extensions that all ranks must run together
+        self._silenced: set[str] = set()  # those that another rank runs in this one's place
+        self._saves_on_error = False  # whether all ranks have a snapshot extension that does
         self._parts: list[dict[str, Any]] | None = None  # for the snapshot being taken
 
     def method(self, extension: object, name: str) -> Any:
@@ -40,48 +44,91 @@ class Ranks(Team):
             for name, entry in trainer._extensions.items()
             if not _is_output(entry.extension) or _saves_trainer(entry.extension)
         }
-        starts = self._channel.gather("starting a run", lambda: (trainer.updater.iteration, names))
-        iterations = [iteration for iteration, _ in starts]
+        savers = {name for name in names if _saves_on_error(trainer.get_extension(name))}
+        own = trainer.updater.iteration, names, savers, trainer._open_iteration
+        starts = self._channel.gather("starting a run", lambda: own)
+        iterations, all_names, all_savers, open_iterations = map(list, zip(*starts, strict=True))
         if len(set(iterations)) > 1:
             raise RuntimeError(
                 f"the ranks would start from the iterations {iterations}: "
                 "load the same snapshot on every rank"
             )
-        self._shared = set.intersection(*(names for _, names in starts))
+        self._shared = set.intersection(*all_names)
+        self._saves_on_error = bool(set.intersection(*all_savers))
+        self._silenced = {
+            name
+            for name, entry in trainer._extensions.items()
+            if self._is_silenced(entry.extension)
+        }
+        if self._channel.rank > 0:
+            self._catch_up(trainer, open_iterations[0])
         for optimizer in trainer.updater.get_all_optimizers().values():
             if hasattr(optimizer, "_replica"):
                 optimizer._replica.begin_update()  # within a step, it would make that call eager
 
-    def stops(self, trainer: Trainer, trigger: Trigger) -> bool:
-        return self._decided("testing the stop trigger", trainer, trigger)
+    def _catch_up(self, trainer: Trainer, first: OpenIteration | None) -> None:
+        """An error may have stopped the ranks at different extensions. Rank 0's place counts."""
+        own = trainer._open_iteration
+        if first is None and own is None:
+            return
+        shared = [name for name in (first.waiting if first else ()) if name in self._shared]
+        private = [name for name in (own.waiting if own else ()) if name not in self._shared]
+        waiting = [entry.name for entry in trainer._in_order() if entry.name in shared + private]
+        trainer._open_iteration = OpenIteration(waiting)
 
-    def offer(self, trainer: Trainer, name: str, extension: Any, trigger: Trigger) -> None:
-        is_silenced = self._is_silenced(extension)
-        if name in self._shared:
-            is_due = self._decided(f"testing the trigger of {name!r}", trainer, trigger)
-            if is_due and _saves_trainer(extension):
-                own = _snapshots.OwnState(trainer)
-                self._parts = self._channel.gather("taking a snapshot", lambda: saved(own), root=0)
-        else:
-            is_due = self._asked(trainer, trigger) if is_silenced else trigger(trainer)
+    def ask(self, trainer: Trainer, trigger: Trigger, name: str | None = None) -> bool:
+        """Where only rank 0's answer counts, no other rank calls a built-in trigger.
+
+        It would print again, or look for a value that comes at the end of rank 0's epoch. The
+        user's own are called everywhere, since they may be collective.
+        """
+        is_rank_0s = name is None or name in self._shared or name in self._silenced
+        is_skipped = is_rank_0s and self._channel.rank > 0 and type(trigger) in _BUILT_IN_TRIGGERS
+        return not is_skipped and bool(trigger(trainer))
+
+    def agree(self, answer: bool, name: str | None = None) -> bool:
+        """Rank 0's answer. Ranks differ in the length of an epoch, in time and in their loss."""
+        if name is not None and name not in self._shared:
+            return answer
+        doing = "testing the stop trigger" if name is None else f"testing the trigger of {name!r}"
+        return bool(self._channel.meet(doing, answer)[0])
+
+    def call(self, trainer: Trainer, name: str, extension: Any) -> None:
+        if name in self._shared and _saves_trainer(extension):
+            self._gather_parts(trainer, "taking a snapshot")
         try:
-            if is_due and not is_silenced:
+            if not self._is_silenced(extension):
                 extension(trainer)
         finally:
             self._parts = None
 
-    def _decided(self, doing: str, trainer: Trainer, trigger: Trigger) -> bool:
-        """Rank 0's answer. Ranks differ in the length of an epoch, in time and in their loss."""
-        return bool(self._channel.meet(doing, self._asked(trainer, trigger))[0])
+    def _gather_parts(self, trainer: Trainer, doing: str) -> None:
+        own = _snapshots.OwnState(trainer)
+        self._parts = self._channel.gather(doing, lambda: saved(own), root=0)
 
-    def _asked(self, trainer: Trainer, trigger: Trigger) -> bool:
-        """A trigger whose answer counts only on rank 0.
+    @contextlib.contextmanager
+    def failing(self, trainer: Trainer) -> Iterator[None]:
+        """Give a snapshot on error each rank's place in its data, and wait until it is written."""
+        has_met = self._saves_on_error and self._meet_after_error(trainer)
+        try:
+            yield
+        finally:
+            self._parts = None
+            if has_met:  # the first rank to end with its exception aborts the job
+                for entry in trainer._in_order():
+                    if _saves_on_error(entry.extension) and isinstance(
+                        entry.extension.writer, Writer
+                    ):
+                        entry.extension.writer.finalize()
+                self._channel.meet("waiting for the snapshot of an error")
 
-        Elsewhere a built-in one would print again, or look for a value that comes at the end of
-        rank 0's epoch. The user's own are called everywhere, since they may be collective.
-        """
-        is_skipped = self._channel.rank > 0 and type(trigger) in _BUILT_IN_TRIGGERS
-        return not is_skipped and bool(trigger(trainer))
+    def _meet_after_error(self, trainer: Trainer) -> bool:
+        # If only this rank has failed, the first attempt is what makes the others raise.
+        for _ in range(2):
+            with contextlib.suppress(OutOfStep):
+                self._gather_parts(trainer, "taking a snapshot after an error")
+                return True
+        return False
 
     @contextlib.contextmanager
     def serializing(self, trainer: Trainer, serializer: Any) -> Iterator[None]:
@@ -92,6 +139,10 @@ class Ranks(Team):
 
 def _is_output(extension: object) -> bool:
     return getattr(extension, "_is_output", False)
+
+
+def _saves_on_error(extension: Any) -> bool:
+    return _saves_trainer(extension) and extension._saves_on_error
 
 
 def _saves_trainer(extension: object) -> bool:

@@ -7,7 +7,7 @@ import numpy
 
 from catenary._backend.arrays import Array
 from catenary._backend.checks import checked_count
-from catenary._serialization.base import AbstractSerializer, Deserializer
+from catenary._serialization.base import AbstractSerializer, Deserializer, Serializer
 from catenary._serialization.entries import optional
 from catenary.dataset._base import Iterator
 from catenary.iterators._order import ShuffleOrderSampler
@@ -75,6 +75,12 @@ class Batches(Iterator):
         return len(self.dataset if self._order is None else self._order)
 
     @property
+    def _last_batch_share(self) -> float:
+        """The length of the last batch over `batch_size`. Only one that ends the data is short."""
+        rest = self._epoch_size % self.batch_size
+        return rest / self.batch_size if rest and self.epoch and not self._repeat else 1
+
+    @property
     def _place(self) -> Place:
         return Place(self.epoch, self.current_position, self._order)
 
@@ -85,10 +91,16 @@ class Batches(Iterator):
         if self._is_over(start):
             raise StopIteration
         indices, end = self._step(start, self._draw_order)
-        self._previous_epoch_detail = self.epoch_detail
-        self.is_new_epoch = end.epoch > start.epoch
-        self.epoch, self.current_position, self._order = end
-        return self._fetch(start, indices)
+        before = self._previous_epoch_detail, self.is_new_epoch
+        try:
+            self._previous_epoch_detail = self.epoch_detail
+            self.is_new_epoch = end.epoch > start.epoch
+            self.epoch, self.current_position, self._order = end
+            return self._fetch(start, indices)
+        except KeyboardInterrupt:  # after the data set's own error, a loop can go past the batch
+            self._previous_epoch_detail, self.is_new_epoch = before
+            self.epoch, self.current_position, self._order = start
+            raise
 
     def _fetch(self, start: Place, indices: list[int]) -> list[Any]:
         """The examples of the batch at `start`. The iterator has moved past it already."""
@@ -128,7 +140,8 @@ class Batches(Iterator):
         self.epoch = serializer("epoch", self.epoch)
         self.is_new_epoch = serializer("is_new_epoch", self.is_new_epoch)
         if self._order is not None:
-            self._order = _serialize_order(serializer, self._order_keys, self._order.copy())
+            order = self._order if isinstance(serializer, Serializer) else self._order.copy()
+            self._order = _serialize_order(serializer, self._order_keys, order)
         self._previous_epoch_detail = serializer(
             "previous_epoch_detail", self._previous_epoch_detail
         )

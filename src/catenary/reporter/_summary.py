@@ -111,7 +111,7 @@ class DictSummary(tracing.StateOwner):
 
     def add(self, d: Mapping[str, Any]) -> None:
         """Add each value that is a scalar, or a pair of one and its weight. Others are skipped."""
-        pairs = {key: item if isinstance(item, tuple) else (item, 1) for key, item in d.items()}
+        pairs = with_weight(d, 1)
         for key, (_, weight) in pairs.items():
             if not _is_scalar(weight):
                 raise ValueError(f"the weight of {key!r} must be a scalar, not {weight!r}")
@@ -122,6 +122,9 @@ class DictSummary(tracing.StateOwner):
     def compute_mean(self) -> dict[str, Any]:
         """The mean for each key."""
         return {key: summary.compute_mean() for key, summary in self._summaries.items()}
+
+    def _total_weights(self) -> dict[str, float]:
+        return {key: float(summary._weight) for key, summary in self._summaries.items()}
 
     def make_statistics(self) -> dict[str, Any]:
         """The mean for each key, and the standard deviation under the key plus '.std'."""
@@ -136,6 +139,11 @@ class DictSummary(tracing.StateOwner):
         self._summaries = {key: self._summaries.get(key) or Summary() for key in keys}
         for index, summary in enumerate(self._summaries.values()):
             summary.serialize(serializer["_summaries"][str(index)])
+
+
+def with_weight(values: Mapping[str, Any], weight: float) -> dict[str, tuple[Any, Any]]:
+    """Each value as a pair of itself and `weight`, unless it is such a pair already."""
+    return {key: x if isinstance(x, tuple) else (x, weight) for key, x in values.items()}
 
 
 def _is_scalar(value: Any) -> bool:

@@ -35,6 +35,10 @@ class Extension:
     _initializes_from_state = False
     #: Whether it only prints or writes files, which of several ranks only the first does.
     _is_output = False
+    #: Whether a call that was broken off can be made again, which a resumed run then does.
+    _is_repeatable = False
+    #: Whether it can do without the observed values that a snapshot does not hold, such as arrays.
+    _reads_only_numbers = False
 
     @property
     def default_name(self) -> str:

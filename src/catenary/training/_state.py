@@ -1,6 +1,7 @@
-"""The global generators and the observation, which a snapshot holds for an exact resumption."""
+"""The global generators and the open iteration, which a snapshot holds for exact resuming."""
 
 import contextlib
+import dataclasses
 import json
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -9,13 +10,26 @@ from typing import Any
 import numpy
 
 from catenary._autograd.variable import Variable, as_array
-from catenary._backend import gpu
+from catenary._backend import bits, gpu
 from catenary._serialization.entries import (
     is_loading,
     optional_json,
 )
 from catenary._serialization.generators import checked_state
 from catenary._serialization.transaction import at_end
+
+
+@dataclasses.dataclass
+class OpenIteration:
+    """An iteration whose update is made, but whose stop trigger has not been asked.
+
+    Attributes:
+        waiting: The names of the extensions still to come.
+        is_due: What the trigger of the first has answered, or None if it has not been asked.
+    """
+
+    waiting: list[str]
+    is_due: bool | None = None
 
 
 def serialize_random_state(serializer: Any, key: str) -> None:
@@ -34,6 +48,17 @@ def random_state_kept() -> Iterator[None]:
         yield
     finally:
         _set_random_state(state)
+
+
+def marked_random_state() -> Callable[[], None]:
+    """A function that puts the global generators back. It is cheap enough for every update."""
+    numpy_position, python_state = bits.marked_position(), random.getstate()
+
+    def restore() -> None:
+        numpy.random.set_state(numpy_position())
+        random.setstate(python_state)
+
+    return restore
 
 
 def _random_state() -> dict[str, Any]:

@@ -16,14 +16,21 @@ class Team:
     def begin(self, trainer: Trainer) -> None:
         """Called before the first update of a run, once any snapshot is loaded."""
 
-    def stops(self, trainer: Trainer, trigger: Trigger) -> bool:
-        """Whether the run ends."""
-        return trigger(trainer)
+    def ask(self, trainer: Trainer, trigger: Trigger, name: str | None = None) -> bool:
+        """This process's answer from the trigger of the extension `name`, or the stop trigger."""
+        return bool(trigger(trainer))
 
-    def offer(self, trainer: Trainer, name: str, extension: Any, trigger: Trigger) -> None:
-        """Run an extension if it is time."""
-        if trigger(trainer):
-            extension(trainer)
+    def agree(self, answer: bool, name: str | None = None) -> bool:
+        """The answer that counts, given this process's."""
+        return answer
+
+    def call(self, trainer: Trainer, name: str, extension: Any) -> None:
+        """Run an extension whose trigger has fired."""
+        extension(trainer)
+
+    def failing(self, trainer: Trainer) -> contextlib.AbstractContextManager[None]:
+        """A context around the extensions' `on_error`."""
+        return contextlib.nullcontext()
 
     def method(self, extension: object, name: str) -> Any:
         """An extension's `initialize`, `on_error` or `finalize`, if this process is to call it."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import os
 import sys
@@ -20,9 +19,11 @@ from catenary._serialization.entries import (
 )
 from catenary.reporter import Reporter
 from catenary.training import _state
+from catenary.training._interrupts import Interrupts, never
+from catenary.training._rollback import Rollback
 from catenary.training._team import team_of
 from catenary.training.extension import Extension
-from catenary.training.triggers._schedule import Trigger, TriggerLike, get_trigger
+from catenary.training.triggers._schedule import Trigger, TriggerLike, get_trigger, is_past
 
 
 class _Entry(NamedTuple):
@@ -70,8 +71,10 @@ class Trainer:
             self.reporter.add_observers(name, target.namedlinks(skipself=True))
         self._team = team_of(updater)
         self._extensions: dict[str, _Entry] = {}
-        #: The extensions still to come in this iteration, which lasts until the stop trigger.
-        self._waiting: collections.deque[str] | None = None
+        self._open_iteration: _state.OpenIteration | None = None
+        self._called_before_training: list[str] = []
+        #: The iteration of the snapshot that `autoload` has loaded for this call of `run`.
+        self._autoloaded: int | None = None
         self._start_at: float | None = None
         self._snapshot_elapsed_time = 0.0
         self._final_elapsed_time: float | None = None
@@ -142,6 +145,7 @@ class Trainer:
         """Train until the stop trigger fires. A run that has reached it cannot be run again.
 
         An exception goes to each extension's `on_error`, and is raised once all are finalised.
+        After that, or after Ctrl-C, `run` goes on from where it stopped, and skips no batch.
 
         Args:
             show_loop_exception_msg: Print the exception at once, in case finalising hangs.
@@ -152,7 +156,7 @@ class Trainer:
         entries = self._in_order()
         if self._start_at is not None:  # an interrupted run goes on
             self._snapshot_elapsed_time = self.elapsed_time
-        self._start_at = time.perf_counter()
+        self._start_at, self._autoloaded = time.perf_counter(), None
         with tracing.repeatable(), contextlib.ExitStack() as finalizers:
             finalizers.callback(self.updater.finalize)
             for entry in reversed(entries):
@@ -161,9 +165,9 @@ class Trainer:
             self._initialize(entries)
             self._team.begin(self)
             try:
-                self._loop(entries)
+                with Interrupts() as interrupts:
+                    self._loop(entries, interrupts)
             except Exception as error:
-                self._waiting = None
                 self._announce(error, entries, show_loop_exception_msg)
                 raise
         self._final_elapsed_time = self.elapsed_time
@@ -179,37 +183,87 @@ class Trainer:
                 with _state.random_state_kept() if is_resumed else contextlib.nullcontext():
                     initialize(self)
 
-    def _resume_from(self, load: Callable[[], object]) -> None:
-        """Load a snapshot once the extensions have begun to be initialised."""
+    def _resume_from(self, load: Callable[[], object], iteration: int | None) -> None:
+        """Load a snapshot during `initialize`, unless another extension has loaded a later one."""
+        if iteration is not None and iteration < (self._autoloaded or 0):
+            return
         load()
+        self._autoloaded = iteration
         stale = (e for e in self._in_order() if getattr(e.extension, "_initializes_from_state", 0))
         self._initialize(stale)
 
-    def _loop(self, entries: list[_Entry]) -> None:
-        update, stop_trigger, reporter = self.updater.update, self.stop_trigger, self.reporter
-        names = [entry.name for entry in entries]
-        if self._waiting is not None:
-            with reporter.scope(self.observation):
-                self._finish_iteration()
-        elif self.is_before_training:
+    def _loop(self, entries: list[_Entry], interrupts: Interrupts) -> None:
+        team, stop_trigger = self._team, self.stop_trigger
+        names, rollback = [entry.name for entry in entries], Rollback(self.updater)
+        was_open = self._open_iteration is not None
+        if not was_open:
+            self.observation = {}  # the stop trigger has seen it, or its update was taken back
+        with self.reporter.scope(self.observation):
+            if self.is_before_training:
+                self._call_before_training(entries)
+            self._finish_iteration(interrupts)
+        stops = is_past(stop_trigger, self)
+        if was_open or not stops:
+            stops |= team.ask(self, stop_trigger)
+        while not team.agree(stops):
             self.observation = {}
-            with reporter.scope(self.observation):
-                for entry in entries:
-                    if entry.call_before_training:
-                        self._team.offer(self, entry.name, entry.extension, lambda _: True)
-        while not self._team.stops(self, stop_trigger):
-            self.observation = {}
-            with reporter.scope(self.observation):
-                update()
-                self._waiting = collections.deque(names)
-                self._finish_iteration()
+            with self.reporter.scope(self.observation):
+                self._update(names, rollback, interrupts)
+                self._finish_iteration(interrupts)
+            stops = team.ask(self, stop_trigger)
 
-    def _finish_iteration(self) -> None:
-        while self._waiting:
-            entry = self._extensions.get(self._waiting.popleft())
-            if entry is not None:
-                self._team.offer(self, entry.name, entry.extension, entry.trigger)
-        self._waiting = None
+    def _call_before_training(self, entries: list[_Entry]) -> None:
+        for name, extension, _, _, is_wanted in entries:
+            if is_wanted and name not in self._called_before_training:
+                if self._team.agree(True, name):
+                    self._team.call(self, name, extension)
+                self._called_before_training.append(name)
+
+    def _update(self, names: list[str], rollback: Rollback, interrupts: Interrupts) -> None:
+        """Make an update and open its iteration, or leave the run as it was before."""
+        interrupts.deliver()
+        rollback.mark()
+        try:
+            interrupts.is_safe = rollback.is_exact
+            self.updater.update()
+            interrupts.is_safe = never
+        except BaseException as error:
+            interrupts.is_safe = never
+            if rollback.settle(error):
+                self._open_iteration = _state.OpenIteration(names.copy())
+            raise
+        self._open_iteration = _state.OpenIteration(names.copy())
+
+    def _finish_iteration(self, interrupts: Interrupts) -> None:
+        # An extension that loads a snapshot replaces the open iteration.
+        while (iteration := self._open_iteration) is not None and iteration.waiting:
+            interrupts.deliver()
+            entry = self._extensions.get(iteration.waiting[0])
+            if entry is not None and iteration.is_due is None:
+                iteration.is_due = self._team.ask(self, entry.trigger, entry.name)
+            is_due = entry is not None and self._team.agree(bool(iteration.is_due), entry.name)
+            del iteration.waiting[0]
+            iteration.is_due = None
+            if entry is not None and is_due:
+                self._call(entry, iteration, interrupts)
+        self._open_iteration = None
+
+    def _call(self, entry: _Entry, iteration: _state.OpenIteration, interrupts: Interrupts) -> None:
+        """Run an extension. One that is broken off waits for the resumed run, if it can repeat."""
+        if not getattr(entry.extension, "_is_repeatable", False):
+            self._team.call(self, entry.name, entry.extension)
+            return
+        restore_random_state = _state.marked_random_state()
+        try:
+            interrupts.is_safe = lambda: True
+            self._team.call(self, entry.name, entry.extension)
+            interrupts.is_safe = never
+        except BaseException:
+            interrupts.is_safe = never
+            iteration.waiting.insert(0, entry.name)
+            iteration.is_due = True
+            restore_random_state()
+            raise
 
     def _announce(self, error: Exception, entries: list[_Entry], is_shown: bool) -> None:
         if is_shown:
@@ -217,12 +271,13 @@ class Trainer:
             print("Traceback (most recent call last):", file=sys.stderr)
             traceback.print_tb(error.__traceback__)
             print("The extensions and the updater are finalised first.", file=sys.stderr)
-        for entry in entries:
-            if on_error := self._team.method(entry.extension, "on_error"):
-                try:
-                    on_error(self, error, error.__traceback__)
-                except Exception as failure:
-                    error.add_note(f"on_error of {entry.name!r} then failed too: {failure!r}")
+        with self._team.failing(self):
+            for entry in entries:
+                if on_error := self._team.method(entry.extension, "on_error"):
+                    try:
+                        on_error(self, error, error.__traceback__)
+                    except Exception as failure:
+                        error.add_note(f"on_error of {entry.name!r} then failed too: {failure!r}")
 
     def serialize(self, serializer: Any) -> None:
         """Save or load the updater, the triggers, the extensions, the time and the random state."""
@@ -245,15 +300,27 @@ class Trainer:
         has_started = self._start_at is not None
         seconds = self.elapsed_time if has_started else self._snapshot_elapsed_time
         serializer("_snapshot_elapsed_time", seconds)
-        if self._waiting is not None:
+        if self.is_before_training and self._called_before_training:
+            as_json(serializer, "_called_before_training", self._called_before_training)
+        if (iteration := self._open_iteration) is not None:
             scalars = _state.encode_scalars(self.observation)
-            # An extension may rely on the values that are too large to save.
-            waiting = list(self._waiting) if len(scalars) == len(self.observation) else []
+            waiting = iteration.waiting
+            if len(scalars) < len(self.observation):  # an extension may rely on what is not saved
+                waiting = [name for name in waiting if self._reads_only_numbers(name)]
             as_json(serializer, "_open_iteration", [waiting, scalars])
+            if iteration.is_due is not None and waiting[:1] == iteration.waiting[:1]:
+                as_json(serializer, "_next_extension_is_due", iteration.is_due)
+
+    def _reads_only_numbers(self, name: str) -> bool:
+        entry = self._extensions.get(name)
+        return entry is not None and getattr(entry.extension, "_reads_only_numbers", False)
 
     def _load_own_state(self, serializer: Any) -> None:
         self._snapshot_elapsed_time = serializer("_snapshot_elapsed_time", 0.0)
-        self._waiting = None
+        called = optional_json(serializer, "_called_before_training")
+        self._called_before_training, self._open_iteration = list(called or ()), None
         if opened := optional_json(serializer, "_open_iteration"):
-            self._waiting = collections.deque(opened[0])
-            self.observation = _state.decode_scalars(opened[1])
+            waiting, scalars = opened
+            is_due = optional_json(serializer, "_next_extension_is_due")
+            self._open_iteration = _state.OpenIteration(list(waiting), is_due)
+            self.observation = _state.decode_scalars(scalars)

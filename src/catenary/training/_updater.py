@@ -84,6 +84,9 @@ class StandardUpdater(Updater):
 
     _compiled: CompiledStep[..., None] | None = None
     _compiles = False
+    #: The batch of an `update_core` that has not finished, and whether the next is to use it.
+    _open_batch: Any = None
+    _repeats_batch = False
 
     def __init__(
         self,
@@ -173,14 +176,26 @@ class StandardUpdater(Updater):
     def update_core(self) -> None:
         """Make the update itself."""
         iterator, optimizer = self._iterators["main"], self._optimizers["main"]
-        batch = iterator.next()
-        args, kwargs = arguments(self.converter, batch, self.input_device)
-        if self._compiles:
-            self._step_natively(optimizer, args, kwargs)
-        else:
-            Step(optimizer, self.loss_func)(*args, **kwargs)
-        if self.auto_new_epoch and iterator.is_new_epoch:
-            optimizer.new_epoch(auto=True)
+        if not self._repeats_batch:
+            self._open_batch = None  # in case `next` raises
+            self._open_batch = iterator.next()
+        self._repeats_batch = False
+        try:
+            args, kwargs = arguments(self.converter, self._open_batch, self.input_device)
+            if self._compiles:
+                self._step_natively(optimizer, args, kwargs)
+            else:
+                Step(optimizer, self.loss_func)(*args, **kwargs)
+            self._open_batch = None
+        finally:  # the epoch has ended, even if a hook raises after the step
+            if self.auto_new_epoch and iterator.is_new_epoch:
+                optimizer.new_epoch(auto=True)
+
+    def _repeat_batch_of(self, iterator: Any) -> bool:
+        """Use the batch of a failed update again, if it is `iterator`'s. Returns whether it is."""
+        is_held = iterator is self._iterators["main"] and self._open_batch is not None
+        self._repeats_batch |= is_held
+        return is_held
 
     def _step_natively(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._compiled is None:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from catenary._backend.config import no_backprop_mode, using_config
 from catenary.backend import get_device
+from catenary.dataset._convert import batch_length
 from catenary.dataset.convert import concat_examples
 from catenary.reporter import DictSummary, Reporter, report, report_scope
+from catenary.reporter._summary import with_weight
 from catenary.training._updater import arguments, by_name, finalize_all
 from catenary.training.extension import PRIORITY_WRITER, Extension
 from catenary.training.extensions._display import Display
@@ -22,8 +24,10 @@ if TYPE_CHECKING:
 class Evaluator(Extension):
     """Runs a model over an iterator in test mode, and reports the means of what it reports.
 
-    Each batch has the same weight. Keys look like 'validation/main/loss'. Override `evaluate` for
-    any other kind of evaluation.
+    A reported number is taken for a mean over its batch, and counts by the batch's length, so all
+    examples weigh alike. For a mean over something else, such as tokens, report a pair of the
+    number and its weight. Keys look like 'validation/main/loss'. Override `evaluate` for any other
+    kind of evaluation.
 
     Args:
         iterator: One that does not repeat, or a dict of them in which one is named 'main'.
@@ -38,7 +42,10 @@ class Evaluator(Extension):
     trigger = (1, "epoch")
     default_name = "validation"
     priority = PRIORITY_WRITER
+    _is_repeatable = _reads_only_numbers = True
     _progress_bar = False
+    #: The total weight behind each of the last means, by which the results of ranks are joined.
+    _total_weights: Mapping[str, float] = {}
 
     def __init__(
         self,
@@ -91,7 +98,7 @@ class Evaluator(Extension):
         return result
 
     def evaluate(self) -> dict[str, Any]:
-        """The mean over the batches of each reported number."""
+        """The mean over the examples of each reported number."""
         iterator = self._iterators["main"]
         eval_func = self._targets["main"] if self.eval_func is None else self.eval_func
         if self.eval_hook is not None:
@@ -107,8 +114,17 @@ class Evaluator(Extension):
                 args, kwargs = arguments(self.converter, batch, self.device)
                 with no_backprop_mode():
                     eval_func(*args, **kwargs)
-            summary.add(observation)
+            if count := self._count_examples(batch, [*args, *kwargs.values()]):
+                summary.add(with_weight(observation, count))
+        self._total_weights = summary._total_weights()
         return summary.compute_mean()
+
+    def _count_examples(self, batch: Any, arrays: list[Any]) -> int:
+        """The length of a list of examples, or of the arrays if the iterator has stacked them."""
+        if isinstance(batch, list) or self.converter is concat_examples:
+            return len(batch)
+        length = batch_length(arrays)
+        return 1 if length is None else length
 
     def finalize(self) -> None:
         """Finalise the iterators."""

@@ -75,12 +75,15 @@ class DumpGraph(Extension):
         styles = {"variable_style": variable_style, "function_style": function_style}
         self._styles: dict[str, Any] = {k: v for k, v in styles.items() if v is not None}
         self._is_done = False
+        self._resumed_at = -1
 
     def trigger(self, trainer: Trainer) -> bool:
         """Fires until the graph is written."""
-        return not self._is_done
+        # The iteration that a run resumes in was made earlier, and has no graph.
+        return not self._is_done and trainer.updater.iteration != self._resumed_at
 
     def initialize(self, trainer: Trainer) -> None:
+        self._resumed_at = trainer.updater.iteration
         _waiting.discard(self)
         if not self._is_done:
             _waiting.add(self)

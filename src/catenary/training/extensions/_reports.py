@@ -13,6 +13,7 @@ from catenary._backend.optional import require
 from catenary._serialization.entries import as_json, optional_part, serialize_part
 from catenary._serialization.files import atomic_write
 from catenary.reporter import DictSummary
+from catenary.training._weights import weighted_observation
 from catenary.training.extension import Extension
 from catenary.training.triggers._schedule import TriggerLike, get_trigger
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class Report(Extension):
     """Gives `_record` the means of the observed numbers at the end of each interval."""
 
-    _is_output = True
+    _is_output = _reads_only_numbers = True
 
     def __init__(self, keys: Iterable[str] | None, trigger: TriggerLike) -> None:
         self._keys = [keys] if isinstance(keys, str) else None if keys is None else list(keys)
@@ -31,7 +32,7 @@ class Report(Extension):
         self._summary = DictSummary()
 
     def __call__(self, trainer: Trainer) -> None:
-        observation, updater = trainer.observation, trainer.updater
+        observation, updater = weighted_observation(trainer), trainer.updater
         if self._keys is not None:
             observation = {key: observation[key] for key in self._keys if key in observation}
         self._summary.add(observation)
@@ -39,8 +40,10 @@ class Report(Extension):
             entry = {key: float(mean) for key, mean in self._summary.compute_mean().items()}
             entry |= {"epoch": int(updater.epoch), "iteration": int(updater.iteration)}
             entry["elapsed_time"] = trainer.elapsed_time
-            self._record(entry, trainer.out)
-            self._summary = DictSummary()
+            try:
+                self._record(entry, trainer.out)
+            finally:  # a resumed run must not count this interval in the next
+                self._summary = DictSummary()
 
     def _record(self, entry: dict[str, Any], folder: str | os.PathLike[str]) -> None:
         raise NotImplementedError

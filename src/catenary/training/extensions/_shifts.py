@@ -22,7 +22,7 @@ class Shift(Extension):
     The value is always a Python float, since another type would recompile a compiled step.
     """
 
-    _initializes_from_state = True
+    _initializes_from_state = _reads_only_numbers = True
 
     def __init__(self, attr: str, init: float | None, optimizer: Optimizer | None) -> None:
         self._attr, self._optimizer = attr, optimizer

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import functools
-import os
-import re
-import string
+import warnings
 from collections.abc import Callable
-from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from catenary import serializers
 from catenary.serializers._npz import SavedArrays
 from catenary.training.extension import Extension
+from catenary.training.extensions._snapshot_files import SnapshotFiles, load, stored_iteration
 from catenary.training.extensions.snapshot_writers import SimpleWriter
 
 if TYPE_CHECKING:
     from catenary.training._trainer import Trainer
 
 Filename = str | Callable[["Trainer"], str]
-
-_NUMBER = r" *-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
-_HDF5_MAGIC = b"\x89HDF"
 
 
 def snapshot(
@@ -47,10 +42,12 @@ def snapshot(
         target: What to save in place of the trainer.
         condition: Called with no arguments when the trigger fires. If false, nothing is saved.
         writer: One of `snapshot_writers`, in place of `savefun`.
-        snapshot_on_error: Also save when an exception ends the run.
-        n_retains: If positive, delete all but the newest so many files that `filename` can name.
+        snapshot_on_error: Also save when an exception ends the run. That file displaces no other.
+        n_retains: If positive, keep only the latest so many files that `filename` can name. Files
+            from further on in training than this run are never deleted.
         num_retain: An older name of `n_retains`.
-        autoload: When the run starts, load the newest of those files, if there is one.
+        autoload: When the run starts, load the latest of those files, if there is one. That goes
+            by the iteration or epoch in a file's name or content, and never by its time.
     """
     if savefun is not None and writer is not None:
         raise TypeError("give savefun or writer, not both: a writer takes its own savefun")
@@ -74,7 +71,7 @@ class Snapshot(Extension):
     default_name = "_Snapshot"  # a key in Chainer's files
     trigger = (1, "epoch")
     priority = -100
-    _is_output = True
+    _is_output = _is_repeatable = _reads_only_numbers = True
 
     def __init__(
         self,
@@ -89,80 +86,66 @@ class Snapshot(Extension):
         self.filename, self.condition, self.writer = filename, condition, writer
         self.n_retains, self.autoload = n_retains, autoload
         self._target, self._saves_on_error = target, on_error
-        self._files: Callable[[], list[Path]] = list
+        self._has_started = self._has_warned = False
+        self._error_file: str | None = None  # its weights may be unsound, so it displaces no file
+        self._written: dict[str, int] = {}  # the iteration of each file of this run, by its name
+        self._delete_old_files: Callable[[], None] = lambda: None
 
     def initialize(self, trainer: Trainer) -> None:
-        if self.autoload and (found := self._finder(trainer)()):
-            if self._target is None:
-                trainer._resume_from(functools.partial(_load, found[-1], trainer))
-            else:
-                _load(found[-1], self._target)
+        has_started, self._has_started = self._has_started, True
+        # After a break, old weights alone must not come back while the iterators go on.
+        if not self.autoload or (has_started and self._target is not None):
+            return
+        if (path := self._files(trainer).latest()) is None:
+            return
+        if self._target is None:
+            trainer._resume_from(functools.partial(load, path, trainer), stored_iteration(path))
+        else:
+            load(path, self._target)
 
     def __call__(self, trainer: Trainer) -> None:
         if self.condition is None or self.condition():
-            self._save(trainer)
+            name, self._error_file = self._save(trainer), None
             if self.n_retains > 0:
-                self._files = self._finder(trainer)
+                self._written[name] = trainer.updater.iteration
+                self._delete_old_files = functools.partial(self._retain, self._files(trainer), name)
                 self._delete_old_files()
 
     def on_error(self, trainer: Trainer, exc: Exception, tb: TracebackType | None) -> None:
         if self._saves_on_error:
-            self._save(trainer)
+            self._error_file = self._save(trainer)
 
     def finalize(self) -> None:
         if hasattr(self.writer, "finalize"):
             self.writer.finalize()
         self._delete_old_files()  # a writer's last file may only now be there
 
-    def _save(self, trainer: Trainer) -> None:
+    def _save(self, trainer: Trainer) -> str:
         arrays = SavedArrays.of(trainer if self._target is None else self._target)
         name = self.filename(trainer) if callable(self.filename) else self.filename.format(trainer)
         self.writer(name, trainer.out, arrays)
+        return name
 
-    def _delete_old_files(self) -> None:
-        for path in self._files()[: -self.n_retains]:
-            path.unlink(missing_ok=True)
-
-    def _finder(self, trainer: Trainer) -> Callable[[], list[Path]]:
+    def _files(self, trainer: Trainer) -> SnapshotFiles:
         assert isinstance(self.filename, str)
-        pattern = _pattern(self.filename, trainer)
-        return functools.partial(_oldest_first, Path(trainer.out), pattern)
+        return SnapshotFiles(self.filename, trainer, self._written)
 
-
-def _pattern(filename: str, trainer: Trainer) -> list[str]:
-    """A regular expression for each part of the path, in which the fields stand for any number.
-
-    It is strict, as what it matches may be deleted: 'snapshot_iter_best' is the user's own file.
-    """
-    pattern, formatter = "", string.Formatter()
-    for text, field, _, _ in formatter.parse(filename):
-        pattern += re.escape(text)
-        if field is not None:
-            value = f"{{{field}}}".format(trainer)
-            pattern += f"({_NUMBER})" if re.fullmatch(_NUMBER, value) else re.escape(value)
-    return pattern.split("/")
-
-
-def _oldest_first(folder: Path, pattern: list[str]) -> list[Path]:
-    found: list[tuple[list[float], Path]] = [([], folder)]
-    for part in pattern:
-        found = [
-            ([*numbers, *map(float, match.groups())], path)
-            for numbers, parent in found
-            if parent.is_dir()
-            for path in parent.iterdir()
-            if (match := re.fullmatch(part, path.name))
-        ]
-    dated = [(path.stat().st_mtime_ns, numbers, path) for numbers, path in found if path.is_file()]
-    return [path for *_, path in sorted(dated)]
-
-
-def _load(path: Path, target: Any) -> None:
-    with path.open("rb") as file:
-        start = file.read(9)
-    if start.startswith(_HDF5_MAGIC):
-        serializers.load_hdf5(os.fspath(path), target)
-    elif start[8:] == b"{":  # JSON, after its length; npz has its method of compression there
-        serializers.load_safetensors(path, target)
-    else:
-        serializers.load_npz(path, target)
+    def _retain(self, files: SnapshotFiles, newest: str) -> None:
+        """Of the files up to `newest`, delete all but the last `n_retains`."""
+        if (now := files.progress(newest)) is None:
+            return
+        ranked = sorted(
+            (progress, name == newest, name)
+            for name in files.names()
+            if name != self._error_file and (progress := files.progress(name)) is not None
+        )
+        behind = [name for progress, _, name in ranked if progress <= now]
+        for name in behind[: -self.n_retains]:
+            files.path(name).unlink(missing_ok=True)
+        if len(behind) < len(ranked) and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{files.path(ranked[-1][-1])} is from further on in training than this run. It "
+                "is kept, and autoload would resume from it: move it if it is another run's",
+                stacklevel=2,
+            )

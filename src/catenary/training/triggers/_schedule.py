@@ -27,6 +27,9 @@ class _Progress:
         self._previous_iteration = 0
         self._previous_epoch_detail = 0.0
 
+    def _position(self, updater: Any) -> float:
+        return updater.iteration if self.unit == "iteration" else updater.epoch_detail
+
     def _advance(self, updater: Any) -> tuple[float, float]:
         """The position at the last call and now, in this trigger's unit."""
         iteration, epochs = self._previous_iteration, self._previous_epoch_detail
@@ -64,6 +67,9 @@ class IntervalTrigger(_Progress):
         before, now = self._advance(trainer.updater)
         return before // self.period != now // self.period
 
+    def _is_past(self, trainer: Trainer) -> bool:
+        return self._position(trainer.updater) >= self.period
+
     def get_training_length(self) -> tuple[float, str]:
         """The length of a run that this trigger stops, and its unit."""
         return self.period, self.unit
@@ -88,6 +94,9 @@ class ManualScheduleTrigger(_Progress):
         before, now = self._advance(trainer.updater)
         self.finished = all(point <= now for point in self.points)
         return any(before < point <= now for point in self.points)
+
+    def _is_past(self, trainer: Trainer) -> bool:
+        return 0 < max(self.points, default=0) <= self._position(trainer.updater)
 
     def serialize(self, serializer: Any) -> None:
         super().serialize(serializer)
@@ -128,9 +137,17 @@ class TimeTrigger:
             self._next_time += self._period
         return fires
 
+    def _is_past(self, trainer: Trainer) -> bool:
+        return trainer.elapsed_time > self._period
+
     def serialize(self, serializer: Any) -> None:
-        """Save or load when it fires next."""
-        self._next_time = serializer("next_time", float(self._next_time))
+        """Save or load when it fires next, which is never before its first period is over."""
+        self._next_time = max(serializer("next_time", float(self._next_time)), self._period)
+
+
+def is_past(stop_trigger: Trigger, trainer: Trainer) -> bool:
+    """Whether the point at which a stop trigger fires is behind, as it may be in a resumed run."""
+    return hasattr(stop_trigger, "_is_past") and bool(stop_trigger._is_past(trainer))
 
 
 def get_trigger(trigger: TriggerLike) -> Trigger:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from catenary._backend.checks import check_choice
 from catenary._serialization.entries import optional, optional_float, optional_part, serialize_part
 from catenary.reporter import DictSummary
-from catenary.training.triggers._schedule import TriggerLike, get_trigger
+from catenary.training._weights import weighted_observation
+from catenary.training.triggers._schedule import TriggerLike, get_trigger, is_past
 
 if TYPE_CHECKING:
     from catenary.training._trainer import Trainer
@@ -36,7 +37,7 @@ class BestValueTrigger:
 
     def __call__(self, trainer: Trainer) -> bool:
         if self._key in trainer.observation:
-            self._summary.add({self._key: trainer.observation[self._key]})
+            self._summary.add({self._key: weighted_observation(trainer)[self._key]})
         if not self._interval_trigger(trainer):
             return False
         means, self._summary = self._summary.compute_mean(), DictSummary()
@@ -120,7 +121,7 @@ class EarlyStoppingTrigger:
 
     def __call__(self, trainer: Trainer) -> bool:
         if self.monitor in trainer.observation:
-            self._summary.add({self.monitor: trainer.observation[self.monitor]})
+            self._summary.add({self.monitor: weighted_observation(trainer)[self.monitor]})
         if self._max_trigger(trainer):
             return True
         if not self._interval_trigger(trainer):
@@ -138,6 +139,10 @@ class EarlyStoppingTrigger:
         if stops and self.verbose:
             print(f"Epoch {trainer.updater.epoch}: early stopping")
         return stops
+
+    def _is_past(self, trainer: Trainer) -> bool:
+        has_checked = self.count > 0 or math.isfinite(self.best)
+        return is_past(self._max_trigger, trainer) or (has_checked and self.count >= self.patience)
 
     def get_training_length(self) -> tuple[float, str]:
         """The greatest length of the run, and its unit."""

@@ -1,0 +1,22 @@
+"""How much an iteration counts in a mean over iterations."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from catenary.iterators._serial import Batches
+from catenary.reporter._summary import with_weight
+
+if TYPE_CHECKING:
+    from catenary.training._trainer import Trainer
+
+
+def weighted_observation(trainer: Trainer) -> dict[str, Any]:
+    """The observation, in which what the models reported on a short last batch counts for less."""
+    observation, updater = trainer.observation, getattr(trainer, "updater", None)
+    iterator = getattr(updater, "_iterators", {}).get("main")
+    if not isinstance(iterator, Batches) or (share := iterator._last_batch_share) == 1:
+        return observation
+    models = tuple(f"{name}/" for name in trainer.updater.get_all_optimizers())
+    of_batch = {key: value for key, value in observation.items() if str(key).startswith(models)}
+    return observation | with_weight(of_batch, share)

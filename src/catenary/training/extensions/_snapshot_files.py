@@ -1,0 +1,133 @@
+"""Finding the files that a snapshot extension has written, in the order of training.
+
+File times are never used: copying a folder changes them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import string
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from catenary import serializers
+
+if TYPE_CHECKING:
+    from catenary.training._trainer import Trainer
+
+#: How far a run had come. Tuples from the same `SnapshotFiles` compare in the order of training.
+Progress = tuple[float, ...]
+
+_NUMBER = r" *-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
+_GROUPED_NUMBER = r" *-?\d[\d,_]*(?:\.\d+)?"
+#: The attributes that grow with training, in the order in which they are compared.
+_PROGRESS_FIELDS = ("iteration", "t", "epoch_detail", "epoch", "elapsed_time")
+_HDF5_MAGIC = b"\x89HDF"
+
+
+class SnapshotFiles:
+    """The files in the trainer's folder that the template `filename` can name.
+
+    The match is strict, as files may be deleted: 'snapshot_iter_best' is the user's own.
+
+    Args:
+        filename: A template for `str.format`.
+        trainer: What it is formatted with.
+        written: The iteration of each file that this process has written, by its name.
+    """
+
+    def __init__(self, filename: str, trainer: Trainer, written: dict[str, int]) -> None:
+        self._folder, self._written = Path(trainer.out), written
+        self._fields: list[str] = []  # the attribute behind each group of the pattern
+        self._pattern = ""
+        for text, field, style, _ in string.Formatter().parse(filename):
+            self._pattern += re.escape(text)
+            if field is None:
+                continue
+            try:
+                value = f"{{{field}}}".format(trainer)
+            except KeyError:  # an observed value, before it is reported
+                value = "0"
+            if re.fullmatch(_NUMBER, value):
+                is_grouped = re.search("[,_]", style or "")
+                self._pattern += f"({_GROUPED_NUMBER if is_grouped else _NUMBER})"
+                self._fields.append(field.rpartition(".")[2])
+            else:
+                self._pattern += re.escape(value)
+
+    def names(self) -> list[str]:
+        """The files that are there, as `filename` names them."""
+        *folders, last = self._pattern.split("/")
+        prefixes = [""]
+        for part in folders:
+            prefixes = [f"{name}/" for each in prefixes for name in self._matches(each, part)]
+        found = [name for each in prefixes for name in self._matches(each, last)]
+        return [name for name in found if self.path(name).is_file()]
+
+    def _matches(self, prefix: str, part: str) -> list[str]:
+        folder = self._folder / prefix
+        entries = ["", ".", "..", *os.listdir(folder)] if folder.is_dir() else []
+        return [prefix + entry for entry in entries if re.fullmatch(part, entry)]
+
+    def path(self, name: str) -> Path:
+        return self._folder / name
+
+    def progress(self, name: str) -> Progress | None:
+        """How far the run had come, by the name and then by the content. None if neither tells."""
+        if not (match := re.fullmatch(self._pattern, name)):
+            return None
+        numbers = dict(zip(self._fields, match.groups(), strict=True))
+        named = [float(numbers[key].replace(",", "")) for key in _PROGRESS_FIELDS if key in numbers]
+        if "iteration" in numbers:
+            return tuple(named)
+        iteration = self._written.get(name)
+        if iteration is None:
+            iteration = stored_iteration(self.path(name))
+        if iteration is None:
+            return (*named, -1) if named else None
+        return (*named, iteration)
+
+    def latest(self) -> Path | None:
+        """The file of the run that had come furthest, or None if there is no file."""
+        names = self.names()
+        if len(names) < 2:
+            return self.path(names[0]) if names else None
+        ranked = []
+        for name in names:
+            if (progress := self.progress(name)) is None:
+                raise ValueError(
+                    f"autoload cannot tell which of {len(names)} files is the latest: neither the "
+                    f"name nor the content of {self.path(name)} gives an iteration. Load one "
+                    "yourself, and put {.updater.iteration} in the filename"
+                )
+            ranked.append((progress, name))
+        return self.path(max(ranked)[1])
+
+
+class _Iteration:
+    value: int | None = None
+
+    def serialize(self, serializer: Any) -> None:
+        self.value = serializer["updater"]("iteration", 0)
+
+
+def stored_iteration(path: Path) -> int | None:
+    """The iteration in a trainer's snapshot, or None for any other file."""
+    iteration = _Iteration()
+    with contextlib.suppress(KeyError, ValueError):
+        load(path, iteration)
+    return iteration.value
+
+
+def load(path: Path, target: Any) -> None:
+    """Load a file in any of the formats of `serializers`."""
+    with path.open("rb") as file:
+        start = file.read(9)
+    if start.startswith(_HDF5_MAGIC):
+        serializers.load_hdf5(os.fspath(path), target)
+    elif start[8:] == b"{":  # JSON, after its length; npz has its method of compression there
+        serializers.load_safetensors(path, target)
+    else:
+        serializers.load_npz(path, target)
