@@ -75,7 +75,7 @@ class Experiment(Base):
 
     def __init__(self):
         self.log, self.batches, self.clock = io.StringIO(), itertools.count(), time.time
-        self.rng, self.layer1 = np.random.default_rng(0), F.tanh
+        self.rng, self.layer1, self.data = np.random.default_rng(0), F.tanh, io.BytesIO()
 
     def scale(self):
         if VERBOSE:
@@ -83,7 +83,8 @@ class Experiment(Base):
         return 2
 
     def __call__(self, x):
-        return super().__call__(getattr(self, f"layer{1}")(F.log(x)))
+        xp, y = ct.backend.get_array_module(x), F.log(x)
+        return super().__call__(getattr(self, f"layer{1}")(y)) + y.data * xp.log(x)
 
     @functools.cached_property
     def offset(self):

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import dataclasses
 import datetime
+import decimal
 import functools
 import importlib
 import io
@@ -271,6 +272,16 @@ def eager_buffer_by_a_class_pattern(_):
     return read, change
 
 
+def eager_buffer_on_a_line_that_first_saw_a_variable(_):
+    buffer, change = changing_buffer()
+    sources = ct.Variable(X), types.SimpleNamespace(data=buffer)
+
+    def data_of(source):
+        return source.data
+
+    return lambda: [*map(data_of, sources)][1].getvalue()[0], change
+
+
 def eager_subclass_of_a_compiled_class(_):
     buffer = type("Buffer", (io.BytesIO,), {})(b"\1")
     return lambda: buffer.getvalue()[0], lambda x: (buffer.seek(0), buffer.write(bytes([int(x)])))
@@ -340,6 +351,31 @@ def eager_cache_in_a_partial(world):
     path, change = changing_file(world)
     cached = functools.cache(lambda _: float(path.read_text()))
     return functools.partial(cached, 0), lambda x: (change(x), cached.cache_clear(), cached(0))
+
+
+def eager_method_that_numpy_calls(world):
+    path, change = changing_file(world)
+    return lambda: float(np.vectorize(path.read_text, otypes="O")()), change
+
+
+def eager_archive(world):
+    np.savez(path := world.path().with_suffix(".npz"), level=1.0)
+    archive = world.enter(np.load(path))
+    return lambda: archive["level"], lambda _: None
+
+
+def eager_decimal_context(world):
+    context, one = world.enter(decimal.localcontext(prec=1)), decimal.Decimal(1)
+    return lambda: float(one / 3), lambda x: setattr(context, "prec", int(x))
+
+
+def eager_observation_of_the_current_reporter(world):
+    observation = {"level": 1.0}
+    world.enter(ct.Reporter().scope(observation))
+    return (
+        lambda: ct.get_current_reporter().observation["level"],
+        lambda x: observation.update(level=x),
+    )
 
 
 def eager_command_line(world):
@@ -448,6 +484,51 @@ def native_cached_dict_that_is_written_to(_):
 def native_level_of_the_root_logger(world):
     world.patch.setattr(logging.root, "level", 1)
     return lambda: logging.root.level, lambda x: setattr(logging.root, "level", int(x))
+
+
+def native_environment_read_by_a_layer(world):
+    world.patch.setenv("LEVEL", "1")
+    model = ct.Sequential(os.getenv, float)
+    return lambda: model("LEVEL"), lambda x: os.environ.update(LEVEL=str(x))
+
+
+def native_number_put_in_our_class(world):
+    world.patch.setattr(L.Bias, "level", 1.0, raising=False)
+    link = L.Bias(shape=1)
+    return lambda: link.level, lambda x: setattr(L.Bias, "level", x)
+
+
+def native_special_names(_):
+    module, cls = types.ModuleType("settings"), type("Settings", (), {"__level__": 1.0})
+    module.__level__ = 1.0
+    return (
+        lambda: module.__level__ + cls.__level__,
+        lambda x: setattr(module if x == 2 else cls, "__level__", x),
+    )
+
+
+def native_module_that_is_imported_afresh(world):
+    def change(x):
+        world.patch.setitem(sys.modules, "levels", types.ModuleType("levels"))
+        sys.modules["levels"].level = x
+
+    def read():
+        import levels
+
+        return levels.level
+
+    change(1.0)
+    return read, change
+
+
+def native_small_sparse_matrix(_):
+    matrix = scipy.sparse.dok_array(np.eye(3))
+    return lambda: matrix[0, 0], lambda x: matrix.__setitem__((0, 0), x)
+
+
+def native_mask_of_an_array(_):
+    array = np.ma.array(np.ones(5), mask=[False] * 5, fill_value=1.0)
+    return lambda: float(array.sum()), lambda x: array.__setitem__(int(x), np.ma.masked)
 
 
 def native_memmap(world):
@@ -585,6 +666,10 @@ def asks_scipy():
     return scipy.stats.uniform.rvs()  # here
 
 
+def borrows_scipys_generator():
+    return scipy.stats.uniform.random_state.rand()  # here
+
+
 def asks_for_a_sparse_matrix():
     return scipy.sparse.random(1, 1, 1.0).sum()  # here
 
@@ -602,6 +687,7 @@ def asks_an_initializer():
         imports_a_sampler,
         imports_under_another_name,
         asks_scipy,
+        borrows_scipys_generator,
         asks_for_a_sparse_matrix,
         asks_an_initializer,
     ],

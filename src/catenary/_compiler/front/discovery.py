@@ -129,7 +129,10 @@ class _Walk(Walk):
             slot.kind, slot.expected = Kind.ARRAY, (kind, value.shape, value.dtype)
         elif issubclass(kind, numpy.ndarray | numpy.generic | bytearray) or gpu.is_gpu_array(value):
             slot.kind, slot.expected = Kind.BYTES, exact(value)
-            self.add_subclass_parts(slot, value)
+            if self.is_users_class(kind):
+                self.add_subclass_parts(slot, value)
+            else:  # as for the mask of a masked array
+                slot.is_foreign = issubclass(kind, numpy.ndarray) and bool(kind.__dictoffset__)
             if issubclass(kind, numpy.ndarray) and value.dtype.hasobject:
                 self.add_elements(slot, value.flat)
         elif issubclass(kind, set):
@@ -141,7 +144,7 @@ class _Walk(Walk):
             self.add_subclass_parts(slot, value)
             if issubclass(kind, collections.deque):
                 self.add(slot, places.FIXED_ATTRIBUTE, "maxlen")
-        elif issubclass(kind, dict | types.MappingProxyType):
+        elif issubclass(kind, dict | types.MappingProxyType) and foreign.holds_its_items(value):
             slot.kind, slot.expected = Kind.MAPPING, (kind, tuple(value))
             self.add_subclass_parts(slot, value)
             if issubclass(kind, collections.defaultdict):
@@ -180,8 +183,9 @@ class _Walk(Walk):
         slot.is_users_code = True
         self.add(slot, places.SIZE, None)
         namespace = self.opened(slot, places.NAMESPACE, None)
-        for name in [name for name in vars(module) if not name.startswith("__")]:
-            self.offer(namespace, places.ATTRIBUTE, name)
+        for name, value in list(vars(module).items()):
+            if not name.startswith("__") or is_immutable(value):
+                self.offer(namespace, places.ATTRIBUTE, name, not name.startswith("__"))
 
     def add_elements(self, slot: Slot, elements: Iterable[Any]) -> None:
         """Take in the objects in a set or an array, whose own guard only sees which they are."""
@@ -263,8 +267,9 @@ class _Walk(Walk):
             for name in dict.fromkeys(name for base in cls.__mro__ for name in vars(base)):
                 if not name.startswith("__"):
                     self.offer(slot, places.CLASS_ATTRIBUTE, name)
-                elif not _is_special_method(vars(cls).get(name)):
-                    continue
+                elif not _is_special_method(member := vars(cls).get(name)):
+                    if name in vars(cls) and is_immutable(member):
+                        self.offer(slot, places.CLASS_ATTRIBUTE, name, by_reflection=False)
                 elif name in _CONSTRUCTORS:
                     self.offer_constructor(slot, name)
                 else:  # called unmentioned
@@ -283,9 +288,6 @@ class _Walk(Walk):
             self.root(cls, cls.__name__)
             return True
         return False
-
-    def is_users_class(self, cls: type) -> bool:
-        return self.is_users(cls.__module__) and not foreign.is_extension_type(cls)
 
     def add_instance(self, slot: Slot, value: Any, kind: type) -> None:
         # Where all the code that reads an object is known, any object with the same parts will do.

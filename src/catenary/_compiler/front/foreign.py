@@ -10,7 +10,6 @@ import collections
 import contextvars
 import ctypes
 import datetime
-import decimal
 import enum
 import functools
 import gc
@@ -42,7 +41,7 @@ _LEFT_ALONE = frozenset({"catenary", "cupy", "typing"})
 _PLAIN = (types.NoneType, int, float, complex, str, bytes, numpy.number, numpy.bool_)
 _IMMUTABLE = (
     *(enum.Enum, range, pathlib.PurePath, re.Pattern, struct.Struct, datetime.timedelta),
-    *(decimal.Decimal, numpy.dtype, optree.PyTreeSpec, type(...), type(NotImplemented)),
+    *(numpy.dtype, optree.PyTreeSpec, type(...), type(NotImplemented)),
     *(types.CodeType, types.GenericAlias, types.UnionType, types.MemberDescriptorType),
     *(types.GetSetDescriptorType, type(collections.namedtuple("_", "x").x)),  # type: ignore[attr-defined]
 )
@@ -125,13 +124,17 @@ def is_left_alone(value: object) -> bool:
     )
 
 
+def holds_its_items(mapping: Any) -> bool:
+    """Whether a mapping's items are its own. SciPy's `dok_array` is a dict in name only."""
+    return not isinstance(mapping, dict) or len(mapping) == dict.__len__(mapping)
+
+
 def _is_lock(value: Any) -> bool:
     """Whether it is a lock or its method, which only its owner's methods use."""
     is_method = type(value) is types.BuiltinMethodType
     return type(value.__self__ if is_method else value) in _LOCKS
 
 
-@functools.lru_cache(maxsize=1024)
 def is_extension_type(cls: type) -> bool:
     """Whether this very class is written in a compiled language, and so may hide state."""
     members = vars(cls)
@@ -140,16 +143,27 @@ def is_extension_type(cls: type) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=256)
+def _hides_state(kind: type) -> bool:
+    return any(base not in _NAMESPACES and is_extension_type(base) for base in kind.__mro__)
+
+
 def _parts(value: Any, skipped: Collection[str], most: int) -> list[Any] | Hashable:
     """A list of the objects that it holds; or else a value that stands for it, or `UNREADABLE`."""
     kind = type(value)
     if issubclass(kind, (dict, *_COLLECTIONS, *_DICT_VIEWS)):
         if len(value) > most:
             return UNREADABLE
-        return [*value, *value.values()] if issubclass(kind, dict) else [*value]
+        if issubclass(kind, dict):
+            items = [*value, *value.values()] if holds_its_items(value) else []
+        else:
+            items = [*value]
+        return items + _attributes(value, kind, skipped) if kind.__dictoffset__ else items
     if issubclass(kind, numpy.ndarray):
         if value.dtype.hasobject:
             return [*value.flat] if value.size <= most else UNREADABLE
+        if kind is not numpy.ndarray:
+            return [numpy.asarray(value), *_attributes(value, kind, skipped)]
         return exact(value) if value.nbytes <= MAX_BYTES else UNREADABLE
     if issubclass(kind, _BUFFERS):
         with memoryview(value) as memory:
@@ -167,17 +181,18 @@ def _parts(value: Any, skipped: Collection[str], most: int) -> list[Any] | Hasha
         return [value._bit_generator.state]
     if kind is random.Random:
         return value.getstate()
-    if purity.is_code(value) or any(
-        x not in _NAMESPACES and is_extension_type(x) for x in kind.__mro__
-    ):
+    if purity.is_code(value) or _hides_state(kind):
         return UNREADABLE
     return _attributes(value, kind, skipped)
 
 
 def _attributes(value: object, kind: type, skipped: Collection[str]) -> list[Any]:
     """The attributes of an instance, with the data that it gets from its classes."""
-    has_namespace = kind.__dictoffset__ or issubclass(kind, threading.local)
-    found = dict(vars(value)) if has_namespace else {}
+    found = {}
+    if issubclass(kind, threading.local):
+        found.update(vars(value))
+    elif kind.__dictoffset__:
+        found.update(object.__getattribute__(value, "__dict__"))
     for base, name in _class_data(kind):
         member = vars(base).get(name)
         if type(member) is types.MemberDescriptorType:
@@ -186,7 +201,7 @@ def _attributes(value: object, kind: type, skipped: Collection[str]) -> list[Any
     return [item for name, item in found.items() if name not in skipped]
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=256)
 def _class_data(kind: type) -> list[tuple[type, str]]:
     """The slots of a library's class, and its public attributes that are not methods."""
     return [

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from catenary._compiler.front import places
-from catenary._compiler.front.readings import Reading
+from catenary._compiler.front.readings import Reading, entry_of
 from catenary._compiler.front.slots import Kind, Layout, Slot
 from catenary._compiler.trace.tape import define, exact
 
@@ -60,7 +60,7 @@ def compile_guard(layout: Layout, readings: Sequence[Reading] = ()) -> Guard:
 def _test(reading: Reading, name: str, constants: dict[str, Any]) -> str:
     """The line that tests a reading. Most are entries of modules, and still the same object."""
     constants[name] = reading
-    if reading.function is not dict.get:
+    if reading.function is not entry_of:
         return f" if not {name}.holds(): return None"
     constants[f"{name}d"], constants[f"{name}k"] = reading.args
     constants[f"{name}e"] = reading.value

@@ -15,12 +15,15 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+from catenary._autograd.variable import Variable
 from catenary._compiler import errors
 from catenary._compiler.front import code, lookups, purity, references
+from catenary._compiler.front.readings import entry_of
 from catenary._compiler.front.reads import Reads
 from catenary._compiler.front.real_numbers import rerun_if_refused
 from catenary._compiler.front.references import Reference, Scope
 from catenary._compiler.trace import stand_ins
+from catenary._compiler.trace.tracer import Tracer
 
 _TraceFunction = Callable[[FrameType, str, Any], Any]
 _Handler = Callable[[FrameType], _TraceFunction | None]
@@ -117,15 +120,21 @@ class Observer:
         return self._on_library_call
 
     def _on_library_call(self, frame: FrameType) -> _TraceFunction | None:
-        """Judge a call of NumPy, SciPy or the standard library, unless catenary made it."""
-        caller, is_direct = frame.f_back, True
-        while caller is not None and not self._reads.is_walked(caller.f_code):
-            if caller.f_globals is not vars(lookups):  # those only pass on the user's calls
-                if id(caller.f_code) in self._ours:
-                    return None
-                is_direct = False
-            caller = caller.f_back
-        name = _name(frame)
+        """Judge a call of NumPy, SciPy or the standard library."""
+        callers, origin = [], frame.f_back  # libraries' frames, and the one that led to them
+        while origin is not None and not self._reads.is_walked(origin.f_code):
+            if origin.f_globals is not vars(lookups):  # those only pass on the user's calls
+                if id(origin.f_code) in self._ours:
+                    break
+                callers.append(origin)
+            origin = origin.f_back
+        if origin is None or str(origin.f_globals.get("__name__")).startswith(purity.MACHINERY):
+            return None
+        name, is_users = _name(frame), self._reads.is_walked(origin.f_code)
+        if code.package_of(name) in sys.stdlib_module_names and (callers or not is_users):
+            is_judged = purity.may_be_callback(name, _name(callers[0] if callers else origin))
+        else:
+            is_judged = is_users and not callers
         if name == "os._Environ.__getitem__":
             environment, key = frame.f_locals["self"], frame.f_locals["key"]
             if isinstance(key, str | bytes):
@@ -135,9 +144,9 @@ class Observer:
             self._reads.stay_eager(errors.NEEDS_REAL_NUMBER)  # `default` would get the stand-in
         elif name.startswith("os._Environ."):
             self._reads.stay_eager("uses os.environ for more than looking up a name")
-        elif is_direct and not purity.is_pure_name(name):
+        elif is_judged and not purity.is_pure_name(name):
             self._reads.use_impure(name)
-        elif code.package_of(name) in ("numpy", "scipy"):  # they try attributes such as `shape`
+        elif is_users and code.package_of(name) in ("numpy", "scipy"):  # they look for attributes
             self._reads.require_guards(code.names_in(frame.f_code))
         return None
 
@@ -192,12 +201,27 @@ class Observer:
             for name, value, path in starts:
                 self._reads.follow(name, value, [*path, *reference.attributes], reference)
             if not starts and reference.scope is not Scope.CONSTANT:
-                for attribute in reference.attributes:
+                first = 1 if self._is_other_attribute(frame, line, reference) else 0
+                for attribute in reference.attributes[first:]:
                     self._reads.read_attribute(attribute)
         if line.matches_by_position:
             self._reads.reflect()
         if line.may_read_whole_objects:
             self._reads.read_whole_namespaces()
+
+    def _is_other_attribute(
+        self, frame: FrameType, line: references.SourceLine, reference: Reference
+    ) -> bool:
+        """Whether `x.data` or `xp.log` only shares its name with, say, a file in `self.log`."""
+        if reference.scope is not Scope.LOCAL or reference.name in line.assigned:
+            return False
+        if not reference.attributes or not self._reads.may_be_unreadable(reference.attributes[0]):
+            return False
+        self._checked_lines.discard((id(frame.f_code), frame.f_lineno))  # the variable may change
+        value = frame.f_locals.get(reference.name)
+        if issubclass(type(value), Variable):
+            return hasattr(Variable, reference.attributes[0])
+        return type(value) in (Tracer, stand_ins.StandIn)
 
     def _starts(self, frame: FrameType, reference: Reference) -> list[tuple[str, Any, Any]]:
         """The modules and classes that a reference may start from.
@@ -211,6 +235,7 @@ class Observer:
         if is_imported or reference.scope is Scope.CELL:
             for module, path in self._imports.get(name, ()):
                 if module in sys.modules:
+                    self._reads.guard(f"sys.modules[{module!r}]", entry_of, sys.modules, module)
                     starts.append((module, sys.modules[module], path))
                 else:
                     self._reads.miss(module)

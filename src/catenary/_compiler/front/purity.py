@@ -51,7 +51,7 @@ _IMPURE = """
     numpy._core._ufunc_config.geterrcall numpy._core._ufunc_config.setbufsize
     numpy._core._ufunc_config.seterr numpy._core._ufunc_config.seterrcall
     numpy._core.arrayprint.get_printoptions numpy._core.arrayprint.set_printoptions
-    scipy._lib._util.check_random_state scipy.sparse._matrix_io
+    scipy.sparse._matrix_io
     cupy._io cupy.random cupyx.profiler
 
     catenary._autograd.timing catenary._compiler.runtime_info catenary._serialization
@@ -67,18 +67,14 @@ _VERDICTS = dict.fromkeys(_PURE.split(), True) | dict.fromkeys(_IMPURE.split(), 
 
 #: The packages that catenary itself calls during a trace, for work that no result depends on.
 PLUMBING = frozenset({"llvmlite", "mpi4py", "threadpoolctl"})
+#: The parts of catenary whose own calls of libraries are not judged.
+MACHINERY = ("catenary._backend", "catenary._compiler", "catenary.distributed")
 #: Attributes of otherwise pure objects that lead to files or to any state at all.
 IMPURE_ATTRIBUTES = frozenset({"__builtins__", "__globals__", "__subclasses__", "tofile"})
 #: The methods of a logger that do nothing while their level is off.
 QUIET_LOGGING = frozenset("critical debug error exception info log warning".split())
 
-_DRAWING = (
-    "cupy.random.",
-    "numpy.random.",
-    "random.",
-    "secrets.",
-    "scipy._lib._util.check_random_state.",
-)
+_DRAWING = ("cupy.random.", "numpy.random.", "random.", "secrets.")
 _CODE = (
     *(type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.MethodWrapperType),
@@ -99,6 +95,13 @@ def is_known_package(package: str) -> bool:
     return package in sys.stdlib_module_names or package == "scipy" or is_pure_name(package)
 
 
+def may_be_callback(name: str, caller: str) -> bool:
+    """Whether a library may call this standard function because the user handed it over."""
+    outer = code.package_of(caller)
+    takes_functions = outer in ("contextlib", "functools") or outer not in sys.stdlib_module_names
+    return takes_functions and code.package_of(name) not in ("inspect", "threading", "warnings")
+
+
 def is_code(value: object) -> bool:
     """Whether it is a module, a class or a function, as opposed to data."""
     kind = type(value)
@@ -114,7 +117,9 @@ def is_module_or_class(value: Any) -> bool:
 def draws(value: Any) -> bool:
     """Whether impure code, or its name, is for drawing random numbers."""
     name = (value if isinstance(value, str) else name_of(value)).lstrip("_")
-    return f"{name}.".startswith(_DRAWING) or (name.startswith("scipy.") and name.endswith(".rvs"))
+    if name.startswith("scipy."):
+        return name.endswith((".rvs", "random_state"))
+    return f"{name}.".startswith(_DRAWING)
 
 
 def name_of(value: Any) -> str:
@@ -149,7 +154,9 @@ def is_pure(value: Any) -> bool:
         if owner is not None and not isinstance(owner, type | types.ModuleType):
             return False  # a method, whose object has state
     name = name_of(value)
-    return name.startswith("catenary.") or is_pure_name(name)  # ours is judged when it is called
+    if name.startswith("catenary."):  # ours is judged when it is called, but `report` calls this
+        return not name.endswith(".get_current_reporter")
+    return is_pure_name(name)
 
 
 def is_watched_by_calls(value: object) -> bool:

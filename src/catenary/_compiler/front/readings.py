@@ -1,7 +1,7 @@
 """Guards on values outside the layout, such as an environment variable that a trace read."""
 
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,11 @@ class Reading:
 
     def holds(self) -> bool:
         return exact(self.function(*self.args)) == self.key
+
+
+def entry_of(namespace: Mapping[str, Any], name: str) -> Any:
+    """The function of a reading from a module or a class, which guards make without a call."""
+    return namespace.get(name)
 
 
 def logger_level(logger: logging.Logger) -> int:

@@ -18,9 +18,9 @@ import numpy
 from catenary._backend.source import Line
 from catenary._compiler.front import code, places, purity
 from catenary._compiler.front.discovery import PLAIN_OBJECTS, is_immutable
-from catenary._compiler.front.readings import Reading, logger_level
+from catenary._compiler.front.readings import Reading, entry_of, logger_level
 from catenary._compiler.front.references import Reference
-from catenary._compiler.front.slots import Layout, Slot
+from catenary._compiler.front.slots import Kind, Layout, Slot
 from catenary._compiler.front.unreadable import Routes
 from catenary._compiler.front.walk import REFLECTION
 from catenary._compiler.trace import stand_ins
@@ -66,6 +66,7 @@ class Reads:
         self._cells: dict[str, list[Any]] = collections.defaultdict(list)
         self._unguarded: set[str] = set()
         self._unguarded_in_namespaces: set[str] = set()
+        self._our_classes: dict[type, Any] = {}  # each with its namespace
         self._followed: set[tuple[int, str]] = set()  # libraries' attributes that lines named
         for slot, value in zip(layout, values, strict=True):
             self._index(slot, value, held[slot.number])
@@ -79,6 +80,9 @@ class Reads:
             self._globals.add((id(owner), slot.key))
         elif slot.place is places.CELL_CONTENTS and purity.is_module_or_class(held):
             self._cells[slot.name].append(held)
+        if slot.kind is Kind.OBJECT:
+            for cls in filter(code.is_catenarys, slot.expected.__mro__):
+                self._our_classes.setdefault(cls, vars(cls))
         self._unguarded.update(slot.unguarded)
         if type(owner) in PLAIN_OBJECTS:
             self._unguarded_in_namespaces.update(slot.unguarded)
@@ -153,11 +157,17 @@ class Reads:
         """Judge an attribute of an object that is not known."""
         for _, found in self._routes.by_attribute.get(name, ()):
             self._reach(found)
+        for cls, members in self._our_classes.items():  # a program may have patched one
+            if name in members and not hasattr(type(members[name]), "__set__"):
+                self.guard(f"{cls.__name__}.{name}", entry_of, members, name)
         if name in purity.IMPURE_ATTRIBUTES:
             self.use_impure(name)
         elif name in code.REFLECTIVE_ATTRIBUTES or name in ("format", "format_map"):
             self.reflect()
         self.require_guards([name])
+
+    def may_be_unreadable(self, attribute: str) -> bool:
+        return attribute in self._routes.by_attribute
 
     def read_on_our_objects(self, names: Sequence[str]) -> None:
         """Catenary's code may call what the user has put in its objects, such as a layer."""
@@ -239,7 +249,7 @@ class Reads:
         value = getattr(owner, attribute, places.MISSING)
         if is_module and attribute in vars(owner):
             if owner is not builtins or not purity.is_code(value):
-                self.guard(name, dict.get, vars(owner), attribute)
+                self.guard(name, entry_of, vars(owner), attribute)
         elif is_immutable(value):
             self.guard(name, getattr, owner, attribute, places.MISSING)
         return value
@@ -252,7 +262,7 @@ class Reads:
             name = f"{owner.__name__}.{attribute}"
             self._judge(owner, value, name)
             if is_immutable(value):
-                self.guard(name, dict.get, vars(owner), attribute)
+                self.guard(name, entry_of, vars(owner), attribute)
 
     def read_logger(self, logger: logging.Logger) -> None:
         self.guard(f"the level of the logger {logger.name!r}", logger_level, logger)

@@ -45,11 +45,13 @@ class Reference:
 class SourceLine:
     """
     Attributes:
+        assigned: The local variables that it sets.
         may_read_whole_objects: It formats or compares values, which reads all their attributes.
         matches_by_position: It has a class pattern such as `case Point(x, y)`.
     """
 
     references: list[Reference] = field(default_factory=list)
+    assigned: set[str] = field(default_factory=set)
     may_read_whole_objects: bool = False
     matches_by_position: bool = False
 
@@ -141,6 +143,8 @@ def source_lines(code: CodeType) -> dict[int, SourceLine]:
             line.may_read_whole_objects |= argument in _FORMATTERS
         elif name in ("STORE_ATTR", "DELETE_ATTR") and previous is not None:
             previous.is_assigned_to = True
+        elif name == "STORE_FAST":
+            line.assigned.add(argument)
         elif name == "CALL" and previous is not None:
             has_test = any(x.name in ("isinstance", "issubclass") for x in line.references)
             previous.is_class_test = has_test and argument == 2

@@ -37,6 +37,7 @@ class Walk(abc.ABC):
         self.unmentioned: list[tuple[Slot, Place, str, bool]] = []
         self.package = code.step_package(call[0])
         self.is_users = functools.cache(self._is_users)
+        self.is_users_class = functools.cache(self._is_users_class)
 
         root = self.add(None, places.ROOT, None, call, "the call")
         root.kind, root.expected = Kind.OBJECT, tuple
@@ -62,6 +63,9 @@ class Walk(abc.ABC):
 
     def _is_users(self, module: str) -> bool:
         return module not in sys.modules or code.is_users(vars(sys.modules[module]), self.package)
+
+    def _is_users_class(self, cls: type) -> bool:
+        return self.is_users(cls.__module__) and not foreign.is_extension_type(cls)
 
     def add(
         self, parent: Slot | None, place: Place, key: Any, value: Any = None, name: str = ""
