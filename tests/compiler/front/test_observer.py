@@ -192,11 +192,14 @@ def test_a_profiler_goes_on_through_a_trace():
 
 
 @pytest.mark.parametrize("function", [lambda x: x * 2, lambda x: x * time.time()])
-def test_another_trace_function_is_put_back(function):
+def test_another_trace_function_is_put_back_where_it_was_set_aside(function):
     seen, previous = [], sys.gettrace()
 
     def note(frame, *_):
         seen.append(frame.f_code.co_name)
+        callers.append(frame.f_back)
+
+    callers = []
 
     def afterwards():
         pass
@@ -210,6 +213,10 @@ def test_another_trace_function_is_put_back(function):
     finally:
         sys.settrace(previous)
     assert seen[-1] == "afterwards"
+    # Coverage keeps a stack, so no call that it missed may go on once it is back.
+    assert set(seen) >= {frame.f_code.co_name for frame in callers} - {
+        sys._getframe().f_code.co_name
+    }
 
 
 def test_a_step_that_is_called_at_a_debuggers_prompt_is_watched():

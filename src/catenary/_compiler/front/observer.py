@@ -41,7 +41,6 @@ class Observer:
         #: For each name that an import statement binds: the module, and the attributes from it.
         self._imports: dict[str, list[tuple[str, tuple[str, ...]]]] = collections.defaultdict(list)
         self._skipped: FrameType | None = None  # a call within which nothing is watched
-        self._previous: Any = None
         self._is_watching = False
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -62,7 +61,7 @@ class Observer:
                 gc.enable()
 
     def _call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        self._previous, self._is_watching = sys.gettrace(), True
+        previous, self._is_watching = sys.gettrace(), True
         try:
             sys.settrace(self._on_call)
             result = function(*args, **kwargs)
@@ -70,13 +69,13 @@ class Observer:
                 # Python drops a trace function that raises, as it may for a RecursionError.
                 self._reads.miss("code that could not be watched")
             return result
-        finally:
-            self._stop()
+        finally:  # in this very frame, so that `previous` sees no return without its call
+            if sys.gettrace() in (None, self._on_call):  # unless the step has started a debugger
+                sys.settrace(previous)
 
     def _stop(self) -> None:
-        if self._is_watching:
-            self._is_watching = False
-            sys.settrace(self._previous)
+        self._is_watching = False
+        sys.settrace(None)
 
     # Calls
 
