@@ -397,3 +397,81 @@ def test_every_function_shows_a_nan_that_reaches_its_result(case):
         y = F.add(*map(F.sum, several(case.call(*others))))
         if np.isnan(y.item()) and case.name not in ("sign", "floor", "ceil", "floordiv", "fix"):
             assert np.isnan(ct.grad([y], [t])[0].item())
+
+
+def gradient(y, x):
+    return ct.grad([y], [x])[0].array
+
+
+@pytest.mark.parametrize("hand_on", [lambda g: g, lambda g: g.array, lambda g: g.array[::-1]])
+def test_the_chain_rule_in_two_calls_hides_no_pole(hand_on):
+    h = F.sqrt(x := ct.Variable(np.zeros(1)))
+    (outer,) = ct.grad([h**2], [h])
+    assert np.isnan(ct.grad([h], [x], [hand_on(outer)])[0].item())
+
+
+@pytest.mark.parametrize("product", [F.prod, lambda x: F.cumprod(x)[-1]])
+def test_a_product_of_many_hides_no_pole(product):
+    (slope,) = by_taylor(lambda x: product(F.stack([F.sqrt(x), F.sqrt(x)])), np.array(0.0), 1)
+    assert np.isnan(slope.item())
+
+
+@both
+@cases(
+    lowest_float=lambda t: np.float32([[np.finfo("f").min, 1, 2]]) / t,
+    matrix_product=lambda t: F.einsum("ij,i->ij", np.float32([[-INF, 1, 2]]), 1 / t),
+)
+def test_other_ways_to_mask_a_score(mode, case):
+    t = np.float32([0.5])
+    found = run(mode, lambda t: by_reverse(lambda t: F.softmax(case(t))[:, 1], t, 2), [t], [t])
+    expected = [float(mp.diff(lambda t: 1 / (1 + mp.exp(1 / t)), 0.5, n)) for n in (1, 2)]
+    np.testing.assert_allclose([y.item() for y in found], expected, 1e-4)
+
+
+@both
+def test_elements_that_dropout_drops(mode):
+    def step(x):
+        y = F.dropout(F.sqrt(x := ct.Variable(x)) + 1)
+        return y, gradient(y, x)
+
+    y, slopes = run(mode, step, [np.zeros(50)], [np.zeros(50)])
+    assert set(slopes) == {0, INF} and ((slopes == 0) == (y.array == 0)).all()
+
+
+class ExpMinusX(ct.Function):
+    """Its backward works on arrays, and uses up what its forward stored."""
+
+    def __init__(self):
+        self.stack = []
+
+    def forward(self, inputs):
+        self.exp = np.exp(inputs[0])
+        self.stack.append(1)
+        return (self.exp - inputs[0],)
+
+    def backward(self, inputs, grads):
+        self.exp -= self.stack.pop()
+        return (self.exp * grads[0],)
+
+
+@both
+@cases(
+    before=lambda x: ExpMinusX()(F.where(x.array > 0, F.sqrt(x), 0)),
+    after=lambda x: ExpMinusX()(F.sqrt(x))[1:],
+)
+def test_a_users_function_in_a_pass_that_is_repeated(mode, case):
+    x = np.array([0.0, 4.0])
+    found = run(mode, lambda x: gradient(case(x := ct.Variable(x)), x), [x], [x])
+    np.testing.assert_allclose(found, [0, (np.exp(2) - 1) / 4])
+
+
+def test_a_users_function_that_rejects_nan():
+    class Strict(ct.Function):
+        def forward(self, inputs):
+            return inputs
+
+        def backward(self, inputs, grads):
+            return (np.asarray_chkfinite(grads[0]),)
+
+    x = ct.Variable(np.array([0.0, 4.0]))
+    assert gradient(F.sqrt(x)[1:] + Strict()(x)[1:], x).tolist() == [0, 1.25]

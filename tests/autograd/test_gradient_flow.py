@@ -1,6 +1,7 @@
 """Gradients reach all that they should, in full, or the pass raises."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -46,6 +47,16 @@ def test_a_transform_differentiates_a_gradient_from_backward():
         w = leaf(1)
         F.sum(w * x**3).backward()
         return F.sum(w.grad_var)
+
+    assert func.grad(f)(np.array([2.0])).item() == 12
+
+
+def test_a_transform_differentiates_a_gradient_from_another_thread():
+    def f(x):
+        other = leaf(2)
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(ct.grad, [other**3], [other]).result()[0].creator is None
+            return pool.submit(slope, x).result()
 
     assert func.grad(f)(np.array([2.0])).item() == 12
 

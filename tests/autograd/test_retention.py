@@ -227,6 +227,64 @@ def test_a_users_function_that_stores_its_input_on_itself():
     assert ct.grad([y], [x])[0].item() == 3
 
 
+def test_a_users_node_that_stores_the_tuple_of_its_inputs():
+    class Times(ct.FunctionNode):
+        def forward(self, inputs):
+            self.saved = inputs
+            return (inputs[0] * inputs[1],)
+
+        def backward(self, indexes, grads):
+            return (grads[0] * self.saved[1],)
+
+    x, w = ct.Variable(np.ones(1)), ct.Parameter(np.array([3.0]))
+    (y,) = Times().apply((x, w))
+    w.copydata(x)
+    assert ct.grad([y], [x])[0].item() == 3
+
+
+@cases(
+    leaky_relu=lambda x, a: F.leaky_relu(-x, a),
+    clip=lambda x, a: F.clip(x, 0.0, a),
+    softplus=F.softplus,
+    slice=lambda x, a: x[a - a : a],
+)
+def test_a_setting_that_is_an_array(case):
+    setting, x = np.array(3), ct.Variable(np.full(4, 2.0))
+    (expected,), y = ct.grad([case(x, setting)], [x]), case(x, setting)
+    setting[...] = 1
+    np.testing.assert_array_equal(ct.grad([y], [x])[0].array, expected.array)
+
+
+def test_forget_uses_the_old_values_of_what_its_function_closes_over():
+    buffer, w = np.array([3.0]), ct.Parameter(np.array([[2.0]]))
+    view, norm = w.T, L.BatchNormalization(1, eps=1e-12, dtype=np.float64)
+    x = ct.Variable(np.zeros((2, 1)))
+    with ct.using_config("train", False):
+        y = F.forget(lambda x: norm(x @ view * buffer), x)
+    buffer[...] = 7
+    w.copydata(w * 5)
+    norm(np.array([[1.0], [9.0]]))
+    np.testing.assert_allclose(ct.grad([y], [x])[0].array, 6)
+
+
+def test_a_buffer_is_compared_by_its_bits():
+    buffer, x = np.zeros(5000), ct.Variable(np.ones(5000))
+    first = x * buffer
+    buffer[...] = -0.0
+    assert np.signbit(ct.grad([x * buffer], [x])[0].array).all()
+    assert not np.signbit(ct.grad([first], [x])[0].array).any()
+    buffer[0] = np.nan
+    assert peak_bytes(lambda: [F.matmul(x, buffer) for _ in range(50)]) < 10 * buffer.nbytes
+
+
+def test_copydata_into_a_constant_result():
+    with ct.no_backprop_mode():
+        target = F.exp(np.zeros(1))
+    y = target * (x := ct.Variable(np.ones(1)))
+    target.copydata(x * 5)
+    assert ct.grad([y], [x])[0].item() == 1
+
+
 def test_copydata_into_a_result():
     x = ct.Variable(np.zeros(1))
     y = F.exp(x)

@@ -314,3 +314,15 @@ def test_multi_precision_rescales_the_gradient_in_float32(mx):
         (weight.data() * 2.0**-10).backward()
     trainer.step(2**16)
     assert weight.data().asnumpy().tolist() == [-(2.0**-6)]
+
+
+def test_overwriting_a_result_or_a_weight_does_not_change_a_gradient(mx):
+    x = mx.nd.array([1.0])
+    x.attach_grad()
+    with mx.autograd.record():
+        h = mx.nd.exp(x - 1)
+        y = h * h * x
+    h.detach()[:] = 5
+    x[:] = 7
+    y.backward()
+    assert x.grad.asscalar() == 3

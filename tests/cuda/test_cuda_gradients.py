@@ -58,3 +58,8 @@ def test_discarded_rows_branches_and_scores(cupy, wrap):
         np.testing.assert_allclose(first.array.get(), slope(w), 1e-12)
         np.testing.assert_allclose(second.array.get(), expected, 1e-6, 1e-10)
     assert getattr(step, "compilations", 1) == 1
+
+
+def test_an_element_that_is_discarded_on_another_device(cupy):
+    x = ct.Variable(np.array([0.0, 4.0]))
+    assert ct.grad([F.copy(F.sqrt(x), 0)[1:]], [x])[0].array.tolist() == [0, 0.25]

@@ -35,8 +35,9 @@ def test_masks_are_fresh_and_follow_numpys_seed():
 def test_nothing_is_dropped_outside_training():
     x = ct.Variable(np.ones(64))
     with ct.using_config("train", False):
-        assert F.dropout(x) is x
-        assert F.dropout(x, return_mask=True) == (x, None)
+        assert F.dropout(x).array is x.array
+        y, mask = F.dropout(x, return_mask=True)
+        assert y.array is x.array and mask is None
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3)])

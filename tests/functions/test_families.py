@@ -10,7 +10,7 @@ from catenary.functions._exact_products import RunningProducts
 
 FAMILIES = tuple(
     getattr(families, name)
-    for name in "Elementwise Linear Bilinear Select Matrix BackwardOnly Fixed".split()
+    for name in "Elementwise Linear Bilinear Select Matrix BackwardOnly Annotated Fixed".split()
 )
 
 

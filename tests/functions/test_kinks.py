@@ -1,5 +1,7 @@
 """Even powers of `absolute` and `norm` have the derivatives of the polynomials that they are."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -60,6 +62,13 @@ PAIRS = {
     ),
     "mapped": (lambda x: func.vmap(F.norm)(x) ** 2, lambda x: squares(x, 1)),
     "inside_vmap": (func.vmap(lambda row: F.norm(row) ** 2), lambda x: squares(x, 1)),
+    "less_zero": (lambda x: (0 - (F.norm(x, 1) + 0.0)) ** 2, lambda x: squares(x, 1)),
+    "squared_error": (
+        lambda x: F.mean_squared_error(F.norm(x, 1), np.array([0.0, 0.0])),
+        lambda x: squares(x) / 2,
+    ),
+    "sum_of_squares": (lambda x: F.batch_l2_norm_squared(abs(x)), lambda x: squares(x, 1)),
+    "into_vmap": (lambda x: func.vmap(F.square)(abs(x)), lambda x: x * x),
     "array_exponent": (lambda x: abs(x) ** EXPONENTS, lambda x: x**EXPONENTS),
 }
 
@@ -103,3 +112,44 @@ def test_an_odd_power_keeps_the_convention():
 def test_a_scale_whose_square_overflows_changes_no_value():
     x = ct.Variable(np.float32([0, 1e-30]))
     assert ((abs(x) * 1e30) ** 2).array.tolist() == pytest.approx([0, 1])
+
+
+def curvature(y, x):
+    return ct.grad(ct.grad([y], [x], enable_double_backprop=True), [x])[0].item()
+
+
+def test_a_scale_that_changes_before_the_power_is_taken():
+    x, buffer, w = ct.Variable(np.zeros(1)), np.array([3.0]), ct.Parameter(np.array([2.0]))
+    scaled = abs(x) * buffer * w
+    buffer[...] = 7
+    w.copydata(w * 5)
+    assert curvature(scaled**2, x) == 2 * 6**2
+
+
+def test_a_base_that_has_been_unchained_is_a_constant():
+    base = abs(x := ct.Variable(np.zeros(1)))
+    assert curvature(base**2, x) == 2
+    base.unchain()
+    assert curvature(base**2 + x**3, x) == 0
+
+
+def test_long_chains_of_products():
+    base = scaled = power = abs(x := ct.Variable(np.zeros(1)))
+    for _ in range(2000):
+        scaled = scaled * 1.0
+    for _ in range(200):
+        power = power * base
+    assert curvature(scaled**2 + power, x) == 2
+
+
+def test_truncated_backpropagation_frees_a_base():
+    h, w = abs(ct.Variable(np.zeros(10000))), ct.Parameter(np.ones(10000))
+    tracemalloc.start()
+    try:
+        for _ in range(100):
+            h = h * F.sigmoid(w)
+            F.square(h)
+            h.unchain_backward()
+        assert tracemalloc.get_traced_memory()[0] < 20 * h.array.nbytes
+    finally:
+        tracemalloc.stop()

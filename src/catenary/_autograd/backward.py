@@ -16,6 +16,7 @@ from catenary._autograd.node import (
 )
 from catenary._autograd.passes import Pass, differentiate
 from catenary._autograd.steps import blame, plain_step, watched_step
+from catenary._autograd.user_nodes import users_step
 from catenary._autograd.variable import (
     Variable,
     VariableNode,
@@ -105,7 +106,7 @@ def grad(
     results = []
     # Within another pass, given gradients are that pass's own, and carry its scale.
     scale = ongoing.thread.loss_scale if loss_scale is None and grad_outputs else loss_scale
-    with Pass(enable_double_backprop, scale):
+    with Pass(enable_double_backprop or _is_transformed(roots), scale):
         found = _gradients(seeds, {x._node for x in inputs}, retain_grad)
         for x, offset in zip(inputs, offsets, strict=True):
             result = _finish(x._node, found[x._node], roots) if x._node in found else offset
@@ -157,7 +158,7 @@ def _accumulate(
             "Return the gradients, from ct.grad or ct.func.grad, or call it after vmap."
         )
     roots = [seed.root for seed in seeds]
-    with Pass(record, loss_scale):
+    with Pass(record or _is_transformed(roots), loss_scale):
         for node, gradient in _gradients(seeds, None, retain_grad).items():
             leaf = node._variable()
             if leaf is not None:
@@ -165,6 +166,16 @@ def _accumulate(
                 if held is not None:
                     held, gradient, scale = at_one_scale(held, leaf._loss_scale, gradient, scale)
                 leaf._grad, leaf._loss_scale = _finish(node, _add(held, gradient), roots), scale
+
+
+def _is_transformed(roots: list[VariableNode]) -> bool:
+    """Whether a transform will differentiate the gradients of `roots`, which then need a graph."""
+    if ongoing.thread.is_in_transform:
+        return config.enable_backprop
+    if not (ongoing.transformed_nodes and config.enable_backprop):
+        return False
+    inputs = (x for function in ancestors(roots) for x in function.inputs)
+    return not ongoing.transformed_nodes.isdisjoint(inputs)  # its function has started this thread
 
 
 def _gradients(
@@ -243,7 +254,10 @@ def propagate(
         if not wanted:
             continue
         step = watched_step if is_watched or function._local_hooks else plain_step
-        gradients = iter(step(function, tuple(wanted), arriving))
+        if function._set_by_forward is None:
+            gradients = iter(step(function, tuple(wanted), arriving))
+        else:
+            gradients = iter(users_step(step, function, tuple(wanted), arriving))
         for index in wanted:
             x, gradient = inputs[index], next(gradients)
             try:
@@ -293,6 +307,7 @@ def _finish(node: VariableNode, gradient: Variable | None, roots: list[VariableN
     result = wrap(gradient._array.copy(), True)
     if config.enable_backprop:
         Derivative()._connect([gradient._node, *roots], [result])
+    structural_zeros.note_computed(result._array)
     return result
 
 

@@ -13,7 +13,7 @@ SINGLE = numpy.dtype(numpy.float32)
 
 
 class Cast(Linear):
-    _only_moves = _is_pointwise = True
+    _keeps_kinks = _is_pointwise = True
     _discards = False
 
     def __init__(self, dtype: numpy.dtype[Any]) -> None:

@@ -36,7 +36,8 @@ from catenary._backend.arrays import Array, force_array
 from catenary._backend.config import config
 from catenary._backend.devices import check_devices
 
-_GRAPH_ATTRIBUTES = {*FunctionNode.__annotations__, *vars(FunctionNode), "_partials"}
+#: What a node holds for its place in a graph, as against its own settings and state.
+GRAPH_ATTRIBUTES = {*FunctionNode.__annotations__, *vars(FunctionNode), "_partials", "_adapter"}
 
 
 class Operation(FunctionNode):
@@ -45,6 +46,7 @@ class Operation(FunctionNode):
     It declares what it retains in `_input_indexes` and `_output_indexes`.
     """
 
+    _is_builtin = True
     #: Computes the output from the input arrays.
     compute: Callable[..., Array]
     #: Whether it is a product or a quotient, in which a structural zero absorbs infinity and NaN.
@@ -59,7 +61,7 @@ class Operation(FunctionNode):
         """`apply` for one output and for inputs that are known to be valid."""
         arrays = []
         nodes = []
-        requires_grad = has_writer = False
+        requires_grad = has_writer = is_kinked = False
         for x in inputs:
             arrays.append(x._array)
             node = x._node
@@ -68,6 +70,10 @@ class Operation(FunctionNode):
                 requires_grad = self._differentiable
             if node.writer is not None:
                 has_writer = True
+            if node.is_kinked:
+                is_kinked = self._keeps_kinks
+        if has_writer and ongoing.thread.replay_inputs is not None:
+            arrays = ongoing.thread.replay_inputs(arrays, nodes)
         if batching.thread.scope is not None:
             arrays = batching.thread.scope.lift(arrays)
         if is_watched := config._is_watched:
@@ -98,6 +104,8 @@ class Operation(FunctionNode):
                 self._retained_inputs = [arrays[i] for i in self._input_indexes]
             if self._output_indexes:
                 self._retained_outputs = (array,)
+            if is_kinked and not self._is_derivative:
+                y._node.is_kinked = True
             if is_watched and config.debug and requires_grad:
                 self._write_detector = retention.WriteDetector(self, arrays, (y,))
             if has_writer and self._input_indexes and (requires_grad or self._is_derivative):
@@ -106,7 +114,7 @@ class Operation(FunctionNode):
 
     def settings(self) -> dict[str, Any]:
         """The attributes that this node was made with."""
-        return {name: x for name, x in vars(self).items() if name not in _GRAPH_ATTRIBUTES}
+        return {name: x for name, x in vars(self).items() if name not in GRAPH_ATTRIBUTES}
 
     def again(self) -> Self:
         """A node with the same settings and no place in a graph, to apply to other inputs."""
@@ -243,8 +251,6 @@ class Linear(Operation):
 
     #: Whether an element of an output may depend on no element of an input, as under a mask.
     _makes_zeros = False
-    #: Whether each element of an output is an element of an input, or zero.
-    _only_moves = False
     _stays_on_device = True
     _discards = True
 

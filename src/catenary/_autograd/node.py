@@ -112,6 +112,9 @@ class FunctionNode(FunctionBase):
     _origin: tuple[str, str] | None = None  # in debug mode, what the user applied, and where
     _write_detector: retention.WriteDetector | None = None  # in debug mode
     _discards = False  # whether its derivative can have structural zeros of its own making
+    _keeps_kinks = False  # whether its outputs are `is_kinked` if an input is
+    _is_builtin = False
+    _set_by_forward: list[str] | None = None  # for a user's node, the attributes that it assigned
     _is_derivative = False  # whether a derivative pass applied it
     _scope: batching.Scope | None = None  # the call under `vmap` that it is a part of
 
@@ -140,19 +143,22 @@ class FunctionNode(FunctionBase):
             type_check.run(self.check_type_forward, self.label, variables)
         if "cupy" in gpu.loaded:
             check_devices(self.label, arrays)
+        nodes = [x._node for x in variables]
+        has_writer = any(node.writer for node in nodes)
+        if has_writer and ongoing.thread.replay_inputs is not None:
+            arrays = tuple(ongoing.thread.replay_inputs(arrays, nodes))
         if batching.thread.scope is not None:
             arrays = tuple(batching.thread.scope.lift(arrays))
 
         if is_watched := config._is_watched or self._local_hooks:
             self._notify("forward_preprocess", arrays)
-        results = self.forward(arrays)
+        results = self.forward(arrays) if self._is_builtin else self._users_forward(arrays)
         if not isinstance(results, tuple):
             kind = results.__class__.__name__
             raise TypeError(f"{self.label}.forward must return a tuple of arrays, not {kind}")
         ys = [y if type(y) is numpy.ndarray else self._as_array(y, "forward") for y in results]
         if "cupy" in gpu.loaded:
             ys = self._beside(arrays, ys)
-        nodes = [x._node for x in variables]
         outputs = tuple(
             [wrap(y, requires_grad and y.dtype.kind in INEXACT_KINDS, None, None) for y in ys]
         )
@@ -165,15 +171,25 @@ class FunctionNode(FunctionBase):
                 self._retained_inputs = [arrays[i] for i in self._input_indexes]
             if self._output_indexes:
                 self._retained_outputs = [ys[i] for i in self._output_indexes]
+            if self._keeps_kinks and not self._is_derivative and nodes[0].is_kinked:
+                for y in outputs:
+                    y._node.is_kinked = True
             if is_watched and config.debug and requires_grad:
                 self._write_detector = retention.WriteDetector(self, arrays, outputs)
-        if any(node.writer for node in nodes):
+        if has_writer:
             for y in outputs:
                 y._node.writer = retention.inherited_writer(y._array, arrays, nodes)
             if config.enable_backprop and (requires_grad or self._is_derivative):
                 self._protect_retained(outputs)
-                retention.protect_attributes(self._public, arrays, nodes)
+                retention.protect_attributes(self._public, self._set_by_forward, arrays, nodes)
         return outputs
+
+    def _users_forward(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+        attributes = vars(self._public)
+        before = dict(attributes)
+        results = self.forward(arrays)
+        self._set_by_forward = [name for name, x in attributes.items() if before.get(name) is not x]
+        return results
 
     def _needs_input(self, index: int) -> bool:
         """Whether a derivative can read the retained input `index`."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -19,11 +19,17 @@ class _ThreadState(threading.local):
     absorber: Any = None
     #: Whether such a pass records a graph only for the absorber's sake.
     discards_graph = False
+    #: In a pass that may be repeated, the `SavedState` of each user's node that it has reached.
+    saved_states: dict[Any, Any] | None = None
+    #: While `F.forget` runs a block, what maps the input arrays of a function to those to use.
+    replay_inputs: Any = None
     #: In debug mode, whether the pass is being repeated to find the function behind a NaN.
     is_blaming = False
 
 
 thread = _ThreadState()
+#: The graph nodes that the running transforms of all threads differentiate by.
+transformed_nodes: set[Any] = set()
 
 
 @contextlib.contextmanager
@@ -35,3 +41,15 @@ def setting(name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(thread, name, previous)
+
+
+@contextlib.contextmanager
+def transforming(nodes: Iterable[Any]) -> Iterator[None]:
+    """The context of a function that will be differentiated by `nodes`, with its own gradients."""
+    added = set(nodes) - transformed_nodes
+    transformed_nodes.update(added)
+    try:
+        with setting("is_in_transform", True):
+            yield
+    finally:
+        transformed_nodes.difference_update(added)

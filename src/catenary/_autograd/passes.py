@@ -34,9 +34,7 @@ class Pass:
     def __enter__(self) -> None:
         overrides, thread = config.__dict__, ongoing.thread
         self._outer = overrides.get("enable_backprop"), thread.loss_scale
-        # A transform differentiates all that its function computes, gradients included.
-        record = self._record or (thread.is_in_transform and config.enable_backprop)
-        overrides["enable_backprop"], thread.loss_scale = record, self._scale
+        overrides["enable_backprop"], thread.loss_scale = self._record, self._scale
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         overrides = config.__dict__
@@ -63,13 +61,13 @@ def differentiate(
     try:
         return _outermost(run, results) if may_discard or config.debug else run()
     finally:
-        thread.is_differentiating = False
+        thread.is_differentiating, thread.saved_states = False, None
 
 
 def _outermost(run: Callable[[], T], results: Callable[[T], Iterable[Variable | None]]) -> T:
     step = absorption.thread.steps[-1] if absorption.thread.steps else None
     level, scope = absorption.current_level(), batching.thread.scope
-    invalid = _InvalidOperations()
+    invalid, ongoing.thread.saved_states = _InvalidOperations(), {}
     while True:
         if level:
             invalid.happened = False

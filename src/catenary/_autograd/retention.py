@@ -6,7 +6,7 @@ each view of one, has a `Writer`, which says how to protect it when a node retai
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from catenary._autograd.variable import Variable, VariableNode, Writer
@@ -41,11 +41,26 @@ def protected(arrays: Sequence[Array], writers: Sequence[Writer | None]) -> Sequ
     return retained
 
 
-def protect_attributes(owner: Any, arrays: Sequence[Array], nodes: Sequence[VariableNode]) -> None:
+def protect_attributes(
+    owner: Any, names: Sequence[str] | None, arrays: Sequence[Array], nodes: Sequence[VariableNode]
+) -> None:
     """Snapshot each input that a user's `forward` stored on `self` in place of retaining it."""
-    for name, value in vars(owner).items():
-        if is_array(value) and inherited_writer(value, arrays, nodes) is not None:
-            setattr(owner, name, snapshot(value))
+
+    def protect(x: Array) -> Array:
+        return x if inherited_writer(x, arrays, nodes) is None else snapshot(x)
+
+    attributes = vars(owner)
+    for name in names or ():
+        attributes[name] = map_arrays(protect, attributes[name])
+
+
+def map_arrays(function: Callable[[Array], Array], value: Any) -> Any:
+    """`value`, with `function` applied to the arrays in its plain tuples, lists and dicts."""
+    if type(value) in (tuple, list):
+        return type(value)([map_arrays(function, item) for item in value])
+    if type(value) is dict:
+        return {key: map_arrays(function, item) for key, item in value.items()}
+    return function(value) if is_array(value) else value
 
 
 class WriteDetector:

@@ -16,8 +16,10 @@ import functools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
+
+import numpy
 
 from catenary._autograd import batching
 from catenary._autograd.families import (
@@ -32,12 +34,16 @@ from catenary._autograd.families import (
 from catenary._autograd.node import FunctionNode
 from catenary._autograd.variable import Variable, VariableNode, wrap
 from catenary._backend import tracing
-from catenary._backend.arrays import Array, Shape, force_array, get_array_module
+from catenary._backend.arrays import Array, Shape, force_array, get_array_module, is_array
 from catenary._backend.config import config
+from catenary._backend.copy_on_write import memory_id
 
 #: A boolean array that broadcasts to the shape of a value. None is the usual case, whose meaning
 #: depends on the analysis: a support that is everywhere, or poles that are nowhere.
 Mask: TypeAlias = Array | None
+
+#: The results of passes, by `memory_id`.
+_gradients: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 
 
 class KnownSupport(FunctionNode):
@@ -56,12 +62,10 @@ class Enclosing(FunctionNode):
         """The mask of each output, given the way to find that of an inner node."""
         raise NotImplementedError
 
-    def inner_output(self, index: int) -> VariableNode:
-        """The inner node that output `index` comes from."""
-        raise NotImplementedError
-
-    def computed_inside(self, index: int, compute: Callable[[], Variable]) -> Variable:
-        """A function of inner Variables, brought outside in the way that output `index` was."""
+    def computed_inside(
+        self, index: int, compute: Callable[[VariableNode], list[Variable]]
+    ) -> list[Variable]:
+        """`compute` of the inner node of output `index`, brought outside as that output was."""
         raise NotImplementedError
 
 
@@ -96,9 +100,18 @@ def may_have_any(functions: Iterable[FunctionNode]) -> bool:
 
 
 def as_seed(v: Variable) -> Variable:
-    """A cotangent or a tangent that the user gave. Unless it has a graph, its zeros are exact."""
-    is_computed = v.requires_grad and v.creator_node is not None
-    return v if is_computed or not config.enable_backprop else SameZeros()(v)
+    """A cotangent or a tangent that the user gave. Its zeros are structural, unless computed."""
+    has_graph = v.requires_grad and v.creator_node is not None
+    if has_graph or not config.enable_backprop or memory_id(v._array) in _gradients:
+        return v
+    return SameZeros()(v)
+
+
+def note_computed(gradient: Array) -> None:
+    """Keep a pass's result from counting as a seed if the user hands it on to another pass."""
+    array = gradient._memory if isinstance(gradient, tracing.Traced) else gradient
+    if is_array(array):
+        _gradients[memory_id(array)] = array
 
 
 class Absorber:
@@ -169,11 +182,16 @@ class Absorber:
             return inputs
         if isinstance(function, Elementwise) and function._vanishes_at_infinity:
             x, y = function._retained_inputs[0], function._retained_outputs[0]
-            return [_any([(y != 0) | (abs(x) != math.inf), self._poles(function.inputs[0], like)])]
+            # The lowest float is a mask too: no finite slope makes up for its exponential.
+            is_moderate = abs(x) < math.sqrt(numpy.finfo(x.dtype).max)
+            return [_any([(y != 0) | is_moderate, self._poles(function.inputs[0], like)])]
         if isinstance(function, Enclosing):
             return function.output_masks(lambda node: self.support(node, like))
         if not function._is_derivative:  # the user's own zero times NaN is a NaN, and must show
             return []
+        if isinstance(function, Linear) and not function._stays_on_device:
+            mask = self.support(function.inputs[0], function.source.xp.zeros(()))  # type: ignore[attr-defined]
+            return [None if mask is None else function.compute(mask)]
         if isinstance(function, Linear):
             if not function._makes_zeros and all(mask is None for mask in inputs):
                 return []
@@ -194,10 +212,13 @@ class Absorber:
             is_clear = all(mask is None for mask in inputs)
             return [] if is_clear else _reached(function, inputs, like, default=False)
         if isinstance(function, Elementwise):
-            is_finite = _all(abs(x) != math.inf for x in function._retained_inputs)
-            return [_any([is_finite & (abs(function._retained_outputs[0]) == math.inf), *inputs])]
+            xs, (y,) = function._retained_inputs, function._retained_outputs
+            # A quotient by anything but zero has only overflowed.
+            is_pole = xs[1] == 0 if function._absorbs else _all(abs(x) != math.inf for x in xs)
+            return [_any([is_pole & (abs(y) == math.inf), *inputs])]
         if isinstance(function, Bilinear) and not function._is_pointwise:
-            factors = enumerate(function._retained_inputs)
+            factors = [*enumerate(function._retained_inputs)]
+            factors = [(i, x) for i, x in factors if function.inputs[i].requires_grad]
             return [_any(function.reached(i, abs(x) == math.inf) for i, x in factors)]
         if isinstance(function, Annotated | BackwardOnly | Bilinear):
             return [_any(inputs)]

@@ -54,6 +54,8 @@ class VariableNode:
 
     Attributes:
         writer: Who may write to the array. It is None for memory that a function allocated.
+        is_kinked: Whether the value is an odd power of a norm that may be zero, scaled or
+            rearranged. `functions/_kinks.py` makes its even powers smooth.
     """
 
     __slots__ = (
@@ -62,6 +64,7 @@ class VariableNode:
         "_variable",
         "creator_node",
         "dtype",
+        "is_kinked",
         "requires_grad",
         "shape",
         "writer",
@@ -75,6 +78,7 @@ class VariableNode:
     ) -> None:
         self._variable = weakref.ref(variable)
         self.writer = writer
+        self.is_kinked = False
         self.creator_node: FunctionNode | None = None
         self.requires_grad = requires_grad
         self.shape: Any = None if array is None else array.shape
@@ -334,7 +338,7 @@ class Variable(StateOwner):
 
     def _array_to_overwrite(self) -> Array:
         """The array, once no graph reads its memory any more."""
-        if self._node.writer is None and self._node.creator_node and self._node.requires_grad:
+        if self._node.writer is None:
             self.array = self._array.copy()  # nothing lists the nodes that retain a result
         before_write(self._array)
         return self._array

@@ -78,10 +78,18 @@ def snapshot(array: Array) -> Array:
         return array
     view = _view_id(array)
     kept = _snapshots.get(view)
-    if kept is None or not (kept is array or (_distinct(kept) == _distinct(array)).all()):
+    if kept is None or not (kept is array or _has_same_bits(kept, array)):
         kept = _copy(array)
         _snapshots[view] = _snapshots[_view_id(kept)] = kept  # a second derivative retains `kept`
     return kept
+
+
+def _has_same_bits(a: Array, b: Array) -> bool:
+    """Unlike `==`, this holds for a NaN, and tells the two zeros apart."""
+    if a.dtype.kind not in "biuf" or a.itemsize > 8:
+        return False
+    p, q = (_distinct(x).view(f"u{x.itemsize}") for x in (a, b))
+    return bool((p == q).all())
 
 
 def memory_id(array: Array) -> Hashable:

@@ -22,6 +22,8 @@ from catenary.functions._shape import broadcast_to
 class Example(Linear):
     """Any one row of its input."""
 
+    _keeps_kinks = True
+
     def __init__(self, examples: Examples) -> None:
         self.examples = examples
 
@@ -82,13 +84,13 @@ class Mapped(Enclosing):
                 masks.append(mask if mask is None or by_row else mask.any(0))
         return masks
 
-    def inner_output(self, index: int) -> VariableNode:
-        return self.exits[index][0]
-
-    def computed_inside(self, index: int, compute: Callable[[], Variable]) -> Variable:
+    def computed_inside(
+        self, index: int, compute: Callable[[VariableNode], list[Variable]]
+    ) -> list[Variable]:
+        node, by_row = self.exits[index]
         with self.examples.entered():
-            results = Results(self.examples, [(compute(), self.exits[index][1])])
-        return results.outside()[0]
+            results = Results(self.examples, [(y, by_row) for y in compute(node)])
+        return results.outside()
 
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> list[Variable | None]:
         wanted = [self.entries[i] for i in indexes]
@@ -133,6 +135,7 @@ class Results:
             if y is not None and y.requires_grad == requires_grad:
                 outputs.append(result)
                 exits.append((y._node, by_row))
+                result._node.is_kinked = y._node.is_kinked and by_row
         if outputs:
             node = Mapped(self._examples, exits)
             inputs = [x.creator_node.inputs[0] if by_row else x for x, by_row in node.entries]  # type: ignore[union-attr]

@@ -23,9 +23,10 @@ class Recorded:
 
     def __init__(self, name: str, f: Callable[[Any], Any], x: Any, has_aux: bool = False) -> None:
         self.x = Tree(x, f"{name}: the argument", floats=True)
-        with force_backprop_mode(), needing_graph(), ongoing.setting("is_in_transform", True):
+        with force_backprop_mode(), needing_graph():
             self.inputs = [independent(leaf) for leaf in self.x.leaves]
-            y, aux = split_aux(name, f(self.x.holding(self.inputs)), has_aux)
+            with ongoing.transforming(x._node for x in self.inputs):
+                y, aux = split_aux(name, f(self.x.holding(self.inputs)), has_aux)
         self.y = Tree(y, f"{name}: the result", floats=True)
         self.value, self.aux = delivered((self.y.holding(self.y.leaves), aux))
 

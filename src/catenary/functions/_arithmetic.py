@@ -34,6 +34,7 @@ def is_operand(x: object) -> bool:
 
 
 class Negative(Linear):
+    _keeps_kinks = True
     _is_pointwise, _discards = True, False
 
     def compute(self, x: Array) -> Array:
@@ -64,6 +65,8 @@ class Subtract(Linear):
 
 
 class Multiply(Bilinear):
+    _keeps_kinks = True
+
     def compute(self, a: Array, b: Array) -> Array:
         return a * b
 
@@ -83,7 +86,7 @@ class Multiply(Bilinear):
 class Divide(Elementwise):
     label = "divide"
     _input_indexes = (0, 1)
-    _absorbs = True
+    _absorbs = _keeps_kinks = True
 
     def compute(self, a: Array, b: Array) -> Array:
         return numpy.divide(a, b)

@@ -11,6 +11,7 @@ from catenary._backend.arrays import Array
 from catenary.functions._arithmetic import operands
 from catenary.functions._casting import cast, widened
 from catenary.functions._clipping import norm
+from catenary.functions._kinks import square
 from catenary.functions._operands import (
     Axes,
     Operand,
@@ -22,7 +23,6 @@ from catenary.functions._operands import (
     variable,
     with_ndim,
 )
-from catenary.functions._power import square
 from catenary.functions._products import matmul
 from catenary.functions._reduction import mean, summed
 from catenary.functions._scales import binary_scale

@@ -5,11 +5,12 @@ zeros need no special case. Its cost is linear in the elements, in a logarithmic
 """
 
 import math
+from typing import Any
 
 import numpy
 from numpy.typing import DTypeLike
 
-from catenary._autograd.families import Bilinear, Fixed, Linear
+from catenary._autograd.families import BackwardOnly, Bilinear, Fixed, Linear
 from catenary._autograd.variable import Variable, wrap
 from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, get_array_module
@@ -20,6 +21,7 @@ from catenary.functions._exact_products import RunningProducts
 from catenary.functions._joining import concat, stack
 from catenary.functions._operands import Axes, Operand, one_axis, some_axes, typed
 from catenary.functions._reduction import reduced_shape, summed
+from catenary.functions._selection import keep
 from catenary.functions._shape import flatten, reshaped, swapaxes, transpose
 
 #: Of float64. A derivative within `_DIGITS` bits of underflow is allowed to lose digits.
@@ -132,6 +134,23 @@ def _find_undefined(x: Array) -> Array:
     return get_array_module(x).where(both, math.nan, -0.0)
 
 
+class ShowPoles(BackwardOnly):
+    """The identity. An infinite tangent turns to NaN where another factor of its column is zero.
+
+    `Times` would take it for an overflow, and give 0.
+    """
+
+    _input_indexes = (0,)
+
+    def transform(self, gy: Variable) -> Variable:
+        return gy
+
+    def jvp(self, tangents: tuple[Any, ...]) -> list[Variable]:
+        (x,), (t,) = self.get_retained_inputs(), tangents
+        beside_zero = Fixed(lambda x: (x == 0).sum(0, keepdims=True) > (x == 0))(x)
+        return [t + keep(beside_zero, t) * 0.0]
+
+
 def _along(name: str, x: Operand, axis: int | None) -> tuple[Variable, int]:
     x = typed(name, x)
     return (flatten(x), 0) if axis is None else (x, one_axis(name, axis, x.ndim))
@@ -154,7 +173,7 @@ def cumprod(x: Operand, axis: int | None = None) -> Variable:
     x, axis = _along("cumprod", x, axis)
     if not x.size:
         return CumSum(axis, False)(x)
-    columns = cast(swapaxes(x, 0, axis), numpy.float64)
+    columns = ShowPoles()(cast(swapaxes(x, 0, axis), numpy.float64))
     if (levelled := _levelled(columns, x.dtype, slice(None))) is None:
         return swapaxes(RunningProducts()(columns), 0, axis)
     factors, excursions = levelled
@@ -176,6 +195,7 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     shape = reduced_shape(x.shape, axes, keepdims)
     moved = transpose(x, [*axes, *[i for i in range(x.ndim) if i not in axes]])
     columns = cast(reshaped(moved, (x.size // math.prod(shape), *shape)), numpy.float64)
+    columns = ShowPoles()(columns)
     if (levelled := _levelled(columns, x.dtype, slice(-1, None))) is None:
         return reshaped(RunningProducts()(columns)[-1:], shape)
     y, _ = levelled

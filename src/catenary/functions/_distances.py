@@ -10,8 +10,8 @@ from catenary._backend.checks import check_choice
 from catenary.functions._activation import ReLU
 from catenary.functions._casting import cast, widened
 from catenary.functions._clipping import norm
+from catenary.functions._kinks import square
 from catenary.functions._operands import Operand, alike, plain_number, typed, with_ndim
-from catenary.functions._power import square
 from catenary.functions._reduction import mean, summed
 from catenary.functions._selection import Absolute, Clip
 

@@ -2,12 +2,20 @@
 
 from typing import Any
 
+from catenary._autograd.families import SameZeros
 from catenary._autograd.type_check import invalid
-from catenary._autograd.variable import as_array, wrap
+from catenary._autograd.variable import Writer, as_array, wrap
 from catenary._backend.bits import random_bits
 from catenary._backend.config import config
+from catenary.functions._arithmetic import Multiply
 from catenary.functions._operands import Operand, constant, plain_number, typed
 from catenary.functions._shape import Identity
+
+
+class Dropout(Multiply):
+    """The product with factors whose zeros discard their elements."""
+
+    _discards = True
 
 
 def dropout(
@@ -32,11 +40,12 @@ def dropout(
             threshold = xp.asarray(ratio * 2**31, "float64").astype("int32")
             kept = (random_bits(x.shape, x.device) >> 33).astype("int32") >= threshold
             factors = wrap(xp.where(kept, xp.asarray(1 / (1 - ratio), x.dtype), 0))
+            factors._node.writer = Writer.USER if return_mask else None
         else:
             factors = constant(as_array(mask), x)
             if factors.shape != x.shape:
                 raise invalid("dropout", f"x has the shape {x.shape} but mask {factors.shape}")
-        x, mask = x * factors, factors.array
+        x, mask = Dropout()(x, SameZeros()(factors)), factors.array
     else:
         x = Identity()(x)
     return (x, mask) if return_mask else x

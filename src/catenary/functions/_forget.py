@@ -5,6 +5,7 @@ plain call. Only the arrays that its nodes retain are dropped, for stand-ins tha
 """
 
 import contextlib
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +34,16 @@ class _ThreadState(threading.local):
 
 _thread = _ThreadState()
 #: A block is repeated during a derivative pass, but is no part of it.
-_NO_PASS = {"is_differentiating": False, "absorber": None, "discards_graph": False}
+_NO_PASS = {
+    "is_differentiating": False,
+    "absorber": None,
+    "discards_graph": False,
+    "saved_states": None,
+}
+_OTHER_RESULT = (
+    "forget: func gave another result when it ran again for the gradient. It must not keep state "
+    "between calls, as an LSTM link does, or branch on what has changed since."
+)
 
 
 class _Block:
@@ -41,10 +51,9 @@ class _Block:
 
     def __init__(self, func: Callable[..., Any], xs: list[Variable]) -> None:
         self.func = func
-        self.inputs = _protected(xs)
-        self.requires_grad = [x.requires_grad for x in xs]
-        self.captured: list[Variable] = []
-        self.captured_values: Sequence[Array] = ()
+        self.inputs = [(x.array, x.requires_grad, None, x._node.writer) for x in xs]
+        #: Each array that a function was given and that may be written to, as it was then.
+        self.exposed: list[Sequence[Array]] = []
         self.pass_state = {"is_in_transform": ongoing.thread.is_in_transform, **_NO_PASS}
         names = {"train", "dtype", *vars(config)}
         self.settings = {name: getattr(config, name) for name in names if name[0] != "_"}
@@ -53,19 +62,21 @@ class _Block:
         self.first_values: list[Array] = []
         self.outputs: Sequence[Array] = ()
         self.kinds: list[type] = []
-        self.first_serial = 0
         self.retained: list[tuple[Sequence[Array], Sequence[Array]]] | None = None
 
     def empty(self, ys: Sequence[Variable], functions: list[FunctionNode]) -> None:
-        self.outputs = _protected(ys)
+        self.outputs = protected([y.array for y in ys], [y._node.writer for y in ys])
         self.kinds = list(map(type, functions))
-        self.captured = _leaves_behind(ys, self.first_serial)
-        self.captured_values = _protected(self.captured)
         for place, function in enumerate(functions):
             if function._retained_inputs:
                 function._retained_inputs = _Forgotten(self, place, 0)
             if function._retained_outputs:
                 function._retained_outputs = _Forgotten(self, place, 1)
+
+    def record(self, arrays: Sequence[Array], nodes: Sequence[VariableNode]) -> Sequence[Array]:
+        for i in _exposed(arrays, nodes):
+            self.exposed.append(protected([arrays[i]], [nodes[i].writer]))
+        return arrays
 
     def fetch(self) -> list[tuple[Sequence[Array], Sequence[Array]]]:
         """What each function retained."""
@@ -85,20 +96,32 @@ class _Block:
                 stack.enter_context(using_config(name, value))
             for name, value in self.pass_state.items():
                 stack.enter_context(ongoing.setting(name, value))
-            for x, value in zip(self.captured, self.captured_values, strict=True):
-                if x._array is not value:  # a copy from before it changed
-                    stack.callback(setattr, x, "_array", x._array)
-                    x._array = value
-            ys, functions = _run(self, list(map(wrap, self.inputs, self.requires_grad)))
+            replay = functools.partial(_replayed, iter(self.exposed))
+            ys, functions = _run(self, [wrap(*x) for x in self.inputs], replay)
         pairs = zip(ys, self.outputs, strict=False)
         is_same = all(numpy.array_equal(y.array, old, old.dtype.kind == "f") for y, old in pairs)
         if not is_same or list(map(type, functions)) != self.kinds:
-            raise RuntimeError(
-                "forget: func gave another result when it ran again for the gradient. It must not "
-                "keep state between calls, as an LSTM link does, or draw from a generator of its "
-                "own. A plain array that it reads and that changes later must be among its inputs."
-            )
+            raise RuntimeError(_OTHER_RESULT)
         return [(f._retained_inputs, f._retained_outputs) for f in functions]
+
+
+def _exposed(arrays: Sequence[Array], nodes: Sequence[VariableNode]) -> list[int]:
+    """Which inputs of a function may be written to later. Those of a `vmap` inside are its own."""
+    pairs = enumerate(zip(arrays, nodes, strict=True))
+    return [i for i, (x, node) in pairs if node.writer and not isinstance(x, tracing.Traced)]
+
+
+def _replayed(
+    recorded: Iterator[Sequence[Array]], arrays: Sequence[Array], nodes: Sequence[VariableNode]
+) -> list[Array]:
+    """The inputs of a function, with the values that they had in the first run."""
+    arrays = list(arrays)
+    for i in _exposed(arrays, nodes):
+        (old,) = next(recorded, [None])
+        if old is None or (old.shape, old.dtype) != (arrays[i].shape, arrays[i].dtype):
+            raise RuntimeError(_OTHER_RESULT)
+        arrays[i] = old
+    return arrays
 
 
 class _Forgotten(Sequence[Array]):
@@ -125,23 +148,6 @@ def _untraced() -> Iterator[None]:
         tracing.thread.trace, batching.thread.scope = outer
 
 
-def _protected(xs: Sequence[Variable]) -> Sequence[Array]:
-    return protected([x.array for x in xs], [x._node.writer for x in xs])
-
-
-def _leaves_behind(ys: Sequence[Variable], first_serial: int) -> list[Variable]:
-    """The parameters and other leaves that functions after `first_serial` computed `ys` from."""
-    seen: set[VariableNode] = set()
-    pending = [y._node for y in ys if first_serial]
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            if node.creator_node is not None and node.creator_node._serial > first_serial:
-                pending.extend(node.creator_node.inputs)
-    leaves = [x._variable() for x in seen if x.creator_node is None and x.writer is not None]
-    return [x for x in leaves if x is not None]
-
-
 def _call(func: Callable[..., Any], xs: list[Variable]) -> tuple[Variable, ...]:
     with tracing.needing_graph():
         result = func(*xs)
@@ -164,15 +170,17 @@ def as_at_first(array: Array) -> Array:
     return values[number]
 
 
-def _run(block: _Block, xs: list[Variable]) -> tuple[tuple[Variable, ...], list[FunctionNode]]:
+def _run(
+    block: _Block, xs: list[Variable], replay: Callable[..., Sequence[Array]]
+) -> tuple[tuple[Variable, ...], list[FunctionNode]]:
     """The results, and the functions between `xs` and them, in an order that repeats."""
     entries = [Identity() for _ in xs]
     xs = [entry(x) for entry, x in zip(entries, xs, strict=True)]
-    block.first_serial = entries[-1]._serial if entries else 0
     outer = _thread.running, _thread.recalled
     _thread.running, _thread.recalled = block, 0
     try:
-        ys = _call(block.func, xs)
+        with ongoing.setting("replay_inputs", replay):
+            ys = _call(block.func, xs)
     finally:
         _thread.running, _thread.recalled = outer
 
@@ -220,7 +228,7 @@ def forget(func: Callable[..., Any], *xs: Operand) -> Any:
         ys = _call(func, variables)
     else:
         block, abandoned = _Block(func, variables), tracing.thread.abandoned
-        ys, functions = _run(block, variables)
+        ys, functions = _run(block, variables, block.record)
         if tracing.thread.abandoned == abandoned:  # a call that set something up will not repeat
             block.empty(ys, functions)
     return ys[0] if len(ys) == 1 else ys

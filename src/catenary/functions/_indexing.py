@@ -34,7 +34,7 @@ class Indexed(Linear):
 
 
 class GetItem(Indexed):
-    _only_moves = True
+    _keeps_kinks = True
 
     def compute(self, x: Array, *arrays: Array) -> Array:
         return x[self.index(arrays)]
@@ -91,6 +91,9 @@ def _parsed(slices: Any) -> tuple[tuple[Any, ...], list[Variable]]:
             item = _ARRAY
         elif isinstance(item, numpy.integer):
             item = operator.index(item)
+        elif type(item) is slice:  # a bound may be an array, which the user may change
+            bounds = item.start, item.stop, item.step
+            item = slice(*[operator.index(x) if is_array(x) else x for x in bounds])
         pattern.append(item)
     return tuple(pattern), arrays
 

@@ -23,7 +23,7 @@ from catenary.functions._shape import Reshape, expand_dims
 
 
 class Concat(Linear):
-    _only_moves = True
+    _keeps_kinks = True
 
     def __init__(self, axis: int) -> None:
         self.axis = axis
@@ -36,7 +36,7 @@ class Concat(Linear):
 
 
 class Split(Linear):
-    _only_moves = True
+    _keeps_kinks = True
 
     def __init__(self, axis: int, lengths: Sequence[int]) -> None:
         self.axis, self.lengths = axis, lengths

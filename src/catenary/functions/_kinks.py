@@ -1,221 +1,277 @@
 """Even powers of `absolute` and of 2-norms, which are smooth at zero though their base is not.
 
-At zero the base has the derivative 0 at every order, so by the chain rule its square has too. The
-functions here follow such a base through scaling, rearranging, products and powers. When its degree
-turns even they add a term of value zero that has the missing derivatives: those of the sum of
-squares, where the base is zero.
+At zero such a base has the derivative 0 at every order, so by the chain rule its square has too.
+When a product or a power makes the degree of a base even, the functions here add a term of value
+zero with the missing derivatives: those of the sum of squares, where the base is zero.
+
+A base marks its node `is_kinked`, and scaling, rearranging and odd powers pass the mark on. Only a
+product of two marked values, or a power of one, looks at the graph behind it.
 """
 
 import functools
 import operator
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 
-from catenary._autograd.families import Fixed, Linear
-from catenary._autograd.retention import protected
+from catenary._autograd import batching, ongoing
+from catenary._autograd.families import Annotated, Fixed, Linear
 from catenary._autograd.structural_zeros import Enclosing, apply_again
-from catenary._autograd.variable import Variable, VariableNode, wrap
-from catenary._backend.arrays import Shape, force_array
+from catenary._autograd.variable import Variable, VariableNode, as_array, wrap
+from catenary._backend.arrays import force_array
 from catenary.functions import _arithmetic, _power
+from catenary.functions._arithmetic import Divide, Multiply, Negative
 from catenary.functions._casting import cast
 from catenary.functions._differential import differential, in_graph
 from catenary.functions._operands import Operand, constant, plain_number, typed
+from catenary.functions._power import ScalarPower
 from catenary.functions._reduction import summed
-from catenary.functions._selection import Absolute, Where, keep
+from catenary.functions._selection import Absolute, Where, keep, where
 from catenary.functions._shape import broadcast_to
 
-#: How many rearrangements in a row a base is followed through.
-_MAX_MOVES = 16
 #: How many bases of one product are followed.
 _MAX_BASES = 8
 
 
 class _Kink(NamedTuple):
-    """Says that a value is `scale * base**degree`. The functions build their result on demand.
+    """Says that a value is `scale * base**degree`.
 
     Attributes:
         source: Equal for values of one base, rearranged in one way.
-        square: Gives `base**2` where the base is zero, and a constant zero elsewhere.
+        square: `base**2` where the base is zero, and a constant zero elsewhere.
     """
 
-    source: object
+    source: int
     degree: int
-    scale: Callable[[], Variable]
-    square: Callable[[], Variable]
-
-    def scaled(self, operation: Callable[..., Variable], *operands: Any) -> "_Kink":
-        """The kink of `operation(value, *operands)`, for one that acts on the scale alone."""
-        return self._replace(scale=lambda: operation(self.scale(), *operands))
+    scale: Variable
+    square: Variable
 
     def times(self, other: "_Kink") -> "_Kink":
         """The kink of the product with a value of the same source."""
-        return self._replace(
-            degree=self.degree + other.degree,
-            scale=lambda: _arithmetic.multiply(self.scale(), other.scale()),
-        )
+        scale = _arithmetic.multiply(self.scale, other.scale)
+        return self._replace(degree=self.degree + other.degree, scale=scale)
 
-    def missing_term(self) -> Variable:
-        """For an even degree: the value where the base is zero, as a polynomial."""
-        return _arithmetic.multiply(self.scale(), _power.power(self.square(), self.degree // 2))
+    def raised(self, n: int) -> "_Kink":
+        return self._replace(degree=self.degree * n, scale=_power.power(self.scale, n))
 
-
-#: A product of several bases has a kink for each.
-_kinks: weakref.WeakKeyDictionary[VariableNode, list[_Kink]] = weakref.WeakKeyDictionary()
+    def polynomial(self) -> Variable:
+        """For an even degree: the value where the base is zero, with all its derivatives."""
+        return _arithmetic.multiply(self.scale, _power.power(self.square, self.degree // 2))
 
 
-def as_norm(y: Variable, xs: Sequence[Variable], axes: tuple[int, ...] | None) -> Variable:
-    """Note that `y` is the 2-norm of all of `xs` together, or of one along `axes`. Returns `y`."""
-    if not in_graph(xs) or (type(y._array) is numpy.ndarray and y._array.all()):
+_Known: TypeAlias = dict[VariableNode, list[_Kink]]
+#: The kinks of the nodes that have been looked at, all of odd degree. A product has several.
+_cache: weakref.WeakKeyDictionary[VariableNode, list[_Kink]] = weakref.WeakKeyDictionary()
+
+
+class Base(Annotated):
+    """Marks a 2-norm: that of all the other inputs together, or of one along `axes`."""
+
+    def __init__(self, count: int, axes: tuple[int, ...] | None) -> None:
+        self.axes, self._input_indexes = axes, range(count + 1)
+
+    def kink(self) -> _Kink:
+        y, *xs = self.get_retained_inputs()
+        is_zero, sums = wrap(force_array(y._array == 0)), []
+        for x in xs:
+            squares = _power.square(keep(is_zero, x))
+            axes = tuple(range(squares.ndim)) if self.axes is None else self.axes
+            sums.append(cast(summed(squares, axes, keepdims=self.axes is not None), y.dtype))
+        source = hash((*map(id, self.inputs[1:]), self.axes))
+        ones = wrap(y.xp.ones(y.shape, y.dtype))
+        return _Kink(source, 1, ones, functools.reduce(operator.add, sums))
+
+
+def as_base(y: Variable, xs: Sequence[Variable], axes: tuple[int, ...] | None) -> Variable:
+    """`y`, marked as the norm that `Base` describes, unless it is known to have no zero."""
+    has_no_zero = type(y._array) is numpy.ndarray and y._array.all()
+    if has_no_zero or not in_graph(xs) or ongoing.thread.is_differentiating:
         return y
-    nodes, dtype = [x._node for x in xs], y.dtype
-    arrays = protected([x._array for x in xs], [node.writer for node in nodes])
-    is_zero = wrap(force_array(y._array == 0), writer=None)  # a node would keep `y`'s alive
-
-    def square_at_zero() -> Variable:
-        sums = []
-        for array, node in zip(arrays, nodes, strict=True):
-            squares = square(keep(is_zero, wrap(array, node=node)))
-            every = tuple(range(squares.ndim))
-            total = summed(squares, every) if axes is None else summed(squares, axes, True)
-            sums.append(cast(total, dtype))
-        return functools.reduce(operator.add, sums)
-
-    def ones() -> Variable:
-        return wrap(is_zero.xp.ones(is_zero.shape, dtype))
-
-    _kinks[y._node] = [_Kink((*nodes, axes), 1, ones, square_at_zero)]
+    y = Base(len(xs), axes)(y, *xs)
+    y._node.is_kinked = True
     return y
 
 
 def absolute(x: Operand) -> Variable:
     """The absolute value. At zero its derivative is 0, and those of its even powers are exact."""
     x = typed("absolute", x)
-    return as_norm(Absolute()(x), [x], ())
+    return as_base(Absolute()(x), [x], ())
 
 
 def square(x: Operand) -> Variable:
     """`x * x`."""
     y = _power.square(x)
-    return _raised(y, x, 2) if _kinks and in_graph([y]) else y
+    return _raised(y, x, 2) if _is_kinked(x) else y
 
 
 def power(x: Any, exponent: Any) -> Variable:
     y = _power.power(x, exponent)
-    return _raised(y, x, plain_number(exponent)) if _kinks and in_graph([y]) else y
+    return _raised(y, x, plain_number(exponent)) if _is_kinked(x) else y
 
 
 def multiply(a: Any, b: Any) -> Variable:
     y = _arithmetic.multiply(a, b)
-    if not (_kinks and in_graph([y])):
-        return y
-    kinks, turned_even, others = [], [], _kinks_of(b)
-    for p in _kinks_of(a):
-        q = next((q for q in others if q.source == p.source), None)
-        others = [other for other in others if other is not q]
-        kinks.append(p.scaled(_arithmetic.multiply, b) if q is None else p.times(q))
-        if q is not None and p.degree % 2 and q.degree % 2:
-            turned_even.append(kinks[-1])
-    return _noted(y, kinks + [q.scaled(_arithmetic.multiply, a) for q in others], turned_even)
-
-
-def divide(a: Any, b: Any) -> Variable:
-    y = _arithmetic.divide(a, b)
-    if not (_kinks and in_graph([y])):
-        return y
-    return _noted(y, [kink.scaled(_arithmetic.divide, b) for kink in _kinks_of(a)])
-
-
-def negative(x: Operand) -> Variable:
-    y = _arithmetic.negative(x)
-    if not (_kinks and in_graph([y])):
-        return y
-    return _noted(y, [kink.scaled(_arithmetic.negative) for kink in _kinks_of(x)])
-
-
-def _raised(y: Variable, x: Any, exponent: Any) -> Variable:
-    """`y`, which is `x**exponent`, with its missing derivatives."""
-    kinks = _kinks_of(x)
-    if not kinks or not isinstance(exponent, int | float):
-        for kink in kinks:
-            y = _raised_elementwise(y, kink, exponent) if kink.degree % 2 else y
-        return y
-    if not (exponent > 0 and exponent % 1 == 0):
-        return y
-    n = int(exponent)
-    raised = [kink.scaled(_power.power, n)._replace(degree=kink.degree * n) for kink in kinks]
-    pairs = zip(kinks, raised, strict=True)
-    return _noted(y, raised, [new for old, new in pairs if old.degree % 2 and n % 2 == 0])
-
-
-def _raised_elementwise(y: Variable, kink: _Kink, exponent: Operand) -> Variable:
-    """`_raised` for an array of exponents, of which some may be even."""
-    exponents = exponent if isinstance(exponent, Variable) else constant(exponent, y)
-    is_even = Fixed(lambda p: (p > 0) & (p % 2 == 0))(exponents)
-    halves = Where()(is_even, exponents, constant(2, y)) / 2
-    term = _power.power(kink.times(kink).missing_term(), halves)
-    return _with_derivatives_of(y, keep(is_even, broadcast_to(term, y.shape)))
-
-
-def _noted(y: Variable, kinks: list[_Kink], turned_even: Sequence[_Kink] = ()) -> Variable:
-    """`y` with the derivatives that it misses, and known to have `kinks` from now on."""
-    for kink in turned_even:
-        with numpy.errstate(over="ignore", invalid="ignore"):  # its value is not used
-            y = _with_derivatives_of(y, kink.missing_term())
-    if kinks:
-        _kinks[y._node] = kinks[-_MAX_BASES:]
+    if y._node.is_kinked and _is_kinked(a) and _is_kinked(b):
+        with _quietly():
+            return _smoothed(y, _of_product(a, b, _kinks_at(a._node), _kinks_at(b._node)))
     return y
 
 
+def plus(a: Any, b: Any) -> Variable:
+    y = _arithmetic.plus(a, b)
+    return _offset(y, a, b) if _is_kinked(a) else _offset(y, b, a) if _is_kinked(b) else y
+
+
+def subtract(a: Any, b: Any) -> Variable:
+    y = _arithmetic.subtract(a, b)
+    return _offset(y, a, b) if _is_kinked(a) else _offset(y, -b, a) if _is_kinked(b) else y
+
+
+def _is_kinked(x: Any) -> bool:
+    """The rules of a derivative are no concern here: the term that is added has its own."""
+    is_marked = isinstance(x, Variable) and x._node.is_kinked
+    return is_marked and in_graph([x]) and not ongoing.thread.is_differentiating
+
+
+def _quietly() -> numpy.errstate:
+    """A scale may overflow, but no value that is computed from it is used."""
+    return numpy.errstate(over="ignore", invalid="ignore")
+
+
+def _offset(y: Variable, x: Variable, other: Any) -> Variable:
+    """`y`, which is `x` plus or minus `other`. It is `x` itself where that is a constant zero."""
+    if isinstance(other, int | float):
+        return broadcast_to(x, y.shape) if other == 0 else y
+    if isinstance(other, Variable) and other.requires_grad:
+        return y
+    return where(force_array(as_array(other) == 0, like=y._array), x, y)
+
+
+def _raised(y: Variable, x: Variable, exponent: Any) -> Variable:
+    """`y`, which is `x**exponent`, with its missing derivatives."""
+    is_number = isinstance(exponent, int | float)
+    if is_number and not (exponent > 0 and exponent % 2 == 0):
+        return y
+    with _quietly():
+        kinks = _kinks_at(x._node)
+        if is_number:
+            return _smoothed(y, [kink.raised(int(exponent)) for kink in kinks])
+        exponents = exponent if isinstance(exponent, Variable) else constant(exponent, y)
+        is_even = Fixed(lambda p: (p > 0) & (p % 2 == 0))(exponents)
+        halves = Where()(is_even, exponents, constant(2, y)) / 2
+        for kink in kinks:
+            term = _power.power(kink.raised(2).polynomial(), halves)
+            y = _with_derivatives_of(y, keep(is_even, broadcast_to(term, y.shape)))
+        return y
+
+
+def _smoothed(y: Variable, kinks: list[_Kink]) -> Variable:
+    """`y`, with the derivatives that its kinks of even degree lack. It keeps the others."""
+    for kink in kinks:
+        if kink.degree % 2 == 0:
+            y = _with_derivatives_of(y, kink.polynomial())
+    _cache[y._node] = odd = _odd(kinks)
+    y._node.is_kinked = bool(odd)
+    return y
+
+
+def _odd(kinks: list[_Kink]) -> list[_Kink]:
+    return [kink for kink in kinks if kink.degree % 2][-_MAX_BASES:]
+
+
 def _with_derivatives_of(y: Variable, term: Variable) -> Variable:
-    return y + differential(constant(1, y), broadcast_to(term, y.shape))
+    return _arithmetic.plus(y, differential(constant(1, y), broadcast_to(term, y.shape)))
 
 
-def _kinks_of(x: Any) -> list[_Kink]:
-    return _found(x._node, _MAX_MOVES) if isinstance(x, Variable) else []
+def _of_product(a: Variable, b: Variable, left: list[_Kink], right: list[_Kink]) -> list[_Kink]:
+    """The kinks of `a * b`, from those of each factor."""
+    others, kinks = {q.source: q for q in right}, []
+    for p in left:
+        q = others.pop(p.source, None)
+        kinks.append(
+            p._replace(scale=_arithmetic.multiply(p.scale, b)) if q is None else p.times(q)
+        )
+    return kinks + [q._replace(scale=_arithmetic.multiply(a, q.scale)) for q in others.values()]
 
 
-def _found(node: VariableNode, moves_left: int) -> list[_Kink]:
-    """The kinks at `node`, or those that rearrangements have brought there."""
-    if (kinks := _kinks.get(node)) is not None:
-        return [_through(functools.partial(_broadcast, node.shape), kink) for kink in kinks]
-    function = node.creator_node
-    is_move = isinstance(function, Linear) and function._only_moves
-    if not (node.requires_grad and moves_left and (is_move or isinstance(function, Enclosing))):
-        return []
-    assert function is not None
-    output = next(i for i, reference in enumerate(function.outputs) if reference() is node)
+def _kinks_at(root: VariableNode) -> list[_Kink]:
+    """The kinks of a node, from those of the marked nodes behind it."""
+    known: _Known = {}
+    stack = [root]  # graphs are too deep for recursion
+    while stack:
+        node = stack[-1]
+        function = node.creator_node
+        if node in known or function is None or not node.is_kinked:
+            known.setdefault(stack.pop(), [])
+        elif node in _cache:
+            known[node] = _cache[node]
+        elif not isinstance(function, Base | Enclosing) and (
+            missing := [x for x in function.inputs if x not in known]
+        ):
+            stack += missing
+        else:
+            for reference, kinks in zip(function.outputs, _derived(function, known), strict=True):
+                if (output := reference()) is not None:
+                    known[output] = [_filled(kink, output) for kink in _odd(kinks)]
+                    if function._scope is batching.thread.scope:  # or they would outlive a `vmap`
+                        _cache[output] = known[output]
+    return known[root]
+
+
+def _filled(kink: _Kink, node: VariableNode) -> _Kink:
+    """`kink` in the shape of its node, which a factor may have broadcast it to."""
+    scale, square = (x if x.shape == node.shape else broadcast_to(x, node.shape) for x in kink[2:])
+    return kink._replace(scale=scale, square=square)
+
+
+def _derived(function: Any, known: _Known) -> list[list[_Kink]]:
+    """The kinks of each output of a function that passes the mark on."""
+    if isinstance(function, Base):
+        return [[function.kink()]]
     if isinstance(function, Enclosing):
-        outside = functools.partial(function.computed_inside, output)
-        inner = _found(function.inner_output(output), moves_left - 1)
-        return [_through(outside, x)._replace(source=(function, x.source)) for x in inner]
-    # The inputs' first kinks of one degree make one kink of the output, and so on.
-    groups: dict[tuple[int, int], dict[int, _Kink]] = {}
-    for index, x in enumerate(function.inputs):
-        for place, kink in enumerate(_found(x, moves_left - 1)):
-            groups.setdefault((place, kink.degree), {})[index] = kink
-    return [_moved(function, output, degree, group) for (_, degree), group in groups.items()]
+        return [_from_inside(function, index) for index in range(len(function.outputs))]
+    inputs = [known[x] for x in function.inputs]
+    if isinstance(function, Negative):
+        return [[kink._replace(scale=-kink.scale) for kink in inputs[0]]]
+    if isinstance(function, Linear):
+        return _rearranged(function, inputs)
+    if isinstance(function, ScalarPower):
+        return [[kink.raised(int(function.exponent)) for kink in inputs[0]]]
+    a, b = function.get_retained_inputs()
+    if isinstance(function, Multiply):
+        return [_of_product(a, b, *inputs)]
+    assert isinstance(function, Divide)
+    return [[kink._replace(scale=_arithmetic.divide(kink.scale, b)) for kink in inputs[0]]]
 
 
-def _broadcast(shape: Shape, build: Callable[[], Variable]) -> Variable:
-    return broadcast_to(build(), shape)
+def _from_inside(function: Enclosing, index: int) -> list[_Kink]:
+    inner: list[_Kink] = []
+
+    def parts(node: VariableNode) -> list[Variable]:
+        inner.extend(_kinks_at(node))
+        return [part for kink in inner for part in kink[2:]]
+
+    outer = iter(function.computed_inside(index, parts))
+    return [
+        _Kink(hash((id(function), x.source)), x.degree, next(outer), next(outer)) for x in inner
+    ]
 
 
-def _through(step: Callable[[Callable[[], Variable]], Variable], kink: _Kink) -> _Kink:
-    """`kink`, with `step` around the building of its scale and of its square."""
-    return kink._replace(scale=lambda: step(kink.scale), square=lambda: step(kink.square))
-
-
-def _moved(function: Any, output: int, degree: int, kinks: dict[int, _Kink]) -> _Kink:
-    """The kink of an output of a rearrangement, from those of the inputs that have one."""
-
-    def rearranged(part: str) -> Variable:
-        inputs = range(len(function.inputs))
-        parts = [getattr(kinks[i], part)() if i in kinks else None for i in inputs]
-        return apply_again(function, parts)[output]
-
-    sources = [kinks[i].source if i in kinks else x for i, x in enumerate(function.inputs)]
-    source = type(function), function.settings(), output, sources
-    return _Kink(source, degree, lambda: rearranged("scale"), lambda: rearranged("square"))
+def _rearranged(function: Linear, inputs: list[list[_Kink]]) -> list[list[_Kink]]:
+    """The inputs' first kinks of one degree make one kink of each output, and so on."""
+    groups: dict[tuple[int, int], list[_Kink | None]] = {}
+    for index, kinks in enumerate(inputs):
+        for place, kink in enumerate(kinks):
+            groups.setdefault((place, kink.degree), [None] * len(inputs))[index] = kink
+    outputs: list[list[_Kink]] = [[] for _ in function.outputs]
+    for (_, degree), group in groups.items():
+        pairs = zip(group, function.inputs, strict=True)
+        sources = [id(x) if kink is None else kink.source for kink, x in pairs]
+        move = type(function), repr(function.settings()), *sources
+        scales = apply_again(function, [kink and kink.scale for kink in group])
+        squares = apply_again(function, [kink and kink.square for kink in group])
+        for index, kinks in enumerate(outputs):
+            kinks.append(_Kink(hash((move, index)), degree, scales[index], squares[index]))
+    return outputs

@@ -19,7 +19,7 @@ from catenary._clipping.by_norm import Rescaling
 from catenary._clipping.norms import Norm
 from catenary.functions._casting import cast
 from catenary.functions._differential import differential, in_graph
-from catenary.functions._kinks import as_norm
+from catenary.functions._kinks import as_base
 from catenary.functions._power import power, sqrt
 from catenary.functions._reduction import summed
 from catenary.functions._selection import Where, keep
@@ -49,7 +49,7 @@ def measured(
             slopes = _smooth_slopes(wide, norm, active, order)
     change = keep(active, _total(map(differential, slopes, wide), axes))
     y = _constant(value) + cast(change, value.dtype)
-    return as_norm(y, xs, axes) if order == 2 else y
+    return as_base(y, xs, axes) if order == 2 else y
 
 
 def rescaled(xs: Sequence[Variable], rescaling: Rescaling) -> list[Variable]:

@@ -48,7 +48,9 @@ def constant(value: Any, like: Variable) -> Variable:
 
 def plain_number(value: Any) -> Any:
     """A setting that is a NumPy scalar as a Python number, so that it never changes a dtype."""
-    return value.item() if isinstance(value, numpy.generic) else value
+    if isinstance(value, numpy.generic):
+        return value.item()
+    return value.copy() if is_array(value) and not value.ndim else value  # the user may change it
 
 
 def check_same_dtype(name: str, a: Variable, b: Variable) -> None:

@@ -91,14 +91,14 @@ def _mean(
 def install() -> None:
     """Give them to `Variable`. There are no in-place forms, so `+=` rebinds."""
     members = {
-        **_binary("add", arithmetic.plus),
-        **_binary("sub", arithmetic.subtract),
+        **_binary("add", kinks.plus),
+        **_binary("sub", kinks.subtract),
         **_binary("mul", kinks.multiply),
-        **_binary("truediv", kinks.divide),
+        **_binary("truediv", arithmetic.divide),
         **_binary("floordiv", arithmetic.floor_divide),
         **_binary("pow", kinks.power),
         **_binary("matmul", _matmul),
-        "__neg__": kinks.negative,
+        "__neg__": arithmetic.negative,
         "__abs__": kinks.absolute,
         "__getitem__": get_item,
         "__iter__": _iterate,

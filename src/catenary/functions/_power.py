@@ -30,6 +30,10 @@ class ScalarPower(Elementwise):
     def __init__(self, exponent: float, factor: float = 1) -> None:
         self.exponent, self.factor = exponent, factor
 
+    @property
+    def _keeps_kinks(self) -> bool:  # type: ignore[override]
+        return self.factor == 1 and self.exponent > 0 and self.exponent % 2 == 1
+
     def compute(self, x: Array) -> Array:
         if x.dtype == HALF:
             return self.compute(x.astype(SINGLE)).astype(HALF)

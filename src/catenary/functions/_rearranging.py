@@ -30,7 +30,7 @@ from catenary.functions._shape import Transpose, broadcast_to, own_node, reshape
 
 
 class Copy(Linear):
-    _only_moves = True
+    _keeps_kinks = True
 
     def compute(self, x: Array) -> Array:
         return x.copy()

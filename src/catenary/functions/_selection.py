@@ -22,7 +22,7 @@ from catenary.functions._shape import aligned, stretched
 
 class Where(Linear):
     _input_indexes = (0,)
-    _only_moves = True
+    _keeps_kinks = True
 
     def compute(self, condition: Array, a: Array, b: Array) -> Array:
         return get_array_module(a).where(condition, a, b)
@@ -36,7 +36,7 @@ class Mask(Linear):
     """The input where a mask has the value `kept`, and zero elsewhere."""
 
     _input_indexes = (1,)
-    _makes_zeros = _only_moves = True
+    _makes_zeros = _keeps_kinks = True
 
     def __init__(self, kept: bool) -> None:
         self.kept = kept

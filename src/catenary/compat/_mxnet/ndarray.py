@@ -257,6 +257,9 @@ def run(
             return from_array(array)
         y = y[...] if any(y is x for x in operands) else y
         y.array = array
+        y._node.writer = Writer.LIBRARY  # an NDArray may be written to, and announces that
+        if y.creator_node is not None and len(y.creator_node.outputs) == 1:
+            y.creator_node._protect_retained([y])
         return NDArray(y)
 
     with (

@@ -1,0 +1,92 @@
+"""Calling a user's own `backward` in a pass that may be repeated.
+
+Such a method may use up what `forward` stored, and may work on arrays, where no graph shows which
+zeros of its result are structural.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
+
+from catenary._autograd import ongoing
+from catenary._autograd.families import GRAPH_ATTRIBUTES, SameZeros
+from catenary._autograd.node import FunctionNode
+from catenary._autograd.retention import map_arrays
+from catenary._autograd.steps import plain_step
+from catenary._autograd.structural_zeros import Mask, with_support
+from catenary._autograd.variable import Variable, wrap
+from catenary._backend.arrays import force_array
+from catenary._backend.config import no_backprop_mode
+
+Gradients: TypeAlias = Sequence[Variable | None]
+Step: TypeAlias = Callable[[FunctionNode, tuple[int, ...], list[Variable | None]], Gradients]
+
+
+class SavedState:
+    """The attributes of a user's function as they are now.
+
+    Args:
+        owner: The function.
+        from_forward: The attributes that `forward` assigned. Their arrays are copied too.
+    """
+
+    def __init__(self, owner: Any, from_forward: Collection[str]) -> None:
+        self._owner = owner
+        own = {name: x for name, x in vars(owner).items() if name not in GRAPH_ATTRIBUTES}
+        self._copies = {name: _copied(own.pop(name)) for name in from_forward if name in own}
+        self._others = own
+        self._contents = [(x, x.copy()) for x in own.values() if type(x) in (list, dict)]
+
+    def restore(self) -> None:
+        vars(self._owner).update(self._others, **_copied(self._copies))
+        for container, contents in self._contents:
+            container.clear()
+            (container.extend if type(container) is list else container.update)(contents)
+
+
+def _copied(value: Any) -> Any:
+    return map_arrays(lambda x: x.copy(), value)
+
+
+def users_step(
+    step: Step, function: FunctionNode, indexes: tuple[int, ...], arriving: list[Variable | None]
+) -> Gradients:
+    """`step`, from the state that the function had when this pass first reached it."""
+    states, absorber = ongoing.thread.saved_states, ongoing.thread.absorber
+    if states is None:
+        return step(function, indexes, arriving)
+    if function in states:
+        states[function].restore()
+    else:
+        states[function] = SavedState(function._public, function._set_by_forward or ())
+    masks: list[Mask] = []
+    if absorber is not None:
+        masks = [None if g is None else absorber.support(g._node, g._array) for g in arriving]
+    if all(mask is None for mask in masks):
+        return step(function, indexes, arriving)
+    reached = _probed(function, indexes, arriving, masks)
+    states[function].restore()
+    results = list(step(function, indexes, arriving))
+    for index, (g, mask) in enumerate(zip(results, reached, strict=False)):
+        if g is not None and mask is not None and absorber.support(g._node, g._array) is None:
+            results[index] = SameZeros()(g, with_support(g._array, mask))
+    return results
+
+
+def _probed(
+    function: FunctionNode, indexes: tuple[int, ...], arriving: Gradients, masks: list[Mask]
+) -> list[Mask]:
+    """The elements of each gradient that depend on a support, found with a NaN all over that."""
+    probes: list[Variable | None] = []
+    for g, mask in zip(arriving, masks, strict=True):
+        if g is not None:
+            nans = g.xp.full(g.shape, math.nan, g.dtype)
+            g = wrap(nans if mask is None else force_array(g.xp.where(mask, nans, 0)))
+        probes.append(g)
+    # A backward that rejects NaN tells nothing. Any other error comes again from the real call.
+    with contextlib.suppress(Exception), no_backprop_mode(), ongoing.setting("absorber", None):
+        with ongoing.setting("is_blaming", False):
+            found = plain_step(function, indexes, probes)
+        return [None if g is None else force_array(g._array != 0) for g in found]
+    return []
