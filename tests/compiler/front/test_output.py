@@ -1,5 +1,6 @@
 """What a step prints, logs or writes, it does on every call, with real values."""
 
+import array
 import contextlib
 import io
 import logging
@@ -209,6 +210,23 @@ def test_what_follows_an_exchange_is_printed_once_with_its_real_result():
         for _ in range(SETTLE):
             step(X)
     assert out.getvalue() == f"{2 * X}\n" * SETTLE
+
+
+def test_a_change_that_cannot_be_undone_is_made_once_before_a_print():
+    calls = array.array("b")
+    step = ct.compile(lambda rate: (calls.append(1), print(rate)))
+    with all_output() as out, pytest.warns(ct.CompileWarning):
+        for _ in range(SETTLE):
+            step(0.5)
+    assert (len(calls), out.getvalue()) == (SETTLE, "0.5\n" * SETTLE)
+
+
+def test_such_a_change_is_refused_where_the_call_must_be_made_again():
+    calls = array.array("b")
+    step = ct.compile(lambda x: (calls.append(1), exchanges.exchange(lambda y: (y + 1,), x)))
+    step(X)
+    with pytest.raises(ct.CompileError, match="a change to the state inside calls"):
+        step(X)
 
 
 def test_a_mapped_function_that_prints_gives_the_eager_values():

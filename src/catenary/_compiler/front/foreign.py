@@ -150,7 +150,7 @@ def _hides_state(kind: type) -> bool:
 
 def _parts(value: Any, skipped: Collection[str], most: int) -> list[Any] | Hashable:
     """A list of the objects that it holds; or else a value that stands for it, or `UNREADABLE`."""
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, (dict, *_COLLECTIONS, *_DICT_VIEWS)):
         if len(value) > most:
             return UNREADABLE

@@ -20,7 +20,7 @@ from catenary._backend.exchanges import EndOfRehearsal
 from catenary._compiler import errors
 from catenary._compiler.front.blame import raising_line
 from catenary._compiler.front.code import with_nested
-from catenary._compiler.front.slots import Layout
+from catenary._compiler.front.slots import Layout, changed_foreign_state
 from catenary._compiler.front.snapshot import Bindings
 from catenary._compiler.front.substitution import Removal, is_compilers
 from catenary._compiler.trace.host import HostScalar
@@ -52,6 +52,8 @@ class RealNumbers:
 
     def _unwinds_quietly(self, frames: list[FrameType]) -> bool:
         """Whether an exception could leave the step without running any of the user's code."""
+        if changed_foreign_state(self._layout, self._values):  # a rerun would change it twice
+            return False
         running = {frame.f_code for frame in frames}
         users = [self._values[slot.number] for slot in self._layout if slot.is_users_code]
         for part in (x for whole in users if type(whole) is CodeType for x in with_nested(whole)):

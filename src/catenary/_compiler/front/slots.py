@@ -67,6 +67,16 @@ class Slot:
 Layout = list[Slot]
 
 
+def changed_foreign_state(layout: Layout, values: tuple[Any, ...]) -> Slot | None:
+    """The state of another library's object that the step has changed, which nothing can undo."""
+    for slot in layout:
+        if slot.kind is Kind.STATE and slot.parent is not None:
+            now = slot.place.read(values[slot.parent.number], slot.key)
+            if now != slot.expected:
+                return slot
+    return None
+
+
 def foreign_namespaces(layout: Layout) -> set[Slot]:
     """The `__dict__`s of other libraries' objects."""
     owners = {slot.parent for slot in layout if slot.kind is Kind.STATE}

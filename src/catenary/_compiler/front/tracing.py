@@ -21,7 +21,13 @@ from catenary._compiler.front.observer import Observer
 from catenary._compiler.front.readings import Reading
 from catenary._compiler.front.reads import Reads
 from catenary._compiler.front.real_numbers import RealNumbers, blames_host_scalar, rerun_if_refused
-from catenary._compiler.front.slots import Kind, Layout, Slot, foreign_namespaces
+from catenary._compiler.front.slots import (
+    Kind,
+    Layout,
+    Slot,
+    changed_foreign_state,
+    foreign_namespaces,
+)
 from catenary._compiler.front.snapshot import Backup, Bindings, Change
 from catenary._compiler.ir.graph import Graph
 from catenary._compiler.trace.recording import Origin, Recording
@@ -117,9 +123,7 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
             recording.abandon(f"assigns the attribute {min(unwatched)!r}")
         if not recording.is_abandoned and generators.gave_more_than(len(recording.keys)):
             recording.objection = recording.objection or errors.host_randomness(line)
-        for slot in layout:
-            if _was_changed(slot, values):
-                recording.abandon(f"changes {slot.name}, which native code cannot", is_lasting=True)
+        _require_unchanged(layout, values, recording, line)
         if recording.is_abandoned and recording.has_numbers:
             result = numbers.put_in_outcome(result)
         known = {
@@ -162,11 +166,17 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
     return Trace(recording, effects, backup, kept, unwatched, readings, generators, deferred)
 
 
-def _was_changed(slot: Slot, values: tuple[Any, ...]) -> bool:
-    """Whether the step has changed something that has no stand-in."""
-    if slot.kind is Kind.STATE and slot.parent is not None:
-        return slot.place.read(values[slot.parent.number], slot.key) != slot.expected
-    return slot.kind is Kind.BYTES and exact(values[slot.number]) != slot.expected
+def _require_unchanged(
+    layout: Layout, values: tuple[Any, ...], recording: Recording, line: Line
+) -> None:
+    """Abandon the trace if the step has changed something that has no stand-in."""
+    foreign = changed_foreign_state(layout, values)
+    if foreign is not None and recording.is_rehearsal:  # its eager rerun would change that twice
+        raise errors.unsupported(line, f"a change to {foreign.name}")
+    contents = (slot for slot in layout if slot.kind is Kind.BYTES)
+    changed = foreign or next((x for x in contents if exact(values[x.number]) != x.expected), None)
+    if changed is not None:
+        recording.abandon(f"changes {changed.name}, which native code cannot", is_lasting=True)
 
 
 def _run(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
