@@ -4,6 +4,7 @@ import copy
 import gc
 import io
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -61,6 +62,15 @@ def update_one_parameter(model):
     model[3].W.update()
 
 
+def update_with_a_hook_that_writes(model):
+    def decay(optimizer):
+        optimizer.target[3].W.array *= 0.5
+
+    optimizer = ct.optimizers.SGD(0.5).setup(model)
+    optimizer.add_hook(decay, "decay")
+    train(model, optimizer)
+
+
 def derivatives(y, x, model):
     """Two orders by the input, and the second's gradient by the weights."""
     (first,) = ct.grad([F.sum(F.sin(y))], [x], enable_double_backprop=True)
@@ -83,6 +93,7 @@ def assert_unaffected(model, write, forward=lambda model, x: model(x)):
     two_updates=lambda model: (train(model), train(model)),
     update_of_a_shared_copy=lambda model: train(model.copy("share")),
     one_parameter=update_one_parameter,
+    hook=update_with_a_hook_that_writes,
     load=load,
     copyparams=lambda model: model.copyparams(network()),
     copydata=lambda model: model[3].W.copydata(ct.Variable(np.ones((3, 8)))),
@@ -326,6 +337,20 @@ def test_a_matrix_that_is_used_many_times_is_copied_once(kind):
             matrix.copydata(matrix)
 
     assert peak_bytes(work) < 2 * 400 * 400 * 8
+
+
+@cases(vmap=func.vmap(F.sqrt), kink=lambda x: abs(x - 1) ** 2, slice=lambda x: F.sqrt(x - 1)[1:])
+def test_a_graph_is_freed_without_the_cycle_collector(case):
+    def work():
+        x = ct.Variable(np.array([1.0, 4.0]))
+        ct.grad([case(x)], [x], enable_double_backprop=True)
+        return weakref.ref(x.array)
+
+    gc.disable()
+    try:
+        assert work()() is None
+    finally:
+        gc.enable()
 
 
 def test_a_read_only_array_is_not_copied():

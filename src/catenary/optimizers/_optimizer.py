@@ -11,6 +11,7 @@ import numpy
 from catenary._autograd.variable import Variable
 from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array
+from catenary._backend.copy_on_write import before_write
 from catenary._backend.devices import check_devices
 from catenary._serialization.base import AbstractSerializer
 from catenary.links._link import Link
@@ -273,6 +274,9 @@ class GradientMethod(Optimizer):
 
     def _begin(self, parameters: list[Parameter]) -> list[Parameter]:
         """Run all 'pre' hooks and count the step, or leave no trace. Returns what to update."""
+        for parameter in parameters:
+            if not parameter._is_frozen:
+                before_write(parameter.array)  # a hook may write to it, as the rule will
         with tentatively() as undo:
             self.call_hooks("pre")
             # A hook may have frozen some.

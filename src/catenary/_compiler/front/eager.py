@@ -13,6 +13,7 @@ from catenary._compiler.front import guards, places
 from catenary._compiler.front.discovery import LONG_SEQUENCE, VALUES, _Walk
 from catenary._compiler.front.slots import Kind, Layout, Slot
 from catenary._compiler.front.snapshot import Backup
+from catenary.initializers._fixed import Constant
 
 #: The kinds whose contents matter to a trace, but not to finding what a call may change.
 _LEAVES = (Kind.VALUE, Kind.ARRAY, Kind.ITEMS)
@@ -75,6 +76,8 @@ class _StateWalk(_Walk):
     def classify(self, slot: Slot) -> None:
         if type(slot.key) is str and slot.key in ("_function_hooks", "_link_hooks"):
             slot.kind, slot.expected = Kind.OBJECT, tuple  # active hooks keep what they have seen
+        elif type(self.values[slot.number]) is Constant:  # no call writes to initial weights
+            slot.kind, slot.expected = Kind.OBJECT, Constant
         else:
             super().classify(slot)
 

@@ -117,19 +117,19 @@ class Backup:
         self.bindings = Bindings(layout, values)
         self.arrays = UndoLog(LARGE_BYTES)
         self._buffers = [(x, bytes(x)) for x in values if type(x) is bytearray]
-        self._uncopied = self._large_arrays()
-        for slot in layout:
-            if slot.kind in _ARRAYS and slot not in self._uncopied and self._is_array(slot):
+        slots = [slot for slot in layout if slot.kind in _ARRAYS]
+        self._uncopied = self._large_arrays([slot for slot in slots if slot.kind is Kind.ARRAY])
+        for slot in slots:
+            if slot not in self._uncopied and self._is_array(slot):
                 self.arrays.save(values[slot.number])
 
     def _is_array(self, slot: Slot) -> bool:
         value = self._values[slot.number]
         return issubclass(type(value), numpy.ndarray) or type(value) is gpu.array_type()
 
-    def _large_arrays(self) -> set[Slot]:
+    def _large_arrays(self, slots: list[Slot]) -> set[Slot]:
         """The arrays that are not worth copying in advance, and that a stand-in can replace."""
         values, large, total = self._values, set(), 0
-        slots = [slot for slot in self._layout if slot.kind is Kind.ARRAY]
         for slot in sorted(slots, key=lambda slot: values[slot.number].nbytes):
             size = values[slot.number].nbytes
             total += 0 if slot.is_owned else size
