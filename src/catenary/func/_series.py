@@ -27,7 +27,7 @@ from catenary._backend.arrays import Array, get_array_module
 from catenary._backend.config import config
 from catenary.func._mapped import Mapped, Results
 from catenary.functions._arithmetic import Add, Divide, Subtract
-from catenary.functions._casting import cast
+from catenary.functions._casting import as_dtype
 from catenary.functions._elementary import exp, log
 from catenary.functions._power import PowerTerm, ScalarPower
 from catenary.functions._selection import where
@@ -162,13 +162,13 @@ class Series:
         needed for a base so small that those of its logarithm overflow.
         """
         inputs = function.get_retained_inputs()
-        c, x, p = (cast(v, numpy.float64) for v in inputs)
+        c, x, p = (as_dtype(v, numpy.float64) for v in inputs)
         if not tracing.expect(((x._array > _SMALLEST_BASE) & numpy.isfinite(p._array)).all()):
             return None
         logarithm = log(x)
         n = Fixed(_whole_part)(p, logarithm)
         y = c * _whole_power(x, n) * exp((p - n) * logarithm) * logarithm**function.logs
-        return cast(y, inputs[2].dtype)
+        return as_dtype(y, inputs[2].dtype)
 
     def _link_to_jvp(self, function: FunctionNode, slopes: list[Term]) -> None:
         tangents = tuple([None if slope is None else independent(slope) for slope in slopes])

@@ -5,7 +5,7 @@ import numpy
 from catenary._autograd.families import Elementwise, Fixed, Partial, Primitive, Select, elementwise
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, get_array_module
-from catenary.functions._casting import cast, in_single, widened
+from catenary.functions._casting import as_dtype, in_single, widened
 from catenary.functions._elementary import expm1
 from catenary.functions._operands import Operand, plain_number, typed
 from catenary.functions._selection import Clip, Where, keep
@@ -151,4 +151,4 @@ def elu(x: Operand, alpha: float = 1.0) -> Variable:
     x = typed("elu", x)
     negative = Fixed(lambda x: x <= 0)(x)
     curve = expm1(keep(negative, widened(x))) * plain_number(alpha)
-    return Where()(negative, cast(curve, x.dtype), x)
+    return Where()(negative, as_dtype(curve, x.dtype), x)

@@ -5,7 +5,7 @@ import numpy
 from catenary._autograd.families import Primitive, elementwise
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, get_array_module
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._operands import Operand
 from catenary.functions._selection import alternatives
 from catenary.functions._shape import aligned
@@ -37,4 +37,4 @@ _arctan2 = elementwise(
 def arctan2(x1: Operand, x2: Operand) -> Variable:
     """The angle of the point `(x2, x1)`, from -pi to pi. At the origin its derivative is NaN."""
     x1, x2 = alternatives("arctan2", x1, x2)
-    return cast(_arctan2(*aligned("arctan2", widened(x1), widened(x2))), x1.dtype)
+    return as_dtype(_arctan2(*aligned("arctan2", widened(x1), widened(x2))), x1.dtype)

@@ -11,7 +11,7 @@ from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, Shape, get_array_module, is_array
 from catenary._backend.config import config
 from catenary.functions import _reduction
-from catenary.functions._casting import cast
+from catenary.functions._casting import as_dtype
 from catenary.functions._normalization import unit_scaled
 from catenary.functions._operands import Axes, Operand, plain_number, some_axes, typed
 from catenary.functions._power import rsqrt, square
@@ -94,7 +94,7 @@ def normalize_batch(
             of_mean = (mean.array * scale.array + shift.array) * share
             of_var = var.array * (share * correction) * scale.array * scale.array
         _move([running_mean, running_var], [of_mean, of_var], decay)
-    return cast(centred * (gamma * rsqrt(var + z_eps)) + beta, x.dtype)
+    return as_dtype(centred * (gamma * rsqrt(var + z_eps)) + beta, x.dtype)
 
 
 def fixed_batch_normalization(
@@ -112,7 +112,7 @@ def fixed_batch_normalization(
     _, (wide, gamma, beta, mean, var) = _line_up(
         name, x, axis, gamma=gamma, beta=beta, mean=mean, var=var
     )
-    return cast((wide - mean) * (gamma * rsqrt(var + eps)) + beta, x.dtype)
+    return as_dtype((wide - mean) * (gamma * rsqrt(var + eps)) + beta, x.dtype)
 
 
 def channel_shape(shape: Shape, axis: Axes) -> Shape:
@@ -135,7 +135,10 @@ def _line_up(
             raise invalid(name, problem)
     dtype = numpy.result_type(numpy.float32, x.dtype, *[value.dtype for value in others.values()])
     shape = reduced_shape(x.shape, axes, True)
-    return axes, [cast(x, dtype), *[reshaped(cast(v, dtype), shape) for v in others.values()]]
+    return axes, [
+        as_dtype(x, dtype),
+        *[reshaped(as_dtype(v, dtype), shape) for v in others.values()],
+    ]
 
 
 def _check_running(name: str, channels: Shape, mean: Array | None, var: Array | None) -> None:

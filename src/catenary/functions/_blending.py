@@ -9,7 +9,7 @@ from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array
 from catenary.functions._arithmetic import operands
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._clipping import norm
 from catenary.functions._kinks import square
 from catenary.functions._operands import (
@@ -84,19 +84,19 @@ def scale(x: Operand, y: Operand, axis: int = 1) -> Variable:
 def normalize(x: Operand, eps: float = 1e-05, axis: Axes = 1) -> Variable:
     """`x / (norm(x) + eps)`, with the 2-norm over an axis, several, or all of them."""
     x = typed("normalize", x)
-    wide = cast(x, numpy.float64)  # the norm may be out of range
+    wide = as_dtype(x, numpy.float64)  # the norm may be out of range
     floor = plain_number(eps)
     if x.dtype == numpy.float64:  # even that of float64
         axes = some_axes("normalize", axis, x.ndim)
         scale = Fixed(lambda x: binary_scale(x, axes))(wide)
         wide, floor = wide / scale, floor / scale
-    return cast(wide / (norm(wide, axis, keepdims=True) + floor), x.dtype)
+    return as_dtype(wide / (norm(wide, axis, keepdims=True) + floor), x.dtype)
 
 
 def batch_l2_norm_squared(x: Operand) -> Variable:
     """The sum of the squares of each example in a batch."""
     x = with_ndim("batch_l2_norm_squared", typed("batch_l2_norm_squared", x), 2)
-    return cast(summed(square(widened(x)), tuple(range(1, x.ndim))), x.dtype)
+    return as_dtype(summed(square(widened(x)), tuple(range(1, x.ndim))), x.dtype)
 
 
 def bilinear(
@@ -132,4 +132,4 @@ def bilinear(
     y = summed(partial * reshaped(v, (batch, right, 1)), (1,))
     if linear:
         y = y + matmul(u, linear[0]) + matmul(v, linear[1]) + linear[2]
-    return cast(y, e1.dtype)
+    return as_dtype(y, e1.dtype)

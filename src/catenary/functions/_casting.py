@@ -16,8 +16,8 @@ def widened(x: Variable) -> Variable:
     return Cast(SINGLE)(x) if x._array.dtype == HALF else x
 
 
-def cast(x: Operand, typ: DTypeLike) -> Variable:
-    """`x` in the dtype `typ`. Gradients flow between floating-point dtypes only."""
+def as_dtype(x: Operand, typ: DTypeLike) -> Variable:
+    """`F.cast` as a part of another function: `x` itself if it has the dtype already."""
     x, dtype = variable("cast", x), numpy.dtype(typ)
     return x if x.dtype == dtype else Cast(dtype)(x)
 
@@ -25,10 +25,10 @@ def cast(x: Operand, typ: DTypeLike) -> Variable:
 def in_single(name: str, function: Primitive, x: Operand) -> Variable:
     """`function` of the input of `name`, computed in at least single precision."""
     x = typed(name, x)
-    return cast(function(widened(x)), x.dtype)
+    return as_dtype(function(widened(x)), x.dtype)
 
 
 def in_double(name: str, function: Primitive, x: Operand) -> Variable:
     """The same in float64, for a function that would lose digits in float32."""
     x = typed(name, x)
-    return cast(function(cast(x, numpy.float64)), x.dtype)
+    return as_dtype(function(as_dtype(x, numpy.float64)), x.dtype)

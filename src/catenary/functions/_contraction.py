@@ -14,7 +14,7 @@ import numpy
 from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Shape, at_least_single
-from catenary.functions._casting import cast
+from catenary.functions._casting import as_dtype
 from catenary.functions._indexing import get_item
 from catenary.functions._operands import Axes, Operand, common_shape, integers, some_axes, typed
 from catenary.functions._products import MatMul, matmul
@@ -48,7 +48,7 @@ def _contract(tensors: list[_Tensor], output: Sequence[_Label]) -> Variable:
     """The product of all, summed over the labels that are not in `output`."""
     dtype = numpy.result_type(*[x.dtype for x, _ in tensors])
     wide = at_least_single(dtype)
-    tensors = [_diagonal(_Tensor(cast(x, wide), labels)) for x, labels in tensors]
+    tensors = [_diagonal(_Tensor(as_dtype(x, wide), labels)) for x, labels in tensors]
     length = {label: n for x, labels in tensors for label, n in zip(labels, x.shape, strict=True)}
 
     def surviving(pair: tuple[int, int]) -> set[_Label]:
@@ -60,7 +60,7 @@ def _contract(tensors: list[_Tensor], output: Sequence[_Label]) -> Variable:
         i, j = min(pairs, key=lambda pair: math.prod([length[k] for k in surviving(pair)]))
         tensors[i] = _product(tensors[i], tensors[j], surviving((i, j)))
         del tensors[j]
-    return cast(_summed(tensors[0], output).arranged(output), dtype)
+    return as_dtype(_summed(tensors[0], output).arranged(output), dtype)
 
 
 def _diagonal(tensor: _Tensor) -> _Tensor:

@@ -6,7 +6,7 @@ import numpy
 
 from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
-from catenary.functions._casting import SINGLE, cast
+from catenary.functions._casting import SINGLE, as_dtype
 from catenary.functions._operands import Operand, check_groups, check_same_dtype, typed
 from catenary.functions._products import MatMul
 from catenary.functions._reduction import summed
@@ -41,7 +41,7 @@ def _check_channels(name: str, x: Variable, expected: int) -> None:
 def _working(x: Variable, W: Variable) -> tuple[Variable, Variable]:
     """Both with their channels last, in one dtype of at least single precision."""
     dtype = numpy.result_type(SINGLE, x.dtype, W.dtype)
-    return channels_last(cast(x, dtype)), channels_last(cast(W, dtype))
+    return channels_last(as_dtype(x, dtype)), channels_last(as_dtype(W, dtype))
 
 
 def _groups_apart(pixels: Variable, groups: int) -> Variable:
@@ -74,8 +74,8 @@ def _finished(name: str, x: Variable, y: Variable, b: Operand | None) -> Variabl
             raise invalid(name, f"W has {y.shape[-1]} outputs but b has the shape {b.shape}")
         if name.lower().endswith("2d"):  # as in Chainer, whose other ranks take any float
             check_same_dtype(name, x, b)
-        y = y + cast(b, y.dtype)
-    return channels_first(cast(y, x.dtype))
+        y = y + as_dtype(b, y.dtype)
+    return channels_first(as_dtype(y, x.dtype))
 
 
 def convolve(

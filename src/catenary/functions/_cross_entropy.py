@@ -10,7 +10,7 @@ from catenary._backend import tracing
 from catenary._backend.arrays import Array
 from catenary._backend.checks import check_choice
 from catenary.functions._activation import softplus
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._elementary import log
 from catenary.functions._evaluation import not_ignored
 from catenary.functions._operands import (
@@ -81,8 +81,8 @@ def softmax_cross_entropy(
         losses, count = _label_losses(scores, expand_dims(t, 1), weights, ignore_label)
         divisor = count if normalize else max(len(x), 1)
     if reduce == "no":
-        return cast(reshaped(losses, shape), x.dtype)
-    return cast(_averaged(losses, divisor), x.dtype)
+        return as_dtype(reshaped(losses, shape), x.dtype)
+    return as_dtype(_averaged(losses, divisor), x.dtype)
 
 
 def sigmoid_cross_entropy(
@@ -118,9 +118,9 @@ def sigmoid_cross_entropy(
     signs = Fixed(lambda t: 1 - 2 * t.astype(dtype))(t)
     losses = keep(counted, softplus(keep(counted, scores) * signs))
     if reduce == "no":
-        return cast(losses, x.dtype)
+        return as_dtype(losses, x.dtype)
     divisor = _count(counted, dtype) if normalize else max(len(x) if x.ndim else 1, 1)
-    return cast(_averaged(losses, divisor), x.dtype)
+    return as_dtype(_averaged(losses, divisor), x.dtype)
 
 
 def _count(counted: Variable, dtype: DTypeLike) -> Variable:
@@ -140,7 +140,7 @@ def _class_weights(class_weight: Operand, scores: Variable) -> Variable:
             f"{_NAME}: class_weight must hold one float for each of {classes} classes, "
             f"but is {weights.dtype} of shape {weights.shape}"
         )
-    return reshaped(cast(weights, scores.dtype), (classes,) + (1,) * (scores.ndim - 2))
+    return reshaped(as_dtype(weights, scores.dtype), (classes,) + (1,) * (scores.ndim - 2))
 
 
 def _label_losses(

@@ -16,7 +16,7 @@ from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, get_array_module
 from catenary._backend.config import config
 from catenary._backend.sums import running_sum
-from catenary.functions._casting import cast
+from catenary.functions._casting import as_dtype
 from catenary.functions._exact_products import RunningProducts
 from catenary.functions._joining import concat, stack
 from catenary.functions._operands import Axes, Operand, one_axis, some_axes, typed
@@ -173,12 +173,12 @@ def cumprod(x: Operand, axis: int | None = None) -> Variable:
     x, axis = _along("cumprod", x, axis)
     if not x.size:
         return CumSum(axis, False)(x)
-    columns = ShowPoles()(cast(swapaxes(x, 0, axis), numpy.float64))
+    columns = ShowPoles()(as_dtype(swapaxes(x, 0, axis), numpy.float64))
     if (levelled := _levelled(columns, x.dtype, slice(None))) is None:
         return swapaxes(RunningProducts()(columns), 0, axis)
     factors, excursions = levelled
     y = _shifted(_running_products(factors), excursions) + Fixed(_find_undefined)(columns)
-    return swapaxes(cast(y, x.dtype), 0, axis)
+    return swapaxes(as_dtype(y, x.dtype), 0, axis)
 
 
 def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
@@ -194,7 +194,7 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
         return summed(x, axes, keepdims) + 1
     shape = reduced_shape(x.shape, axes, keepdims)
     moved = transpose(x, [*axes, *[i for i in range(x.ndim) if i not in axes]])
-    columns = cast(reshaped(moved, (x.size // math.prod(shape), *shape)), numpy.float64)
+    columns = as_dtype(reshaped(moved, (x.size // math.prod(shape), *shape)), numpy.float64)
     columns = ShowPoles()(columns)
     if (levelled := _levelled(columns, x.dtype, slice(-1, None))) is None:
         return reshaped(RunningProducts()(columns)[-1:], shape)
@@ -202,4 +202,4 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     while len(y) > 1:
         y = Times()(*_pairs(y))
     y = y + Fixed(lambda x: _find_undefined(x)[-1:])(columns)
-    return cast(reshaped(y, shape), x.dtype)
+    return as_dtype(reshaped(y, shape), x.dtype)

@@ -8,7 +8,7 @@ from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array
 from catenary._backend.checks import check_choice
 from catenary.functions._activation import ReLU
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._clipping import norm
 from catenary.functions._kinks import square
 from catenary.functions._operands import Operand, alike, plain_number, typed, with_ndim
@@ -18,7 +18,7 @@ from catenary.functions._selection import Absolute, Clip
 
 def _difference(a: Variable, b: Variable) -> Variable:
     """`a - b` in float64, for a result that may be in range when its terms are not."""
-    return cast(a, numpy.float64) - cast(b, numpy.float64)
+    return as_dtype(a, numpy.float64) - as_dtype(b, numpy.float64)
 
 
 def absolute_error(x0: Operand, x1: Operand) -> Variable:
@@ -30,7 +30,7 @@ def absolute_error(x0: Operand, x1: Operand) -> Variable:
 def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:
     """The mean of `absolute_error`."""
     x0, x1 = alike("mean_absolute_error", x0=x0, x1=x1)
-    return cast(mean(Absolute()(_difference(x0, x1))), x0.dtype)
+    return as_dtype(mean(Absolute()(_difference(x0, x1))), x0.dtype)
 
 
 def squared_error(x0: Operand, x1: Operand) -> Variable:
@@ -47,7 +47,7 @@ def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
         scale = 0.5 ** (x0.size.bit_length() // 2 + 1)
         return mean(square(x0 * scale - x1 * scale)) / scale**2
     wide = numpy.float32 if x0.dtype == numpy.float16 else numpy.float64
-    return cast(mean(square(cast(x0, wide) - cast(x1, wide))), x0.dtype)
+    return as_dtype(mean(square(as_dtype(x0, wide) - as_dtype(x1, wide))), x0.dtype)
 
 
 def squared_difference(x1: Operand, x2: Operand) -> Variable:
@@ -76,7 +76,7 @@ def huber_loss(
     losses = slope * (d - slope * 0.5)
     if reduce != "no":
         losses = summed(with_ndim("huber_loss", losses, 2), (1,))
-    return cast(losses, x.dtype)
+    return as_dtype(losses, x.dtype)
 
 
 def _labels(name: str, x: Variable, labels: Operand) -> Variable:
@@ -111,7 +111,7 @@ def hinge(x: Operand, t: Operand, norm: str = "L1", reduce: str = "mean") -> Var
 
     losses = ReLU()(scores * Fixed(find_signs)(t) + 1)
     losses = square(losses) if norm == "L2" else losses
-    return cast(losses if reduce == "no" else mean(summed(losses, (1,))), x.dtype)
+    return as_dtype(losses if reduce == "no" else mean(summed(losses, (1,))), x.dtype)
 
 
 def _check_margin(name: str, margin: float, reduce: str) -> None:
@@ -136,13 +136,13 @@ def contrastive(
     """
     _check_margin("contrastive", margin, reduce)
     x0, x1 = alike("contrastive", x0=x0, x1=x1)
-    close = cast(_labels("contrastive", x0, y), numpy.float64)
+    close = as_dtype(_labels("contrastive", x0, y), numpy.float64)
     if not len(x0):
         raise invalid("contrastive", "the batch is empty")
     d = _difference(x0, x1)
     shortfall = ReLU()(plain_number(margin) - norm(d, 1))
     losses = (close * summed(square(d), (1,)) + (1 - close) * square(shortfall)) * 0.5
-    return cast(losses if reduce == "no" else mean(losses), x0.dtype)
+    return as_dtype(losses if reduce == "no" else mean(losses), x0.dtype)
 
 
 def triplet(
@@ -159,4 +159,4 @@ def triplet(
     losses = ReLU()(summed(excess, (1,)) + plain_number(margin))
     if reduce != "no":
         losses = summed(mean(losses, 0), tuple(range(losses.ndim - 1)))
-    return cast(losses, a.dtype)
+    return as_dtype(losses, a.dtype)

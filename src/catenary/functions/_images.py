@@ -10,7 +10,7 @@ from catenary._autograd.families import Fixed
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array
 from catenary._backend.checks import check_choice
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._indexing import along
 from catenary.functions._operands import Operand, constant, integers, plain_number, typed, with_ndim
 from catenary.functions._padding import zero_padded
@@ -80,7 +80,7 @@ def resize_images(
         y = along(y, axis, below) * constant(1 - share, y) + along(y, axis, above) * constant(
             share, y
         )
-    return cast(y, x.dtype)
+    return as_dtype(y, x.dtype)
 
 
 def local_response_normalization(
@@ -94,7 +94,7 @@ def local_response_normalization(
     x = with_ndim(name, typed(name, x), 2)
     if n < 1:
         raise ValueError(f"{name}: n must be positive, not {n}")
-    wide, channels = cast(x, numpy.float64), x.shape[1]
+    wide, channels = as_dtype(x, numpy.float64), x.shape[1]
     reach = min(n // 2, channels)
     k, alpha, beta = map(plain_number, (k, alpha, beta))
 
@@ -108,7 +108,7 @@ def local_response_normalization(
 
     if x.dtype != numpy.float64:
         divisor = functools.reduce(operator.add, neighbours(square(wide))) * alpha + k
-        return cast(wide * divisor**-beta, x.dtype)
+        return as_dtype(wide * divisor**-beta, x.dtype)
     # No dtype is wide enough for these squares, so each window is rescaled first.
     window = neighbours(x * abs(alpha) ** 0.5)
     scale = Fixed(find_scale)(*window)

@@ -23,7 +23,7 @@ from catenary._autograd.variable import Variable, VariableNode, as_array, wrap
 from catenary._backend.arrays import force_array
 from catenary.functions import _arithmetic, _power
 from catenary.functions._arithmetic import Divide, Multiply, Negative
-from catenary.functions._casting import cast
+from catenary.functions._casting import as_dtype
 from catenary.functions._differential import differential, in_graph
 from catenary.functions._operands import Operand, constant, plain_number, typed
 from catenary.functions._power import ScalarPower
@@ -78,7 +78,7 @@ class Base(Annotated):
         for x in xs:
             squares = _power.square(keep(is_zero, x))
             axes = tuple(range(squares.ndim)) if self.axes is None else self.axes
-            sums.append(cast(summed(squares, axes, keepdims=self.axes is not None), y.dtype))
+            sums.append(as_dtype(summed(squares, axes, keepdims=self.axes is not None), y.dtype))
         source = hash((*map(id, self.inputs[1:]), self.axes))
         ones = wrap(y.xp.ones(y.shape, y.dtype))
         return _Kink(source, 1, ones, functools.reduce(operator.add, sums))

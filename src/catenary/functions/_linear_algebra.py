@@ -14,7 +14,7 @@ from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, force_array
 from catenary._backend.config import config
 from catenary._backend.devices import on_host
-from catenary.functions._casting import cast
+from catenary.functions._casting import as_dtype
 from catenary.functions._differential import differential
 from catenary.functions._elementary import exp
 from catenary.functions._operands import Operand, constant, typed
@@ -87,7 +87,7 @@ def _squares(name: str, a: Operand, ndim: int) -> Variable:
 
 
 def _inverse(a: Variable) -> Variable:
-    return cast(Inverse()(cast(a, numpy.float64)), a.dtype)
+    return as_dtype(Inverse()(as_dtype(a, numpy.float64)), a.dtype)
 
 
 def inv(a: Operand) -> Variable:
@@ -111,8 +111,8 @@ def cholesky(a: Operand) -> Variable:
         numpy.linalg.LinAlgError: That matrix is not positive definite. This is a `ValueError`.
     """
     a = _squares("cholesky", a, 2)
-    half = cast(a, numpy.float64) * 0.5
-    return cast(Cholesky()(half + half.T), a.dtype)
+    half = as_dtype(a, numpy.float64) * 0.5
+    return as_dtype(Cholesky()(half + half.T), a.dtype)
 
 
 def det(a: Operand) -> Variable:
@@ -135,14 +135,14 @@ def batch_det(a: Operand) -> Variable:
 
 
 def _determinants(a: Variable) -> Variable:
-    wide = cast(a, numpy.float64)
+    wide = as_dtype(a, numpy.float64)
     value = _det_value(wide)
     if not (config.enable_backprop and a.requires_grad):
-        return cast(value, a.dtype)
+        return as_dtype(value, a.dtype)
     if not a.size or tracing.expect(_are_regular(wide.array)):
-        return cast(_by_inverse(wide, value), a.dtype)
+        return as_dtype(_by_inverse(wide, value), a.dtype)
     y = _by_deflation(wide)
-    return cast(value + differential(constant(1, y), y), a.dtype)
+    return as_dtype(value + differential(constant(1, y), y), a.dtype)
 
 
 def _by_inverse(a: Variable, value: Variable) -> Variable:

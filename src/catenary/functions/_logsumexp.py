@@ -9,7 +9,7 @@ from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, get_array_module
 from catenary._backend.sums import sum_along
 from catenary.functions._activation import sigmoid
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._differential import differential, in_graph
 from catenary.functions._operands import Axes, Operand, some_axes, typed
 from catenary.functions._reduction import reduced_shape, summed
@@ -48,7 +48,7 @@ _logaddexp = elementwise(
 def logaddexp(x1: Operand, x2: Operand) -> Variable:
     """`log(exp(x1) + exp(x2))`. Where both are `-inf` so is the result, and its gradient is 0."""
     x1, x2 = alternatives("logaddexp", x1, x2)
-    return cast(_logaddexp(*aligned("logaddexp", widened(x1), widened(x2))), x1.dtype)
+    return as_dtype(_logaddexp(*aligned("logaddexp", widened(x1), widened(x2))), x1.dtype)
 
 
 def _compute_logsumexp(x: Array) -> Array:
@@ -81,4 +81,4 @@ def logsumexp(x: Operand, axis: Axes = None) -> Variable:
         shares = softmax(Clip(None, float(numpy.finfo(rows.dtype).max))(rows), -1)
         change = differential(shares, rows) * _unmasked(rows)
         y = y + summed(change, (len(shape),))
-    return cast(y, x.dtype)
+    return as_dtype(y, x.dtype)

@@ -8,7 +8,7 @@ from catenary._autograd.families import Fixed
 from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array
-from catenary.functions._casting import SINGLE, cast, widened
+from catenary.functions._casting import SINGLE, as_dtype, widened
 from catenary.functions._operands import (
     Operand,
     check_groups,
@@ -87,7 +87,7 @@ def layer_normalization(x: Operand, gamma: Operand, beta: Operand, eps: float = 
     gamma, beta = _per_channel(name, x, "gamma", gamma), _per_channel(name, x, "beta", beta)
     check_same_dtype(name, x, gamma)
     check_same_dtype(name, x, beta)
-    return cast(_standardized(name, widened(x), eps) * widened(gamma) + widened(beta), x.dtype)
+    return as_dtype(_standardized(name, widened(x), eps) * widened(gamma) + widened(beta), x.dtype)
 
 
 def check_has_channels(name: str, x: Operand) -> None:
@@ -121,6 +121,8 @@ def group_normalization(
     groups = check_groups(name, groups, input=channels)
     check_same_dtype(name, gamma, beta)
     dtype = numpy.result_type(SINGLE, x.dtype, gamma.dtype)
-    rows = reshaped(cast(x, dtype), (batch, groups, channels // groups * math.prod(space)))
-    gamma, beta = [reshaped(cast(v, dtype), (channels, *[1] * len(space))) for v in (gamma, beta)]
-    return cast(reshaped(_standardized(name, rows, eps), x.shape) * gamma + beta, x.dtype)
+    rows = reshaped(as_dtype(x, dtype), (batch, groups, channels // groups * math.prod(space)))
+    gamma, beta = [
+        reshaped(as_dtype(v, dtype), (channels, *[1] * len(space))) for v in (gamma, beta)
+    ]
+    return as_dtype(reshaped(_standardized(name, rows, eps), x.shape) * gamma + beta, x.dtype)

@@ -17,7 +17,7 @@ from catenary._autograd.variable import Variable, wrap
 from catenary._backend.arrays import Array, force_array, get_array_module
 from catenary._clipping.by_norm import Rescaling
 from catenary._clipping.norms import Norm
-from catenary.functions._casting import cast
+from catenary.functions._casting import as_dtype
 from catenary.functions._differential import differential, in_graph
 from catenary.functions._kinks import as_base
 from catenary.functions._power import power, sqrt
@@ -39,7 +39,7 @@ def measured(
     """
     if not in_graph(xs):
         return _constant(value)
-    active, wide = _constant(norm.root != 0), [cast(x, numpy.float64) for x in xs]
+    active, wide = _constant(norm.root != 0), [as_dtype(x, numpy.float64) for x in xs]
     with numpy.errstate(invalid="ignore", under="ignore"):
         if order == 2:
             slopes, _ = _unit(wide, norm, active, axes)
@@ -48,7 +48,7 @@ def measured(
         else:
             slopes = _smooth_slopes(wide, norm, active, order)
     change = keep(active, _total(map(differential, slopes, wide), axes))
-    y = _constant(value) + cast(change, value.dtype)
+    y = _constant(value) + as_dtype(change, value.dtype)
     return as_base(y, xs, axes) if order == 2 else y
 
 
@@ -58,7 +58,7 @@ def rescaled(xs: Sequence[Variable], rescaling: Rescaling) -> list[Variable]:
     if not in_graph(xs):
         return values
     norm, active = rescaling.norm, _constant(rescaling.active)
-    wide = [cast(x, numpy.float64) for x in xs]
+    wide = [as_dtype(x, numpy.float64) for x in xs]
     with numpy.errstate(all="ignore"):
         units, length = _unit(wide, norm, active)
         ratio = _constant(rescaling.target * norm.scale / norm.root)
@@ -70,7 +70,7 @@ def rescaled(xs: Sequence[Variable], rescaling: Rescaling) -> list[Variable]:
     results = []
     for value, x, unit in zip(values, wide, units, strict=True):
         radial = keep(active, differential(unit * -factor, BroadcastTo(x.shape)(along)))
-        results.append(value + cast(differential(factor, x) + radial, value.dtype))
+        results.append(value + as_dtype(differential(factor, x) + radial, value.dtype))
     return results
 
 

@@ -9,7 +9,7 @@ import numpy
 from catenary._autograd.variable import Variable
 from catenary.functions import _arithmetic as arithmetic
 from catenary.functions import _kinks as kinks
-from catenary.functions._casting import cast
+from catenary.functions._casting import as_dtype
 from catenary.functions._indexing import get_item
 from catenary.functions._joining import separate
 from catenary.functions._numpy_dispatch import MEMBERS
@@ -38,12 +38,12 @@ def _binary(name: str, function: Callable[[Any, Any], Variable]) -> dict[str, ob
         if type(other) is Variable:
             return function(self, other)
         if _is_beyond(other, self):
-            return cast(function(cast(self, numpy.float64), other), self.dtype)
+            return as_dtype(function(as_dtype(self, numpy.float64), other), self.dtype)
         return function(self, other) if arithmetic.is_operand(other) else NotImplemented
 
     def reflected(self: Variable, other: Any) -> Any:
         if _is_beyond(other, self):
-            return cast(function(other, cast(self, numpy.float64)), self.dtype)
+            return as_dtype(function(other, as_dtype(self, numpy.float64)), self.dtype)
         return function(other, self) if arithmetic.is_operand(other) else NotImplemented
 
     return {f"__{name}__": method, f"__r{name}__": reflected}
@@ -73,7 +73,7 @@ def _sum(
     self: Variable, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False
 ) -> Variable:
     """`F.sum`, with the arguments of an array's `sum`."""
-    return sum(self if dtype is None else cast(self, dtype), axis, keepdims)
+    return sum(self if dtype is None else as_dtype(self, dtype), axis, keepdims)
 
 
 def _mean(
@@ -85,7 +85,7 @@ def _mean(
     keepdims: bool = False,
 ) -> Variable:
     """`F.mean`, with the arguments of an array's `mean`."""
-    return mean(self if dtype is None else cast(self, dtype), axis, weights, keepdims)
+    return mean(self if dtype is None else as_dtype(self, dtype), axis, weights, keepdims)
 
 
 def install() -> None:

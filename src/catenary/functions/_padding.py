@@ -9,7 +9,7 @@ from catenary._autograd.families import Fixed
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array
 from catenary.functions import _reduction
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._indexing import along, scatter
 from catenary.functions._joining import concat
 from catenary.functions._operands import Operand, constant, typed
@@ -130,7 +130,7 @@ def _median(x: Variable, axis: int) -> Variable:
         return (ranks == n // 2) | (ranks == (n - 1) // 2) | (x != x)
 
     middle = keep(Fixed(find_middle)(x), widened(x)) / (2 - n % 2)
-    return cast(_reduction.summed(middle, (axis,), keepdims=True), x.dtype)
+    return as_dtype(_reduction.summed(middle, (axis,), keepdims=True), x.dtype)
 
 
 _STATISTICS: dict[str, Any] = {

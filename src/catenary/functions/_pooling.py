@@ -10,7 +10,7 @@ from catenary._autograd.variable import Variable, wrap
 from catenary._backend import native
 from catenary._backend.arrays import Array, force_array, get_array_module
 from catenary._backend.windows import Windows, unfold
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._operands import Operand, constant
 from catenary.functions._reduction import Mean
 from catenary.functions._selection import keep
@@ -132,7 +132,7 @@ def _average_pooling(
     y = Mean(axes, False)(Unfold(windows)(channels_last(widened(x))))
     if pad_value is None and (inside := _inside(windows, None)) is not None:
         y = y / constant(inside.mean(axes), y)
-    return channels_first(cast(y, x.dtype))
+    return channels_first(as_dtype(y, x.dtype))
 
 
 def _unpooling(

@@ -12,7 +12,7 @@ from catenary._backend.arrays import Array
 from catenary._backend.checks import check_choice
 from catenary.functions._activation import softplus
 from catenary.functions._arithmetic import matched
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._elementary import exp, expm1
 from catenary.functions._operands import Operand, alike, plain_number, typed
 from catenary.functions._power import square
@@ -48,8 +48,8 @@ def gaussian(
     if eps is None:
         eps = random.normal(size=mean.shape, dtype=mean.dtype, device=mean.device)
     deviation = exp(widened(ln_var) * 0.5)
-    noise = broadcast_to(cast(typed("gaussian", eps, role="eps"), deviation.dtype), mean.shape)
-    y = cast(widened(mean) + deviation * noise, mean.dtype)
+    noise = broadcast_to(as_dtype(typed("gaussian", eps, role="eps"), deviation.dtype), mean.shape)
+    y = as_dtype(widened(mean) + deviation * noise, mean.dtype)
     return (y, eps) if return_eps else y
 
 
@@ -69,7 +69,7 @@ def gumbel_softmax(log_pi: Operand, tau: float = 0.1, axis: int = 1) -> Variable
     uniform = random.uniform(tiny, 1, scores.shape, scores.dtype, device=scores.device)
     noise = -numpy.log(-numpy.log(uniform))
     temperature = widened(tau) if isinstance(tau, Variable) else tau
-    return cast(softmax((scores + noise) / temperature, axis), log_pi.dtype)
+    return as_dtype(softmax((scores + noise) / temperature, axis), log_pi.dtype)
 
 
 def _terms(name: str, reduce: str, *xs: Any) -> tuple[numpy.dtype[Any], list[Variable]]:
@@ -82,7 +82,7 @@ def _terms(name: str, reduce: str, *xs: Any) -> tuple[numpy.dtype[Any], list[Var
 def _reduced(losses: Variable, reduce: str, dtype: numpy.dtype[Any]) -> Variable:
     if reduce != "no":
         losses = average(losses) if reduce == "mean" else SumTo(())(losses)
-    return cast(losses, dtype)
+    return as_dtype(losses, dtype)
 
 
 def bernoulli_nll(x: Operand, y: Operand, reduce: str = "sum") -> Variable:

@@ -9,7 +9,7 @@ from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array
 from catenary._backend.sums import matrix_product
-from catenary.functions._casting import HALF, SINGLE, cast
+from catenary.functions._casting import HALF, SINGLE, as_dtype
 from catenary.functions._operands import Operand, check_same_dtype, common_shape, typed
 from catenary.functions._shape import reshaped, stretched
 
@@ -53,7 +53,7 @@ def _common_dtype(a: Variable, b: Variable) -> tuple[Variable, Variable]:
     if a.dtype == b.dtype:
         return a, b
     dtype = a.dtype if a.dtype.itemsize > b.dtype.itemsize else b.dtype
-    return cast(a, dtype), cast(b, dtype)
+    return as_dtype(a, dtype), as_dtype(b, dtype)
 
 
 def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
@@ -116,5 +116,5 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
         if b.shape != (outputs,):
             raise invalid("linear", f"W has {outputs} outputs but b has the shape {b.shape}")
         check_same_dtype("linear", x, b)
-        y = y + cast(b, y.dtype)
-    return reshaped(cast(y, x.dtype), (*batch, outputs))
+        y = y + as_dtype(b, y.dtype)
+    return reshaped(as_dtype(y, x.dtype), (*batch, outputs))

@@ -14,7 +14,7 @@ from catenary._backend import tracing
 from catenary._backend.arrays import Array, Shape
 from catenary._backend.config import config
 from catenary._backend.devices import Device, get_device
-from catenary.functions import _casting
+from catenary.functions._casting import as_dtype
 from catenary.functions._indexing import along, get_item, scatter
 from catenary.functions._operands import (
     Operand,
@@ -62,7 +62,7 @@ def copy(x: Operand, dst: Any) -> Variable:
 
 def cast(x: Operand, typ: DTypeLike) -> Variable:
     """`x` in the dtype `typ`. Gradients flow between floating-point dtypes only."""
-    return own_node(_casting.cast(x, typ), x)
+    return own_node(as_dtype(x, typ), x)
 
 
 def broadcast(*args: Operand) -> Any:
@@ -222,4 +222,4 @@ def scatter_add(a: Operand, slices: Any, b: Operand) -> Variable:
         raise ValueError(f"scatter_add: a[slices] has the shape {shape}, but b has {b.shape}")
     if not numpy.can_cast(b.dtype, a.dtype, "same_kind"):
         raise invalid("scatter_add", f"b, of {b.dtype}, would lose its value as {a.dtype}")
-    return a + scatter(_casting.cast(b, a.dtype), slices, a.shape)
+    return a + scatter(as_dtype(b, a.dtype), slices, a.shape)

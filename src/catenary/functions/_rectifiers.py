@@ -11,7 +11,7 @@ from catenary._backend.checks import checked_count
 from catenary._backend.config import config
 from catenary.functions import _reduction
 from catenary.functions._activation import ReLU, elu, sigmoid
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._joining import Concat
 from catenary.functions._operands import (
     Operand,
@@ -61,7 +61,7 @@ def selu(
 ) -> Variable:
     """`scale * elu(x, alpha)` (Klambauer et al. 2017). Zero belongs to the curved side."""
     x = typed("selu", x)
-    return cast(elu(widened(x), alpha) * plain_number(scale), x.dtype)
+    return as_dtype(elu(widened(x), alpha) * plain_number(scale), x.dtype)
 
 
 def maxout(x: Operand, pool_size: int, axis: int = 1) -> Variable:
@@ -110,7 +110,7 @@ def swish(x: Operand, beta: Operand) -> Variable:
     """
     x = typed("swish", x)
     wide, beta = widened(x), widened(_per_channel("swish", x, beta, "beta"))
-    return cast(wide * sigmoid(wide * beta), x.dtype)
+    return as_dtype(wide * sigmoid(wide * beta), x.dtype)
 
 
 def rrelu(

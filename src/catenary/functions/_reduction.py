@@ -9,7 +9,7 @@ from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, Shape, get_array_module
 from catenary._backend.sums import sum_along
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._operands import (
     Axes,
     Operand,
@@ -47,7 +47,7 @@ class Mean(Linear):
 
     def transpose(self, gy: Variable) -> Variable:
         shape = self.inputs[0].shape
-        share = cast(widened(gy) / (self.count(shape) or 1), gy.dtype)
+        share = as_dtype(widened(gy) / (self.count(shape) or 1), gy.dtype)
         return BroadcastTo(shape)(reshaped(share, reduced_shape(shape, self.axes, True)))
 
 
@@ -66,7 +66,7 @@ class Extreme(Select):
         winners = Fixed(lambda x, y: (x == y) | (x != x))(x, y)
         dtype = wide.dtype
         count = Fixed(lambda winners: sum_along(winners, axes, dtype))(winners)
-        return keep(winners, stretched(cast(wide / count, v.dtype), x.shape))
+        return keep(winners, stretched(as_dtype(wide / count, v.dtype), x.shape))
 
 
 class Max(Extreme):
@@ -138,13 +138,13 @@ def weighted_mean(
     """
     if not x.size:
         return Mean(axes, keepdims)(x)
-    values, weights = cast(x, numpy.float64), cast(weights, numpy.float64)
+    values, weights = as_dtype(x, numpy.float64), as_dtype(weights, numpy.float64)
     weights = weights / Fixed(lambda weights: binary_scale(weights, axes))(weights)
     shares = weights / summed(weights, axes, True)
     # Left in, an offset would cancel only to within its rounding in the gradient of the weights.
     offset = Fixed(lambda values: common_offset(values, axes))(values)
     y = summed((values - offset) * shares, axes, True) + offset
-    return cast(reshaped(y, reduced_shape(x.shape, axes, keepdims)), x.dtype)
+    return as_dtype(reshaped(y, reduced_shape(x.shape, axes, keepdims)), x.dtype)
 
 
 def _extreme(name: str, kind: type[Extreme], x: Operand, axis: Axes, keepdims: bool) -> Variable:

@@ -14,7 +14,7 @@ from catenary._autograd.families import Fixed, Linear
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, get_array_module
 from catenary._backend.sums import sum_along
-from catenary.functions._casting import cast, widened
+from catenary.functions._casting import as_dtype, widened
 from catenary.functions._elementary import exp, log1p
 from catenary.functions._operands import Operand, one_axis, typed
 from catenary.functions._reduction import summed
@@ -108,7 +108,7 @@ def softmax(x: Operand, axis: int = 1) -> Variable:
         return exp(x)
     weights = exp(_below_top(widened(x), axis)[0])
     total = summed(weights, (axis,), keepdims=True)
-    return cast(weights / where(Fixed(lambda total: total == 0)(total), 1, total), x.dtype)
+    return as_dtype(weights / where(Fixed(lambda total: total == 0)(total), 1, total), x.dtype)
 
 
 def log_softmax(x: Operand, axis: int = 1) -> Variable:
@@ -118,4 +118,4 @@ def log_softmax(x: Operand, axis: int = 1) -> Variable:
     if not x.size:
         return exp(x)
     shifted, log_total = log_softmax_terms(widened(x), axis)
-    return cast(shifted - log_total, x.dtype)
+    return as_dtype(shifted - log_total, x.dtype)

@@ -12,7 +12,7 @@ from catenary._autograd.variable import Variable
 from catenary._backend import tracing
 from catenary._backend.arrays import Array, force_array
 from catenary._backend.devices import on_host
-from catenary.functions._casting import cast, in_double
+from catenary.functions._casting import as_dtype, in_double
 from catenary.functions._operands import Operand, common_shape, typed
 from catenary.functions._shape import stretched
 
@@ -90,5 +90,5 @@ def polygamma(n: Operand | int, x: Operand) -> Variable:
     x = typed("polygamma", x)
     orders = typed("polygamma", force_array(n, like=x) if isinstance(n, int) else n, "iu", "n")
     shape = common_shape("polygamma", x.shape, orders.shape)
-    wide = stretched(cast(x, numpy.float64), shape)
-    return cast(_polygamma(cast(orders, numpy.int64), wide), x.dtype)
+    wide = stretched(as_dtype(x, numpy.float64), shape)
+    return as_dtype(_polygamma(as_dtype(orders, numpy.int64), wide), x.dtype)

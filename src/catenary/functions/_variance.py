@@ -10,7 +10,7 @@ import numpy
 
 from catenary._autograd.families import Fixed
 from catenary._autograd.variable import Variable
-from catenary.functions._casting import cast
+from catenary.functions._casting import as_dtype
 from catenary.functions._clipping import norm
 from catenary.functions._reduction import Mean, reduced_shape, summed
 from catenary.functions._scales import binary_scale, common_offset
@@ -22,7 +22,7 @@ def variance(x: Variable, axes: tuple[int, ...], ddof: float, keepdims: bool) ->
     freedom = _degrees_of_freedom("var", x, axes, ddof)
     deviations = _centred(_shifted(x, axes), axes)
     # No term exceeds the result, though a square may.
-    return cast(summed(deviations * (deviations / freedom), axes, keepdims), x.dtype)
+    return as_dtype(summed(deviations * (deviations / freedom), axes, keepdims), x.dtype)
 
 
 def standard_deviation(x: Variable, axes: tuple[int, ...], ddof: float, keepdims: bool) -> Variable:
@@ -30,7 +30,7 @@ def standard_deviation(x: Variable, axes: tuple[int, ...], ddof: float, keepdims
     freedom, shifted = _degrees_of_freedom("std", x, axes, ddof), _shifted(x, axes)
     scale = Fixed(lambda x: binary_scale(x, axes))(shifted)
     y = norm(_centred(shifted / scale, axes), axes, keepdims=True) / math.sqrt(freedom) * scale
-    return cast(reshaped(y, reduced_shape(x.shape, axes, keepdims)), x.dtype)
+    return as_dtype(reshaped(y, reduced_shape(x.shape, axes, keepdims)), x.dtype)
 
 
 def _degrees_of_freedom(name: str, x: Variable, axes: tuple[int, ...], ddof: float) -> float:
@@ -42,7 +42,7 @@ def _degrees_of_freedom(name: str, x: Variable, axes: tuple[int, ...], ddof: flo
 
 def _shifted(x: Variable, axes: tuple[int, ...]) -> Variable:
     """`x` without its common offset, beside which even a rounding of the mean could be huge."""
-    wide = cast(x, numpy.float64)
+    wide = as_dtype(x, numpy.float64)
     return wide - Fixed(lambda x: common_offset(x, axes))(wide)
 
 
