@@ -60,7 +60,7 @@ class Walk(abc.ABC):
         for owner, _, name, is_known in self.unmentioned:
             owner.unguarded += (name,) if is_known else ()
         self.add_foreign_state()
-        del self.is_users  # it refers back to the walk, which holds the call's arrays
+        del self.is_users, self.is_users_class  # their cycles would keep the arrays alive
 
     def _is_users(self, module: str) -> bool:
         return module not in sys.modules or code.is_users(vars(sys.modules[module]), self.package)
