@@ -1,6 +1,5 @@
 """The contract of `compile` on the GPU, against eager code on the CPU."""
 
-import functools
 import threading
 
 import numpy as np
@@ -12,6 +11,7 @@ import catenary.links as L
 from catenary import cuda, privacy
 from catenary import optimizer_hooks as H
 from catenary._compiler.cuda import products
+from tests.compiler.front.twins import hidden
 from tests.cuda.twins import CPU, assert_twins, data, on_both, state_of, trained
 
 
@@ -275,10 +275,10 @@ def test_private_training(device, clipping):
 
 
 def test_an_array_that_discovery_cannot_see_may_be_on_either_side(cupy):
-    hidden = functools.cache(lambda: (cupy.arange(1.0, 4.0), cupy.exp))
+    unseen = hidden((cupy.arange(1.0, 4.0), cupy.exp))
 
     def function(x):
-        w, exp = hidden()
+        w, exp = unseen()
         return [w * x, x - w, w / x.sum(), w < x, w**x, exp(x)]
 
     step = ct.compile(function)
