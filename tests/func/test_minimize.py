@@ -62,3 +62,76 @@ def test_bad_arguments(data):
         minimize(lambda: F.sum(model.W), [model.W])
     with pytest.raises(ValueError, match="no parameters"):
         minimize(lambda: F.sum(model.W), ct.Link())
+
+
+def vector(*values, dtype="d"):
+    link = ct.Link()
+    link.add_param("w", len(values), dtype, np.array(values, dtype))
+    return link
+
+
+@pytest.mark.parametrize("method", ["L-BFGS-B", "BFGS", "CG"])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-8, 0), (1e6, 0), (1, 3)])
+def test_the_defaults_converge_in_float64(method, scale, offset):
+    model = vector(1.2, 1, 0.5, -0.3)
+
+    def rosenbrock():
+        w = model.w
+        return scale * F.sum(100 * (w[1:] - w[:-1] ** 2) ** 2 + (1 - w[:-1]) ** 2) + offset
+
+    assert minimize(rosenbrock, model, method).success
+    np.testing.assert_allclose(model.w.array, 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["L-BFGS-B", "BFGS", "CG", "TNC", "SLSQP"])
+@pytest.mark.parametrize(("k", "dtype"), [(200, "f"), (1000, "f"), (200, "d"), (1e4, "d")])
+def test_an_overflow_is_no_success_and_does_no_harm(method, k, dtype):
+    model, least = vector(0, dtype=dtype), 2 - 2 * np.log(2)
+
+    def loss():
+        return F.sum(F.exp(k * model.w) - 2 * k * model.w)
+
+    result = minimize(loss, model, method)
+    assert loss().item() == pytest.approx(result.fun, rel=1e-5)
+    assert model.w.item() == pytest.approx(result.x[0])
+    assert result.fun <= 1
+    if result.success or method == "L-BFGS-B":
+        assert result.fun == pytest.approx(least, rel=1e-4)
+    if method == "L-BFGS-B" and (k, dtype) != (200, "d"):
+        assert not result.success
+        assert "not finite" in result.message
+
+
+def test_a_start_that_is_not_finite_is_refused():
+    model = vector(1000)
+    with np.errstate(all="ignore"), pytest.raises(FloatingPointError, match="it is inf"):
+        minimize(lambda: F.sum(F.exp(model.w)), model)
+    assert model.w.item() == 1000
+
+
+def test_bounds_and_constraints_hold_though_the_start_is_lower():
+    for extra in {"bounds": [(1, 2)]}, {"constraints": {"type": "eq", "fun": lambda w: w - 1}}:
+        model = vector(0)
+        assert minimize(lambda m=model: F.sum(m.w**2), model, "SLSQP", **extra).success
+        assert model.w.item() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", ["batches", "dropout", "dropout that shows later"])
+def test_a_loss_that_changes_is_refused(kind):
+    model, targets = vector(*[0.0] * 40), iter(range(10**6))
+    loss = {
+        "batches": lambda: F.sum((model.w - next(targets)) ** 2),
+        "dropout": lambda: F.sum((F.dropout(model.w) - 1) ** 2),
+        "dropout that shows later": lambda: F.sum((model.w - 1) ** 2 + F.dropout(model.w**2) / 99),
+    }[kind]
+    with pytest.raises(ValueError, match="between two calls"):
+        minimize(loss, model)
+    assert not model.w.array.any()
+
+
+def test_freezing_needs_no_optimizer():
+    model = ct.ChainList(vector(0), vector(0), vector(0))
+    model[0].disable_update()
+    model[1].w.requires_grad = False
+    minimize(lambda: sum(F.sum((link.w - 1) ** 2) for link in model), model)
+    assert [p.item() for p in model.params()] == [0, 0, pytest.approx(1)]

@@ -1,6 +1,7 @@
 """SciPy's minimisers, over the parameters of a link."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,18 @@ from catenary._backend.devices import CPU, overwrite
 from catenary._compiler.front.step import compile
 from catenary.func._trees import standing_for
 from catenary.links._link import Link
+from catenary.links._unregistered import refuse_unregistered
 from catenary.optimizers._parameters import trained_groups
+
+#: The loss and its gradient at a vector of all parameters.
+Evaluate = Callable[[Array], tuple[Array, Array]]
+
+#: The methods that can run with no tolerance, until their line search finds nothing lower.
+_LINE_SEARCH_METHODS = ("l-bfgs-b", "bfgs", "cg")
+#: The `status` of their results at a limit on iterations, and in that case.
+_AT_LIMIT, _STALLED = 1, 2
+#: SciPy's default tolerances, on the gradient and on a step's gain, by which those are judged.
+_GTOL, _FTOL = 1e-5, 2.2e-9
 
 
 def minimize(
@@ -23,17 +35,28 @@ def minimize(
 ) -> Any:
     """Minimise `loss()` over the parameters of `link`, with `scipy.optimize.minimize`.
 
-    The loss and its gradient are one compiled step. The link ends at SciPy's result or, if an
-    exception such as Ctrl-C interrupts it, at the lowest loss so far. Frozen parameters stay fixed.
+    The loss and its gradient are one compiled step. The link ends at the lowest loss that was
+    found, even if an exception such as Ctrl-C interrupts the search. Under `bounds` or
+    `constraints` it ends at SciPy's result, unless that is a failure and no better than the start.
+    Frozen parameters stay fixed.
+
+    Unless you give a tolerance, L-BFGS-B, BFGS and CG go on until rounding stops their progress, or
+    to SciPy's limit on iterations. Where the loss or its gradient is not finite, the search backs
+    off and goes on, but its result has `success=False`.
 
     Args:
         loss: Computes one number. It must give the same for the same parameters.
         link: Holds the parameters, which SciPy sees as one float64 vector.
         method: One of SciPy's methods that use a gradient.
-        arguments: More for SciPy, such as `options` and `callback`.
+        arguments: More for SciPy, such as `tol`, `options` and `callback`.
 
     Returns:
         SciPy's `OptimizeResult`.
+
+    Raises:
+        ValueError: The loss changes between calls, as with dropout or a new batch in each. The
+            parameters are left as they were.
+        FloatingPointError: The loss or its gradient is not finite at the start.
 
     >>> line, x = L.Linear(1, 1), numpy.float32([[0], [1], [2]])
     >>> result = ct.func.minimize(lambda: F.mean_squared_error(line(x), 2 * x + 1), line)
@@ -47,18 +70,20 @@ def minimize(
     value = loss()  # which also initialises lazy parameters
     if not isinstance(value, Variable) or value.size != 1:
         raise TypeError(f"minimize: loss must return a Variable of one element, not {value!r}")
-    del value
+    refuse_unregistered(link)
     groups = [[p for _, p in group] for group in trained_groups(link)]
     groups = [group for group in groups if group[0].array is not None]
     if not groups:
         raise ValueError("minimize: the link has no parameters to train")
+    eps = max(float(numpy.finfo(x.dtype).eps) for x in (value, *(group[0] for group in groups)))
+    del value
     bounds = list(itertools.accumulate([group[0].size for group in groups], initial=0))
 
     def store(vector: Array) -> None:
         for (p, *_), (start, stop) in zip(groups, itertools.pairwise(bounds), strict=True):
             overwrite(p.array, vector[start:stop].reshape(p.shape))
 
-    def value_and_gradient(vector: Array) -> tuple[Array, Array]:
+    def evaluate(vector: Array) -> tuple[Array, Array]:
         store(vector)
         with force_backprop_mode(), ongoing.setting("is_in_transform", True):
             value = loss()
@@ -67,24 +92,115 @@ def minimize(
         for group in groups:
             gs = [g.array for g in itertools.islice(found, len(group)) if g is not None]
             parts.append(sum(gs, xp.zeros(group[0].shape)).reshape(-1))
-        return CPU.send((value.array, xp.concatenate(parts)))
+        return CPU.send((value.array.copy(), xp.concatenate(parts)))
 
-    step = compile(standing_for(loss, value_and_gradient))
-    best = numpy.concatenate(
+    start = numpy.concatenate(
         CPU.send([group[0].array.ravel() for group in groups]), dtype=numpy.float64
     )
-    lowest = numpy.inf
+    at_start = evaluate(start)
+    _require_same(at_start, evaluate(start), eps)
 
-    def objective(vector: Array) -> tuple[float, Array]:
-        nonlocal best, lowest
-        value, gradient = step(vector)
-        if value.item() < lowest:
-            best, lowest = vector.copy(), value.item()
-        return value.item(), gradient
-
+    has_tolerance = "tol" in arguments or {"ftol", "gtol"} & set(arguments.get("options") or ())
+    runs_to_stall = str(method).lower() in _LINE_SEARCH_METHODS and not has_tolerance
+    if runs_to_stall:
+        arguments["tol"] = 0
+    search = _Search(compile(standing_for(loss, evaluate)), start)
     try:
-        result = scipy.optimize.minimize(objective, best, jac=True, method=method, **arguments)
-        best = result.x
+        result = scipy.optimize.minimize(search, start.copy(), jac=True, method=method, **arguments)
+        may_be_done = runs_to_stall and result.status in (_AT_LIMIT, _STALLED)
+        if may_be_done and search.has_converged(eps):
+            message = f"Converged within SciPy's default tolerances, then: {result.message}"
+            result.update(success=True, status=0, message=message)
+        is_constrained = bool(arguments.get("constraints")) or arguments.get("bounds") is not None
+        search.conclude(result, is_constrained)
     finally:
-        store(best)
+        store(search.best)
+    try:  # noise may show only away from the start, as dropout does before a layer of zeros
+        _require_same(at_start, evaluate(start), eps)
+        # The gradient there is mostly rounding error, so only the loss is compared.
+        _require_same(evaluate(search.best)[:1], evaluate(search.best)[:1], eps)
+    except BaseException as error:
+        store(start if isinstance(error, ValueError) else search.best)
+        raise
     return result
+
+
+def _require_same(first: tuple[Array, ...], second: tuple[Array, ...], eps: float) -> None:
+    """Compare two eager evaluations at one point. They round alike, but for sums on a GPU."""
+    for name, a, b in zip(("loss", "gradient"), first, second, strict=False):
+        finite = numpy.isfinite(a) & numpy.isfinite(b)
+        a, b = a[finite].astype(float), b[finite].astype(float)
+        if a.size and (gap := abs(a - b).max()) > eps**0.75 * abs(a).max():
+            raise ValueError(
+                f"minimize: the {name} changed by {gap:.3g} between two calls with the same "
+                "parameters. Fix the batch and any random numbers, reset recurrent state, and turn "
+                "dropout off with using_config('train', False). For a noisy loss, use an optimizer."
+            )
+
+
+class _Search:
+    """The function that SciPy calls, which keeps the best point and hides overflow.
+
+    Attributes:
+        best: The point with the lowest loss so far, and `lowest` and `gradient` what it gave.
+        last_gain: How much lower that is than the best before it.
+        overflows: The number of points at which the loss or its gradient was not finite.
+    """
+
+    def __init__(self, evaluate: Evaluate, start: Array) -> None:
+        self._evaluate = evaluate
+        self.best, self.lowest, self.gradient = start, math.inf, numpy.zeros_like(start)
+        self.last_gain, self.overflows = math.inf, 0
+
+    def __call__(self, vector: Array) -> tuple[float, Array]:
+        with numpy.errstate(all="ignore"):
+            array, gradient = self._evaluate(vector)
+        value = array.item()
+        if not (math.isfinite(value) and numpy.isfinite(gradient).all()):
+            if self.lowest == math.inf:
+                what = "its gradient is not finite" if math.isfinite(value) else f"it is {value}"
+                raise FloatingPointError(
+                    f"minimize: the loss cannot be lowered from a start where {what}"
+                )
+            self.overflows += 1
+            return self._barrier(vector)
+        if self.lowest == math.inf:
+            self._first = vector.copy(), value, gradient.copy()
+        if value < self.lowest:
+            self.last_gain = self.lowest - value
+            self.best, self.lowest, self.gradient = vector.copy(), value, gradient.copy()
+        return value, gradient
+
+    def _barrier(self, vector: Array) -> tuple[float, Array]:
+        """A finite stand-in, from which a line search backs off to a tenth of its step.
+
+        It continues the slope at `best` by a parabola with its minimum there. Given infinity,
+        SciPy's line searches stop, and L-BFGS-B takes that for convergence.
+        """
+        with numpy.errstate(all="ignore"):
+            step = vector - self.best
+            descent = abs(self.gradient @ step)
+            return self.lowest + 4 * descent, 9 * descent * step / (step @ step)
+
+    def has_converged(self, eps: float) -> bool:
+        """Whether the best point passes one of SciPy's default tests, or one within rounding."""
+        unit = min(abs(self._first[1]), 1.0)  # the tests are absolute, and a loss may start small
+        is_flat = abs(self.gradient).max(initial=0) <= _GTOL * unit
+        return is_flat or self.last_gain <= max(_FTOL, 8 * eps) * max(abs(self.lowest), unit)
+
+    def conclude(self, result: Any, is_constrained: bool) -> None:
+        """Make `best` and SciPy's result agree on the better point, and own up to any overflow."""
+        if is_constrained:  # the lowest point may be infeasible, and so may the start
+            self.best, self.lowest, self.gradient = self._first
+            before = self.overflows
+            value, gradient = self(result.x)
+            if self.overflows == before and result.success:
+                self.best, self.lowest, self.gradient = result.x, value, gradient
+        result.update(x=self.best, fun=self.lowest)
+        result["grad" if "grad" in result else "jac"] = self.gradient
+        if self.overflows:
+            result.success, result.status = False, result.status or _STALLED
+            result.message = (
+                f"The loss or its gradient was not finite at {self.overflows} of the points tried, "
+                f"so the best one may not be a minimum. SciPy said: {result.message}"
+            )
