@@ -316,6 +316,25 @@ def test_multi_precision_rescales_the_gradient_in_float32(mx):
     assert weight.data().asnumpy().tolist() == [-(2.0**-6)]
 
 
+def test_a_small_rate_works_in_float16_and_a_huge_gradient_stops_the_whole_step(mx):
+    def step(trainer, weights, gradients):
+        with mx.autograd.record():
+            pairs = zip(weights, gradients, strict=True)
+            mx.autograd.backward([weight.data() * gradient for weight, gradient in pairs])
+        trainer.step(1)
+
+    weights = [mx.gluon.Parameter(t, shape=(1,), dtype=t, init="ones") for t in ("e", "f")]
+    for weight in weights:
+        weight.initialize()
+    trainer = mx.gluon.Trainer(weights, "adam", {"learning_rate": 1e-4})
+    for _ in range(50):
+        step(trainer, weights, [1.0, 1.0])
+    with pytest.raises(FloatingPointError, match="gradient of f"):
+        step(trainer, weights, [1.0, 1e30])
+    assert trainer.optimizer.num_update == 50
+    assert [w.data().asscalar() for w in weights] == pytest.approx([0.995] * 2, abs=3e-4)
+
+
 def test_overwriting_a_result_or_a_weight_does_not_change_a_gradient(mx):
     x = mx.nd.array([1.0])
     x.attach_grad()

@@ -48,6 +48,29 @@ def test_every_optimizer(device):
         )
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, ct.compile], ids=["eager", "compiled"])
+def test_two_optimizers_follow_a_model_and_refuse_what_would_go_wrong(device, wrap):
+    model = ct.ChainList(*(L.Linear(2, 2, nobias=True, initialW=0.0) for _ in "ab"))
+    both = ct.optimizers.Adam(1.0).setup(model), ct.optimizers.SGD(0.5).setup(model)
+
+    def step(scale):
+        for optimizer in both:
+            optimizer.update(lambda: F.sum((model[0].W + model[1].W) * scale))
+
+    step(ones := np.ones((2, 2), "f"))
+    model.to_device(device)
+    step, ones = wrap(step), device.send(ones)
+    for _ in range(4):
+        step(ones)
+    with pytest.raises(FloatingPointError, match="gradient of /0/W"):
+        step(ones * 1e30)
+    np.testing.assert_allclose(CPU.send(model[1].W.array), -7.5, rtol=1e-5)
+    model[1].W.array = model[0].W.array.T
+    for refused in (lambda: both[0].update()), model.to_cpu:
+        with pytest.raises(ValueError, match="share memory"):
+            refused()
+
+
 def test_every_hook(device):
     assert {type(make()).__name__ for make in HOOKS} == set(H.__all__)
     for make in HOOKS:

@@ -99,6 +99,21 @@ def check_a_rank_of_weight_zero_adds_nothing_even_if_it_holds_nan(comm, folder):
         assert_in_step(comm, shared, alone)
 
 
+def check_a_layer_that_is_replaced_starts_from_rank_0s_and_is_trained(comm, folder):
+    for wrap in (lambda f: f), ct.compile:
+        shared, alone = twins(comm)
+        step = wrap(lambda x, t, shared=shared: shared.update(loss_of(shared.target), x, t))
+        for i in range(8):
+            if i == 4:
+                for optimizer, seed in (shared, comm.rank), (alone, 0):
+                    np.random.seed(seed)
+                    optimizer.target[-1] = optimizer.target[-1].copy("init")
+                    optimizer.target[0].W.requires_grad = False
+            own, joined = batches(comm, i, UNEVEN)
+            step(*own), alone.update(loss_of(alone.target), *joined)
+            assert_in_step(comm, shared, alone)
+
+
 def check_tied_frozen_unused_and_mixed_parameters(comm, folder):
     def make(seed):
         np.random.seed(seed)

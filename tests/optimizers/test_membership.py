@@ -146,6 +146,14 @@ class TestLayersThatJoinLater:
             step()
             assert head.W.item() == expected
 
+    def test_a_shared_copy_that_is_untied_gets_state_of_its_own(self):
+        optimizer = MomentumSGD(1.0, 0.5).setup(model := ct.ChainList(scalar()))
+        model.append(model[0].copy("share"))
+        model[1].W.array = model[0].W.array.copy()
+        for _ in range(2):
+            optimizer.update(total, model)
+        assert [p.item() for p in model.params()] == [-2.5, -2.5]
+
     def test_a_rule_that_the_user_gave_it_stays(self):
         optimizer = SGD(1.0).setup(model := ct.ChainList(scalar()))
         model.append(scalar())

@@ -29,7 +29,8 @@ def holder(**arrays):
 def test_follows_chainers_trajectory(name, is_compiled):
     case, link = CASES[name], holder(W=RECORDED["W0"], b=RECORDED["b0"])
     optimizer = CLASSES[case["optimizer"]](**case["kwargs"]).setup(link)
-    assert optimizer.hyperparam.get_dict() == case["hyperparam"]
+    added = {"weight_decay": 0} if case["optimizer"] == "AdamW" else {}
+    assert optimizer.hyperparam.get_dict() == case["hyperparam"] | added
     for hook, arguments in case["hooks"]:
         optimizer.add_hook(getattr(ct.optimizer_hooks, hook)(*arguments))
 

@@ -40,6 +40,7 @@ class Replica:
         self.channel, self.optimizer, self.settings = channel, optimizer, settings
         self.name = f"optimizer {next(channel.numbers)}"
         self._has_begun = self._has_warned = False
+        self._late_count = 0
         self._outdated: int | None = None  # the checksum of gradients from weights since replaced
         if optimizer.target is not None:
             self.set_up()
@@ -53,13 +54,15 @@ class Replica:
         for path, parameter in self.optimizer.target.namedparams():
             if parameter.array is None and not isinstance(parameter.initializer, _FromFirstRank):
                 parameter.initializer = _FromFirstRank(self.channel, path, parameter)
-        self._has_begun = False
+        self._has_begun, self._late_count = False, self.optimizer._late_count()
 
     def begin_update(self) -> bool:
-        """Before the first, take in what has been loaded or set.
+        """Before the first, and after layers have joined, take in what has been loaded or set.
 
         Says whether the gradients that are there may be from different weights on different ranks.
         """
+        if self.optimizer._late_count() != self._late_count:
+            self.set_up()
         if self._has_begun:
             return False
         self._require_alike()

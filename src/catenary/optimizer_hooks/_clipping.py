@@ -31,7 +31,7 @@ class GradientClipping(NormClipping):
     """Scales all gradients by `min(1, threshold / norm)`, for their joint norm.
 
     The clipped norm never exceeds the threshold, and gradients within it are unchanged. A tied
-    parameter counts once. A frozen one counts too, as in Chainer. On one update rule, the hook
+    parameter counts once. A frozen one does not count. On one update rule, the hook
     clips that parameter by its own norm. See Pascanu, Mikolov and Bengio (2013).
 
     Args:
@@ -64,6 +64,11 @@ class GradientClipping(NormClipping):
         super().__init__(nonfinite)
         self.threshold, self.ord = threshold, ord
         self.norm: Any = None
+
+    @property
+    def _element_bound(self) -> float | None:
+        """What no element exceeds afterwards. A subclass may clip otherwise, or not at all."""
+        return self.threshold if type(self) is GradientClipping else None
 
     def _plan(self, arithmetic: Arithmetic, named: Named) -> Plan:
         parameters = [p for _, p in named]

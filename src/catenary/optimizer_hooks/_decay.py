@@ -3,9 +3,14 @@
 from typing import Any
 
 from catenary._autograd.variable import Variable
-from catenary._backend.arrays import force_array
+from catenary._backend.arrays import Array, at_least_single, force_array
 from catenary._backend.tracing import StateOwner
 from catenary._clipping.checks import checked_bound
+
+
+def wide_value(param: Variable) -> Array:
+    """The array in float32 at least, since a small rate rounds to 0 beside float16."""
+    return param.array.astype(at_least_single(param.dtype), copy=False)
 
 
 class WeightDecay(StateOwner):
@@ -25,7 +30,7 @@ class WeightDecay(StateOwner):
 
     def __call__(self, rule: Any, param: Variable) -> None:
         if param.array is not None and param.grad is not None:
-            param.grad = force_array(param.grad + self.rate * param.array, param.dtype)
+            param.grad = force_array(param.grad + self.rate * wide_value(param), param.dtype)
 
 
 class Lasso(StateOwner):
@@ -45,5 +50,5 @@ class Lasso(StateOwner):
 
     def __call__(self, rule: Any, param: Variable) -> None:
         if param.array is not None and param.grad is not None:
-            penalty = self.rate * param.xp.sign(param.array)
+            penalty = self.rate * param.xp.sign(wide_value(param))
             param.grad = force_array(param.grad + penalty, param.dtype)

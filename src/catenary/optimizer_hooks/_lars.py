@@ -7,6 +7,7 @@ from catenary._backend.arrays import force_array
 from catenary._backend.tracing import StateOwner
 from catenary._clipping.checks import checked_bound
 from catenary.optimizer_hooks._base import norm_of
+from catenary.optimizer_hooks._decay import wide_value
 
 
 class GradientLARS(StateOwner):
@@ -41,4 +42,6 @@ class GradientLARS(StateOwner):
         divisor = norm_of(param.grad) + self.weight_decay * size + self.eps
         is_scaled = (size > self.threshold) & (divisor != 0)
         rate = xp.where(is_scaled, size, 1) / xp.where(is_scaled, divisor, 1)
-        param.grad = force_array((param.grad + self.weight_decay * param.array) * rate, param.dtype)
+        param.grad = force_array(
+            (param.grad + self.weight_decay * wide_value(param)) * rate, param.dtype
+        )

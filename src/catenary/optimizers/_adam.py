@@ -1,7 +1,9 @@
 """Adam and its variants."""
 
+import math
+
 from catenary.links._parameter import Parameter
-from catenary.optimizers._builtin import BuiltinRule, blend
+from catenary.optimizers._builtin import SquaringRule, blend
 from catenary.optimizers._hyperparameter import Hyperparameter, HyperparameterProxy
 from catenary.optimizers._optimizer import GradientMethod
 from catenary.optimizers._rule import UpdateRule
@@ -13,7 +15,7 @@ def _corrected_rate(hyperparam: Hyperparameter, t: int) -> float:
     return hyperparam.alpha * (1 - hyperparam.beta2**t) ** 0.5 / (1 - hyperparam.beta1**t)
 
 
-class AdamRule(BuiltinRule):
+class AdamRule(SquaringRule):
     """The rule of `Adam`. Its state is the moments `m` and `v`, and AMSGrad's `vhat`."""
 
     def __init__(self, parent_hyperparam: Hyperparameter) -> None:
@@ -59,8 +61,9 @@ class AdamRule(BuiltinRule):
             step = m / root
             step *= hyperparam.eta * self.alpha_t
         if hyperparam.weight_decay_rate != 0:
-            value = param.array.astype(m.dtype, copy=False)
-            step += hyperparam.eta * hyperparam.weight_decay_rate * value
+            step += hyperparam.eta * hyperparam.weight_decay_rate * param.array
+        if (decay := getattr(hyperparam, "weight_decay", 0)) != 0:  # only `AdamW` has it
+            step += hyperparam.eta * hyperparam.alpha * decay * param.array
         param.array -= step
 
 
@@ -76,7 +79,7 @@ class Adam(GradientMethod):
         beta2: The weight of the old value in `v`.
         eps: Keeps the divisor from 0.
         eta: A factor for the whole step, for schedules.
-        weight_decay_rate: The decoupled decay of AdamW (Loshchilov and Hutter 2019).
+        weight_decay_rate: Chainer's decoupled decay, which `alpha` does not scale. See `AdamW`.
         amsgrad: Use the largest `v` so far (Reddi et al. 2018).
         adabound: Keep each weight's rate between bounds that close in (Luo et al. 2019).
         final_lr: The rate that AdaBound's bounds close in on. It follows changes of `alpha`.
@@ -136,7 +139,24 @@ class Adam(GradientMethod):
 
 
 class AdamW(Adam):
-    """`Adam` with decoupled weight decay, whose rate is 0 unless it is given."""
+    """`Adam` with decoupled weight decay (Loshchilov and Hutter 2019), in one of two units.
+
+    Both are 0 by default. At the usual `alpha` of 0.001, the same number is a thousand times
+    stronger as `weight_decay_rate`:
+
+        argument            as in               each step takes off
+        weight_decay        PyTorch and Optax   eta * alpha * weight_decay * w
+        weight_decay_rate   Chainer             eta * weight_decay_rate * w
+
+    So `weight_decay` follows a schedule on `alpha`. The other arguments are those of `Adam`.
+
+    >>> layer = L.Linear(1, 1, initialW=8.0, nobias=True)
+    >>> AdamW(alpha=0.5, weight_decay=0.25).setup(layer).update(lambda: F.sum(0 * layer.W))
+    >>> layer.W
+    variable W([[7.]])
+    """
+
+    weight_decay = HyperparameterProxy("weight_decay")
 
     def __init__(
         self,
@@ -146,8 +166,17 @@ class AdamW(Adam):
         eps: float = 1e-8,
         eta: float = 1.0,
         weight_decay_rate: float = 0,
+        *,
+        weight_decay: float = 0,
     ) -> None:
+        if weight_decay and weight_decay_rate:
+            raise ValueError(
+                "give AdamW either weight_decay or weight_decay_rate, which is alpha times that"
+            )
+        if not 0 <= weight_decay < math.inf:
+            raise ValueError(f"weight_decay must be finite and at least 0, not {weight_decay}")
         super().__init__(alpha, beta1, beta2, eps, eta, weight_decay_rate)
+        self.weight_decay = weight_decay
 
 
 class AMSGrad(Adam):

@@ -1,17 +1,27 @@
 """Methods other than Adam that give each weight a rate of its own."""
 
+import numpy
+
+from catenary._backend.arrays import Array
 from catenary.links._parameter import Parameter
-from catenary.optimizers._builtin import BuiltinRule, blend
+from catenary.optimizers._builtin import SquaringRule, blend
 from catenary.optimizers._hyperparameter import HyperparameterProxy
 from catenary.optimizers._optimizer import GradientMethod
 from catenary.optimizers._rule import UpdateRule
 
 
-class AdaGradRule(BuiltinRule):
+class AdaGradRule(SquaringRule):
     """The rule of `AdaGrad`."""
 
     def init_state(self, param: Parameter) -> None:
         self._init_moments(param, "h")
+
+    def _largest_gradient(self, param: Parameter) -> Array | None:
+        """A sum only grows, so the limit shrinks with the room that is left."""
+        if super()._largest_gradient(param) is None:
+            return None
+        total = self.state["h"]
+        return param.xp.sqrt(numpy.finfo(total.dtype).max - total) / 4
 
     def update_core_cpu(self, param: Parameter) -> None:
         hyperparam, total = self.hyperparam, self.state["h"]
@@ -34,7 +44,7 @@ class AdaGrad(GradientMethod):
         return AdaGradRule(self.hyperparam)
 
 
-class AdaDeltaRule(BuiltinRule):
+class AdaDeltaRule(SquaringRule):
     """The rule of `AdaDelta`."""
 
     def init_state(self, param: Parameter) -> None:
@@ -72,7 +82,7 @@ class AdaDelta(GradientMethod):
         return AdaDeltaRule(self.hyperparam)
 
 
-class RMSpropRule(BuiltinRule):
+class RMSpropRule(SquaringRule):
     """The rule of `RMSprop`."""
 
     def init_state(self, param: Parameter) -> None:
@@ -118,7 +128,7 @@ class RMSprop(GradientMethod):
         return RMSpropRule(self.hyperparam)
 
 
-class RMSpropGravesRule(BuiltinRule):
+class RMSpropGravesRule(SquaringRule):
     """The rule of `RMSpropGraves`."""
 
     def init_state(self, param: Parameter) -> None:
@@ -164,7 +174,7 @@ class RMSpropGraves(GradientMethod):
         return RMSpropGravesRule(self.hyperparam)
 
 
-class SMORMS3Rule(BuiltinRule):
+class SMORMS3Rule(SquaringRule):
     """The rule of `SMORMS3`."""
 
     def init_state(self, param: Parameter) -> None:
@@ -208,7 +218,7 @@ class SMORMS3(GradientMethod):
         return SMORMS3Rule(self.hyperparam)
 
 
-class MSVAGRule(BuiltinRule):
+class MSVAGRule(SquaringRule):
     """The rule of `MSVAG`."""
 
     def init_state(self, param: Parameter) -> None:

@@ -15,6 +15,13 @@ class BuiltinRule(UpdateRule):
     """A rule whose `update_core_cpu` is written against `param.xp`, and so serves every device."""
 
     def update_core(self, param: Parameter) -> None:
+        if param.dtype == numpy.float16:  # in which a small rate is 0, and a small step is lost
+            with self._in_float32(param):
+                self._apply(param)
+        else:
+            self._apply(param)
+
+    def _apply(self, param: Parameter) -> None:
         # A user's subclass may depend on anything, and so is never a kernel.
         is_ours = type(self).__module__.startswith(__package__)
         if is_ours and tracing.current() is None and _is_large(param.array):
@@ -46,6 +53,17 @@ class BuiltinRule(UpdateRule):
             if not 0 <= (decay := getattr(self.hyperparam, name)) < 1:
                 problem = f"must be at least 0 and below 1, not {decay}"
                 raise ValueError(f"{self._method}'s {name} {problem}")
+
+
+class SquaringRule(BuiltinRule):
+    """A rule that keeps squares of the gradient, which overflow long before the gradient does."""
+
+    def _largest_gradient(self, param: Parameter) -> float | Array | None:
+        return _LARGEST_SQUARED.get(param.dtype.itemsize)
+
+
+#: By item size, a quarter of the root of the largest float. Any float16 is squared in float32.
+_LARGEST_SQUARED = {4: 2.0**62, 8: 2.0**510}
 
 
 def _is_large(array: Array) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from catenary.links._unregistered import refuse_unregistered
 from catenary.optimizers._hookable import Hook, Hookable
 from catenary.optimizers._hyperparameter import Hyperparameter
 from catenary.optimizers._loss_scale import LossScale
+from catenary.optimizers._overflow import refuse_huge_gradients
 from catenary.optimizers._ownership import OwnedRules
 from catenary.optimizers._parameters import Group, is_trained, tied_groups
 from catenary.optimizers._rule import UpdateRule, unscale_gradient
@@ -71,6 +73,10 @@ class Optimizer(Hookable):
             parameters: Those of the target, if the caller has listed them already.
         """
         return contextlib.ExitStack()
+
+    def _late_count(self) -> int:
+        """The number of parameters that have joined the target since `setup`, and got rules."""
+        return 0
 
     def update(
         self, lossfun: Callable[..., Variable] | None = None, *args: Any, **kwds: Any
@@ -185,6 +191,10 @@ class GradientMethod(Optimizer):
             self._owned.show(others, self._new_rule, undo)
             return undo.pop_all()
 
+    def _late_count(self) -> int:
+        with self._own_rules():
+            return 0 if self._owned is None else self._owned.late_count
+
     def use_cleargrads(self, use: bool = True) -> None:
         """Choose whether `update(lossfun)` resets gradients by `cleargrads` or by `zerograds`."""
         self._use_cleargrads = use
@@ -214,6 +224,10 @@ class GradientMethod(Optimizer):
         Missing gradients become zeros, and a loss scale is divided out. Then come the 'pre' hooks
         of the optimizer and of each rule, each rule's update and 'post' hooks, and the 'post' hooks
         of the optimizer. A tied parameter takes part once, and a frozen one not at all.
+
+        Raises:
+            FloatingPointError: A finite gradient is too large for its rule's state, as one above
+                4.6e18 is for Adam in float32. Nothing has been updated.
         """
         target = self._require_target()
         if lossfun is not None:
@@ -223,8 +237,10 @@ class GradientMethod(Optimizer):
         refuse_overlap([group[0] for group in groups])
         with self._own_rules([p for group in groups for _, p in group]) as step:
             named = []
+            rules_met: set[int] = set()
             for group in groups:
                 if is_trained(group):
+                    _separate_rule(group[0][1], rules_met)
                     named.append((group[0][0], _gather(group, step)))
                 else:
                     for _, parameter in group:
@@ -238,7 +254,7 @@ class GradientMethod(Optimizer):
             if self._scaling is not None and not self._scaling.admits(named):
                 return
             try:
-                begun = self._begin([parameter for _, parameter in named])
+                begun = self._begin(named)
             except SkipStep:
                 return
             for going_ahead in watchers:
@@ -272,19 +288,23 @@ class GradientMethod(Optimizer):
         with numpy.errstate(over="ignore", invalid="ignore"):  # `update` looks for overflow itself
             loss.backward(loss_scale=self._loss_scale)
 
-    def _begin(self, parameters: list[Parameter]) -> list[Parameter]:
+    def _begin(self, named: list[tuple[str, Parameter]]) -> list[Parameter]:
         """Run all 'pre' hooks and count the step, or leave no trace. Returns what to update."""
         for parameter in parameters:
             if not parameter._is_frozen:
                 before_write(parameter.array)  # a hook may write to it, as the rule will
         with tentatively() as undo:
+            last_hooks = self._hooks_at("pre")[-1:]
+            bound = getattr(last_hooks[0], "_element_bound", None) if last_hooks else None
             self.call_hooks("pre")
             # A hook may have frozen some.
-            trained = [parameter for parameter in parameters if not parameter._is_frozen]
+            due = [(path, p, p.update_rule) for path, p in named if not p._is_frozen]
             undo.callback(setattr, self, "t", self.t)
             self.t += 1
-            for parameter in trained:
-                parameter.update_rule._begin(parameter, undo)
+            for _, parameter, rule in due:
+                rule._begin(parameter, undo)
+            refuse_huge_gradients(due, bound)
+            trained = [parameter for _, parameter, _ in due]
             if "cupy" in gpu.loaded:
                 _make_room(trained)
         return trained
@@ -300,6 +320,18 @@ def _make_room(parameters: list[Parameter]) -> None:
         check_devices("update", arrays)
         size = max(x.size * max(x.itemsize, 4) for x in arrays)
         _held = [gpu.namespace().empty(size, numpy.uint8) for _ in range(_TEMPORARIES)]
+
+
+def _separate_rule(parameter: Parameter, rules_met: set[int]) -> None:
+    """Give a weight state of its own, if an earlier one in this step has the very same rule.
+
+    A shared copy has the rule of its original, and keeps it when it is given another array.
+    """
+    if id(parameter.update_rule) in rules_met:
+        tracing.abandon()
+        parameter.update_rule = rule = copy.copy(parameter.update_rule)
+        rule.t, rule._state, rule._master = 0, None, None
+    rules_met.add(id(parameter.update_rule))
 
 
 def _gather(group: Group, step: contextlib.ExitStack) -> Parameter:

@@ -21,11 +21,16 @@ if TYPE_CHECKING:
 
 
 class OwnedRules(tracing.StateOwner):
-    """One optimizer's rules: those that show on its parameters, and those that were displaced."""
+    """One optimizer's rules: those that show on its parameters, and those that were displaced.
+
+    Attributes:
+        late_count: The number of parameters that have joined since `setup`.
+    """
 
     def __init__(self) -> None:
         self.owner = RuleOwner()
         self.displaced: dict[Parameter, UpdateRule] = {}
+        self.late_count = 0
         _by_owner[self.owner] = self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -58,6 +63,7 @@ class OwnedRules(tracing.StateOwner):
             shown = parameter.update_rule
             if parameter not in self.displaced:
                 tracing.abandon()
+                self.late_count += 1
                 if parameter._rule_owner is None and shown is not None:
                     parameter._rule_owner = self.owner
                 else:

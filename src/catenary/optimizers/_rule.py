@@ -15,6 +15,7 @@ from catenary._serialization.base import AbstractSerializer
 from catenary.links._parameter import Parameter
 from catenary.optimizers._hookable import Hookable
 from catenary.optimizers._hyperparameter import Hyperparameter
+from catenary.optimizers._overflow import refuse_huge_gradients
 from catenary.optimizers._serialize import serialize_rule
 from catenary.optimizers._skip import SkipStep, tentatively
 
@@ -77,7 +78,8 @@ class UpdateRule(Hookable):
     def use_fp32_update(self, flag: bool = True) -> None:
         """Update a float16 parameter through a float32 copy, so that small steps add up.
 
-        Hooks and `update_core` then see the value and the gradient in float32.
+        Hooks and `update_core` then see the value and the gradient in float32. The built-in rules
+        keep such a copy in any case, so for them this changes only what hooks see.
         """
         self._use_fp32_update = flag
 
@@ -97,6 +99,7 @@ class UpdateRule(Hookable):
             try:
                 with tentatively() as undo:
                     self._begin(param, undo)
+                    refuse_huge_gradients([(param.name or "a parameter", param, self)])
             except SkipStep:
                 return
             self._finish(param)
@@ -113,6 +116,10 @@ class UpdateRule(Hookable):
         before_write(param.array)
         for hook in self._hooks_at("pre"):
             hook(self, param)
+
+    def _largest_gradient(self, param: Parameter) -> float | Array | None:
+        """The most that `state` can take in, for all elements or for each. None is no limit."""
+        return None
 
     def _arrays(self) -> list[Array]:
         """All that goes to a device with the parameter."""
@@ -141,12 +148,13 @@ class UpdateRule(Hookable):
     def _needs_master(self, param: Parameter) -> bool:
         return self._use_fp32_update and param.grad is not None and param.dtype == numpy.float16
 
-    @contextlib.contextmanager
-    def _working_precision(self, param: Parameter) -> Iterator[None]:
+    def _working_precision(self, param: Parameter) -> contextlib.AbstractContextManager[None]:
         """Under `use_fp32_update`, a context in which a float16 parameter is float32."""
-        if not self._needs_master(param):
-            yield
-            return
+        return self._in_float32(param) if self._needs_master(param) else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _in_float32(self, param: Parameter) -> Iterator[None]:
+        """A context in which a float16 parameter is its float32 master copy."""
         if self._master is None or self._master.shape != param.shape:
             tracing.abandon()
             self._master = param.xp.zeros(param.shape, numpy.float32)

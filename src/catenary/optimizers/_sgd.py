@@ -46,7 +46,7 @@ class MomentumSGDRule(BuiltinRule):
     """The rule of `MomentumSGD`. Its state is the velocity `v`."""
 
     def init_state(self, param: Parameter) -> None:
-        self.state["v"] = param.xp.zeros(param.shape, param.dtype)
+        self._init_moments(param, "v")
 
     def update_core_cpu(self, param: Parameter) -> None:
         velocity = self.state["v"]
@@ -64,6 +64,10 @@ class MomentumSGD(_WithMomentum):
 
 class CorrectedMomentumSGDRule(MomentumSGDRule):
     """The rule of `CorrectedMomentumSGD`."""
+
+    def _largest_gradient(self, param: Parameter) -> float | None:
+        """The velocity is a sum of gradients: of a thousand, at a momentum of 0.999."""
+        return {4: 2.0**117, 8: 2.0**1013}.get(param.dtype.itemsize)
 
     def update_core_cpu(self, param: Parameter) -> None:
         velocity = self.state["v"]

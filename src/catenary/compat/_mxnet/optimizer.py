@@ -20,7 +20,7 @@ class Optimizer(StateOwner):
         clip_gradient: Each element of a gradient is clipped to plus or minus this, if positive.
         rescale_grad: A factor on gradients, which `Trainer.step` divides by the batch size.
         lr_scheduler: A function from the number of updates to the rate.
-        multi_precision: Update float16 parameters through float32 copies.
+        multi_precision: Makes no difference: float16 parameters always have float32 copies.
         lazy_update: Concerns only sparse gradients.
     """
 

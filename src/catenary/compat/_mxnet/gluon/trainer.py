@@ -1,5 +1,6 @@
 """Gluon's Trainer, which applies an optimizer to parameters."""
 
+import contextlib
 from typing import Any, NoReturn
 
 from catenary._backend import left_out, tracing
@@ -8,6 +9,8 @@ from catenary.compat._mxnet.base import MXNetError
 from catenary.compat._mxnet.gluon.parameter import Parameter, ParameterDict
 from catenary.links._parameter import Parameter as Weight
 from catenary.optimizer import UpdateRule
+from catenary.optimizers._overflow import refuse_huge_gradients
+from catenary.optimizers._skip import tentatively
 
 
 class Trainer(tracing.StateOwner):
@@ -44,7 +47,7 @@ class Trainer(tracing.StateOwner):
             optimizer._method.create_update_rule() for _ in self._params
         ]
         for rule in self._rules:
-            rule.use_fp32_update(optimizer.multi_precision)
+            rule.use_fp32_update()
 
     @property
     def optimizer(self) -> optimizers.Optimizer:
@@ -75,15 +78,25 @@ class Trainer(tracing.StateOwner):
                     "nothing was updated. If that is intended, pass ignore_stale_grad=True."
                 )
         scale = optimizer.rescale_grad / batch_size
-        optimizer.num_update += 1
-        for parameter, rule, attachment in due:
-            weight = Weight(parameter.data()._variable.array)
-            weight.grad = attachment.grad._variable.array
-            setattr(rule.hyperparam, optimizer._rate_name, self.learning_rate * parameter.lr_mult)
-            with rule._working_precision(weight):
-                gradient = weight.grad * scale
-                weight.grad = optimizer._full_gradient(gradient, weight.array, parameter.wd_mult)
-                rule.update(weight)
+        with contextlib.ExitStack() as step:
+            weights = []
+            with tentatively() as undo:
+                undo.callback(setattr, optimizer, "num_update", optimizer.num_update)
+                optimizer.num_update += 1
+                for parameter, rule, attachment in due:
+                    weight = Weight(parameter.data()._variable.array)
+                    weight.grad = attachment.grad._variable.array
+                    rate = self.learning_rate * parameter.lr_mult
+                    setattr(rule.hyperparam, optimizer._rate_name, rate)
+                    step.enter_context(rule._working_precision(weight))
+                    scaled, wd_mult = weight.grad * scale, parameter.wd_mult
+                    weight.grad = optimizer._full_gradient(scaled, weight.array, wd_mult)
+                    rule._begin(weight, undo)
+                    weights.append((parameter.name, weight, rule))
+                refuse_huge_gradients(weights)
+            for _, weight, rule in weights:
+                rule._finish(weight)
+        for _, _, attachment in due:
             attachment.is_fresh = False
 
     update = step
