@@ -290,9 +290,8 @@ class GradientMethod(Optimizer):
 
     def _begin(self, named: list[tuple[str, Parameter]]) -> list[Parameter]:
         """Run all 'pre' hooks and count the step, or leave no trace. Returns what to update."""
-        for parameter in parameters:
-            if not parameter._is_frozen:
-                before_write(parameter.array)  # a hook may write to it, as the rule will
+        for _, parameter in named:
+            before_write(parameter.array)  # a hook may write to it, as the rule will
         with tentatively() as undo:
             last_hooks = self._hooks_at("pre")[-1:]
             bound = getattr(last_hooks[0], "_element_bound", None) if last_hooks else None
