@@ -115,3 +115,24 @@ def test_the_limit_on_a_load_applies(mx):
         mx.nd.load(DTYPES)
     with using_config("max_load_bytes", size):
         assert len(mx.nd.load(DTYPES)) == 7
+
+
+@pytest.mark.parametrize(
+    ("saved", "options", "message"),
+    [
+        ({"0.weight": 1.0, "1.weight": 2.0}, {}, "0.weight and 1.weight differ"),
+        ({"arg:0.weight": 1.0, "aux:0.weight": 2.0}, {}, "one name twice"),
+        ({"0.weight": 1e300}, {"cast_dtype": True}, "0.weight has values that do not fit"),
+        ({"fc.weight": 1.0}, {"allow_missing": True, "ignore_extra": True}, "none of its names"),
+    ],
+)
+def test_a_file_that_would_lose_a_value_is_refused(mx, tmp_path, saved, options, message):
+    net, first = mx.gluon.nn.Sequential(), mx.gluon.nn.Dense(1, in_units=1, use_bias=False)
+    net.add(first, mx.gluon.nn.Dense(1, in_units=1, use_bias=False, params=first.params))
+    dtype = "float64" if options.get("cast_dtype") else "float32"
+    mx.nd.save(tmp_path / "once", {"1.weight": mx.nd.array([[5]])})
+    mx.nd.save(tmp_path / "bad", {k: mx.nd.array([[x]], dtype=dtype) for k, x in saved.items()})
+    net.load_parameters(tmp_path / "once")
+    with pytest.raises(mx.MXNetError, match=message):
+        net.load_parameters(tmp_path / "bad", **options)
+    assert first.weight.data().asscalar() == 5

@@ -81,6 +81,25 @@ def check_a_resumed_run_repeats_the_first_on_every_rank(comm, folder):
         assert not compile or again.updater._compiled.compilations == 1
 
 
+def check_each_rank_resumes_with_its_own_recurrent_state(comm, folder):
+    def with_lstm(trainer):
+        optimizer_of(trainer).target.add_link("memory", lstm := L.LSTM(2, 2))
+        optimizer_of(trainer).setup(optimizer_of(trainer).target)
+        return trainer, lstm
+
+    first, lstm = with_lstm(make_trainer(comm, folder, (5, "iteration")))
+    lstm.set_state(*np.full((2, 1, 2), comm.rank, np.float32))
+    add_snapshots(first)
+    first.run()
+    again, lstm = with_lstm(make_trainer(comm, folder, (6, "iteration")))
+    ct.serializers.load_npz(folder / "at_5", again)
+    assert lstm.h.array.tolist() == [[comm.rank] * 2]
+    fewer = distributed.create_communicator(mpi_comm=comm.mpi_comm.Split(comm.rank > 0))
+    other, lstm = with_lstm(make_trainer(fewer, folder, (6, "iteration")))
+    ct.serializers.load_npz(folder / "at_5", other)
+    assert lstm.h is None
+
+
 def check_a_snapshot_resumes_on_another_number_of_ranks(comm, folder):
     fewer = distributed.create_communicator(mpi_comm=comm.mpi_comm.Split(comm.rank > 0))
     for name, source in ("fewer", fewer), ("plain", None), ("all", comm):

@@ -272,4 +272,28 @@ class Safetensors(Serialized):
         return packed("<", [("Q", len(text)), text, whole[end:]]), None
 
 
-FORMATS = {kind.__name__.lower(): kind for kind in (Idx, Params, Npz, Hdf5, Cifar, Safetensors)}
+class Shards:
+    """The index of a checkpoint whose two shards are whole."""
+
+    name, errors = "model.safetensors.index.json", (KeyError, ValueError)
+    state = staticmethod(state)
+
+    def make(self, rng):
+        index = {"metadata": {"total_size": 36}, "weight_map": {"W": "W.part", "b": "b.part"}}
+        if rng.random() < 0.4:
+            return damaged(rng, json.dumps(index).encode()), None
+        words = ["W", "b.part", "W.part", "../W.part", "/", "", ".", "\0", "\ud800", "x" * 5000]
+        return json.dumps(changed_tree(rng, index, words)).encode(), None
+
+    def target(self):
+        return L.Linear(3)
+
+    def load(self, path, layer):
+        for key, array in {"W": np.ones((3, 2), "f"), "b": np.ones(3, "f")}.items():
+            if not (shard := Path(path).with_name(f"{key}.part")).exists():
+                serializers.save_safetensors(shard, {key: array})
+        serializers.load_safetensors(path, layer)
+
+
+KINDS = Idx, Params, Npz, Hdf5, Cifar, Safetensors, Shards
+FORMATS = {kind.__name__.lower(): kind for kind in KINDS}

@@ -13,8 +13,8 @@ import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
 
-#: The seconds for each format. The last three are parsed by other libraries.
-SECONDS = {"idx": 20, "params": 20, "npz": 20, "hdf5": 4, "cifar": 4, "safetensors": 4}
+#: The seconds for each format. The last four are parsed by other libraries.
+SECONDS = {"idx": 20, "params": 20, "npz": 20, "hdf5": 4, "cifar": 4, "safetensors": 4, "shards": 4}
 
 
 def fuzz(folder, names, *options):

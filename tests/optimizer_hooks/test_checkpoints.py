@@ -10,7 +10,7 @@ import catenary as ct
 from catenary import optimizer_hooks as hooks
 from catenary.serializers import load_npz, save_npz
 from tests.optimizer_hooks.tools import model_of, singles
-from tests.serializers.tools import assert_same, each_format, state
+from tests.serializers.tools import assert_same, chainers_part, each_format, state
 
 #: `save_npz` of `run(start(), NORMS)`, as the release that first saved hooks wrote it.
 GOLDEN = Path(__file__).parents[1] / "golden" / "hooks_0.1.npz"
@@ -53,7 +53,7 @@ def test_each_format_holds_them(form):
 def test_hooks_only_add_keys_which_a_reader_without_them_passes_over():
     load_npz(GOLDEN, plain := start(with_hooks=False))
     with np.load(GOLDEN) as file:
-        assert_same({key: file[key] for key in file if "_hooks/" not in key}, state(plain))
+        assert_same({k: file[k] for k in file if "_hooks/" not in k}, chainers_part(state(plain)))
 
 
 def test_a_file_without_them_leaves_them_as_they_are():

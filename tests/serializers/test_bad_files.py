@@ -14,7 +14,7 @@ import catenary as ct
 import catenary.links as L
 from catenary.serializers import NpzDeserializer, load_hdf5, load_npz
 from tests.serializers.test_round_trips import Run, train
-from tests.serializers.tools import Format, Values, assert_same, each_format, state
+from tests.serializers.tools import Format, Values, assert_same, chainers_part, each_format, state
 
 
 def trainer():
@@ -40,7 +40,7 @@ def test_a_trainer_is_untouched_whichever_key_is_missing(steps, tmp_path, monkey
             NpzDeserializer({k: v for k, v in saved.items() if k != key}).load(trainer())
         except KeyError:
             refused.add(key)
-    assert {key for key in saved if key.startswith("updater/")} <= refused
+    assert {key for key in chainers_part(saved) if key.startswith("updater/")} <= refused
     before = state(target)
     for key in refused:
         with pytest.raises(KeyError, match=key):
@@ -149,8 +149,8 @@ def test_optimizer_state_must_fit_a_parameter_that_is_loaded_after_it():
     with pytest.raises(ValueError, match=r"W/v has shape \(1,\)"):
         loader = NpzDeserializer(state(source) | {"optimizer/W/v": np.ones(1, "f")})
         loader.load(run(ct.optimizers.MomentumSGD))
-    with pytest.raises(KeyError, match="optimizer/W/h"):
-        NpzDeserializer(state(source)).load(target := run(ct.optimizers.AdaGrad))
+    with pytest.raises(ValueError, match="'optimizer/W/v' is state that this optimizer lacks"):
+        NpzDeserializer(chainers_part(state(source))).load(target := run(ct.optimizers.AdaGrad))
     assert (target.optimizer.t, target.optimizer.target.W.array) == (0, None)
 
 

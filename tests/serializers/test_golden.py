@@ -10,7 +10,7 @@ import catenary as ct
 import catenary.functions as F
 import catenary.links as L
 from catenary.serializers import NpzDeserializer, load_hdf5, load_npz
-from tests.serializers.tools import Values, assert_same, state
+from tests.serializers.tools import Values, assert_same, chainers_part, state
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 
@@ -58,7 +58,7 @@ def test_adam_goes_on_from_its_state(order):
     optimizer = ct.optimizers.Adam().setup(model)
     for name, obj in [("mlp.npz", model), ("mlp_adam.npz", optimizer)][::order]:
         load_npz(GOLDEN / name, obj)
-    assert_same(state(optimizer), read(GOLDEN / "mlp_adam.npz"))
+    assert_same(chainers_part(state(optimizer)), read(GOLDEN / "mlp_adam.npz"))
     for _ in range(3):
         optimizer.update(model, expected["x"], expected["t"])
     for path, parameter in model.namedparams():
@@ -115,7 +115,7 @@ def test_the_layers_of_a_sequential_have_chainers_numbers():
     for path, obj in ("model/", model), ("optimizer/", optimizer):
         load_npz(GOLDEN / "sequential.npz", obj, path)
         part = {k.removeprefix(path): v for k, v in saved.items() if k.startswith(path)}
-        assert_same(state(obj), part)
+        assert_same(chainers_part(state(obj)), part)
     close(model(saved["x"]), saved["y"])
     optimizer.update(lambda: F.sum(model(saved["x"]) ** 2))
     close(model(saved["x"]), saved["y_after"])

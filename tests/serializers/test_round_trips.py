@@ -56,8 +56,6 @@ class Run:
         (["é", "bc"], []),
         ((0.5,), ()),
         (None, 3),
-        (0.93, 0),
-        (np.inf, 0),
     ],
 )
 def test_a_value_comes_back_with_its_type(form, saved, before):

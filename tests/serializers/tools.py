@@ -41,6 +41,11 @@ def state(obj):
     return serializer.target
 
 
+def chainers_part(arrays):
+    """The entries that Chainer would have written too."""
+    return {key: x for key, x in arrays.items() if not key.endswith(("_layers", "_kind"))}
+
+
 def assert_same(first, second):
     assert first.keys() == second.keys()
     for key in first:

@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
 from catenary._serialization.transaction import transaction
+
+#: The `_numbering` under which the links of a Sequential go by their positions among its layers.
+BY_POSITION = "{position}"
+#: The entry of a Sequential that has a row `(position, number in the file)` for each link.
+LAYERS_KEY = "_layers"
+
+
+class Owner(enum.Enum):
+    """What all the entries directly under one path belong to."""
+
+    LINK = enum.auto()
+    RULE = enum.auto()
 
 
 class AbstractSerializer:
@@ -53,7 +66,43 @@ class Deserializer(AbstractSerializer):
         """Load into an object that has a `serialize` method. An error leaves it as it was."""
         _require_serializable(obj)
         with transaction(obj):
-            obj.serialize(self)
+            self._fill(obj)
+
+    def _fill(self, obj: Any) -> None:
+        obj.serialize(self)
+
+    # Links and update rules check a load through the methods below. These defaults serve a user's
+    # deserializer, which can tell nothing of its file but the value of a key.
+
+    def _supplies(self, key: str) -> bool:
+        """Whether a call for `key` reads the file, rather than leave the value as it is."""
+        return True
+
+    def _error(self, key: str, problem: str) -> ValueError:
+        """An error that names the file and the whole key."""
+        return ValueError(f"{key!r} {problem}")
+
+    def _claim(self, owner: Owner) -> None:
+        """Have the load check that each entry directly under this path was read."""
+
+    def _strictly(self) -> Deserializer:
+        """A deserializer for the same path that raises for a key which the file lacks."""
+        return self
+
+    def _layers(self) -> Any:
+        """The entry `LAYERS_KEY`, even if keys are being ignored; None if there is none."""
+        try:
+            return self(LAYERS_KEY, None)
+        except KeyError:
+            return None
+
+    def _subfolders(self) -> list[str]:
+        """The parts that the file has directly under this path, in its order, if that is known."""
+        return []
+
+    def _lists_in_layer_order(self) -> bool:
+        """Whether the file is known to list the links of each Sequential in layer order."""
+        return False
 
 
 def _require_serializable(obj: Any) -> None:

@@ -20,6 +20,13 @@ def is_loading(serializer: Any) -> bool:
     return isinstance(serializer, Deserializer)
 
 
+def key_error(serializer: Any, key: str, problem: str) -> ValueError:
+    """An error about the value under `key`, which names the file if the serializer knows it."""
+    if isinstance(serializer, Deserializer):
+        return serializer._error(key, problem)
+    return ValueError(f"{key!r} {problem}")
+
+
 def optional_float(serializer: Any, key: str, value: float | None) -> float | None:
     """Save or load a number that may be None. A file without the key gives None."""
     stored = optional(serializer, key, None if is_loading(serializer) else value)

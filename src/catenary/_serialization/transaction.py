@@ -17,7 +17,7 @@ import random
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy
 
@@ -33,9 +33,17 @@ _UNSET = object()
 Undo = Callable[[], object]
 
 
+class _Check(Protocol):
+    def finish(self) -> None: ...
+
+
+_C = TypeVar("_C", bound=_Check)
+
+
 class _Transaction:
     def __init__(self) -> None:
         self.arrays: dict[int, tuple[Any, Any]] = {}
+        self.checks: dict[type, Any] = {}
         self.last_steps: list[Callable[[], None]] = []
 
 
@@ -55,6 +63,8 @@ def transaction(root: object) -> Iterator[None]:
             if budget >= 0:
                 before_writing(array)
         yield
+        for check in current.checks.values():
+            check.finish()
         for step in current.last_steps:
             step()
     except BaseException:
@@ -83,6 +93,19 @@ def at_end(step: Callable[[], None]) -> None:
         _open.get()[0].last_steps.append(step)
     else:
         step()
+
+
+def is_open() -> bool:
+    """Whether a load is under way."""
+    return bool(_open.get())
+
+
+def shared(kind: type[_C]) -> _C:
+    """The innermost load's one instance of `kind`, whose `finish` runs as that load ends."""
+    checks = _open.get()[-1].checks
+    if kind not in checks:
+        checks[kind] = kind()
+    return checks[kind]
 
 
 def _global_generators() -> list[object]:

@@ -20,16 +20,18 @@ from catenary._serialization.entries import (
 from catenary._serialization.transaction import at_end
 from catenary.distributed._replicas import saved
 from catenary.iterators._serial import Batches
+from catenary.links._recurrent_state import recurrent_state_kept
 from catenary.serializers import NpzDeserializer
 from catenary.serializers._npz import SavedArrays
 from catenary.training import _state
+from catenary.training._updater import serialize_run_state
 
 if TYPE_CHECKING:
     from catenary.training._trainer import Trainer
 
 
 class OwnState:
-    """What differs between ranks: iterators, running statistics and random generators."""
+    """What differs between ranks: iterators, running statistics, recurrent state and generators."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._updater = trainer.updater
@@ -42,6 +44,7 @@ class OwnState:
                 part = serializer[f"model:{name}{path}"]
                 for key in sorted(link._persistent):
                     setattr(link, key, part(key, getattr(link, key)))
+            serialize_run_state(optimizer, serializer, name)
         _state.serialize_random_state(serializer, "_random_state")
 
 
@@ -67,7 +70,9 @@ def serializing(
     if is_same_size and rank == 0:
         yield
         return
-    with _without_iterators(updater):  # rank 0's need not fit this rank's shard
+    models = [optimizer.target for optimizer in updater.get_all_optimizers().values()]
+    # Rank 0's iterators and recurrent state need not fit this rank's shard.
+    with _without_iterators(updater), recurrent_state_kept(models):
         yield
     if is_same_size and optional(ranks, "has_parts", False):
         OwnState(trainer).serialize(ranks[str(rank)])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 from numpy.typing import DTypeLike
 
-from catenary._autograd.variable import Variable
+from catenary._autograd.variable import Variable, as_array
 from catenary._backend import tracing
 from catenary._backend.arrays import Array, Shape
 from catenary._backend.config import config, get_dtype
@@ -112,6 +112,12 @@ class BatchNormalization(Link):
                 parameter.initialize(shape)
         self.avg_var = self.device.send(generate_array(self._initial_var, shape, numpy))
         self.avg_mean = self.device.send(generate_array(self._initial_mean, shape, numpy))
+
+    def _lazy_persistent(self, name: str, stored: Array) -> tuple[Shape, numpy.dtype[Any]]:
+        if name not in ("avg_mean", "avg_var"):
+            return super()._lazy_persistent(name, stored)
+        known = [x for x in map(as_array, (self.gamma, self.beta, self.avg_mean)) if x is not None]
+        return (known[0] if known else stored).shape, self._dtype
 
     @property
     def printable_specs(self) -> Iterator[tuple[str, Any]]:

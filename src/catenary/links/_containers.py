@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from catenary._serialization.base import AbstractSerializer
 from catenary.links._link import Link
-from catenary.links._serialize import sequential_numbering
+from catenary.links._numbering import saved_names
 
 Layer = Callable[..., Any]
 
@@ -137,7 +137,8 @@ class Sequential(ChainList):
 
     A layer that returns a tuple gives the next one several arguments. In paths, only the links are
     numbered, in the order of the layers. Files differ: npz and HDF5 have Chainer's numbers, and
-    safetensors has each link's position among all the layers, as PyTorch does.
+    safetensors has each link's position among all the layers, as PyTorch does. A load matches the
+    links in layer order, so functions such as a dropout may be added or dropped in between.
 
     >>> model = Sequential(L.Linear(8), F.relu, L.Linear(2))
     >>> model(numpy.ones((5, 3), "f")).shape
@@ -157,12 +158,11 @@ class Sequential(ChainList):
     def _links_among(self, items: list[Any]) -> list[Link]:
         return [item for item in items if isinstance(item, Link)]
 
-    def _saved_children(self, serializer: AbstractSerializer) -> list[tuple[str, Link]]:
-        # A user's serializer needs no base class.
-        form = getattr(serializer, "_numbering", AbstractSerializer._numbering)
+    def _saved_children(
+        self, serializer: AbstractSerializer, is_stored: Callable[[Link], bool]
+    ) -> list[tuple[str, Link]]:
         positions = [i for i, layer in enumerate(self) if isinstance(layer, Link)]
-        numbered = zip(sequential_numbering(self._items, self._children), positions, strict=True)
-        return [(form.format(number=n, position=i), link) for (n, link), i in numbered]
+        return saved_names(dict(zip(positions, self._children, strict=True)), serializer, is_stored)
 
     def forward(self, *x: Any) -> Any:
         """The output of the last layer."""

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from catenary._autograd.hooks import HookOwner
 from catenary._autograd.variable import Variable, move
 from catenary._backend import tracing
-from catenary._backend.arrays import Shape, is_array
+from catenary._backend.arrays import Array, Shape, is_array
 from catenary._backend.checks import check_choice
 from catenary._backend.config import config
 from catenary._backend.devices import (
@@ -204,13 +204,19 @@ class Link(tracing.StateOwner, HookOwner):
         """What a container holds. All walks over a model are built on this."""
         return []
 
-    def _saved_children(self, serializer: AbstractSerializer) -> list[tuple[str, Link]]:
-        """The children under the names that they have in this serializer's files."""
+    def _saved_children(
+        self, serializer: AbstractSerializer, is_stored: Callable[[Link], bool]
+    ) -> list[tuple[str, Link]]:
+        """The children under their names in the file, where those that are stored have entries."""
         return self._named_children()
 
     def _lazy_shape(self, name: str, stored: Shape) -> Shape:
         """The shape that a parameter with none takes, from a file in which it is `stored`."""
         return stored
+
+    def _lazy_persistent(self, name: str, stored: Array) -> tuple[Shape, numpy.dtype[Any]]:
+        """The shape and dtype that a persistent value of None takes, from a file's `stored`."""
+        return stored.shape, stored.dtype
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the parameters, the persistent values and the children."""

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from catenary._backend.arrays import is_array
-from catenary._serialization.base import AbstractSerializer
+from catenary._backend import gpu
+from catenary._backend.arrays import Array, Shape, is_array
+from catenary._backend.devices import overwrite
+from catenary._serialization import transaction
+from catenary._serialization.base import AbstractSerializer, Deserializer, Owner, Serializer
+from catenary._serialization.casting import CannotHold, cast_array
+from catenary._serialization.entries import key_error
 from catenary.links._parameter import Parameter
+from catenary.links._tied_loading import TiedValues
 
 if TYPE_CHECKING:
     from catenary.links._link import Link
@@ -17,21 +23,20 @@ if TYPE_CHECKING:
 
 def serialize_link(link: Link, serializer: AbstractSerializer) -> None:
     """Save or load a link's parameters, its persistent values and its children."""
-    for name in sorted(link._params):
-        parameter = getattr(link, name)
-        stored = serializer(name, parameter.array)
-        if parameter.array is None and stored is not None:
-            if (shape := link._lazy_shape(name, stored.shape)) != stored.shape:
-                # The serializer words the error. A damaged file's shape must allocate nothing.
-                serializer(name, numpy.broadcast_to(numpy.zeros((), parameter.dtype), shape))
-            # The initializer is not run, so that loading draws no random numbers.
-            parameter._adopt(numpy.empty(shape, parameter.dtype))
-            serializer(name, parameter.array)
-    for name in sorted(link._persistent):
-        value = getattr(link, name)
-        if (stored := serializer(name, value)) is not value:
-            setattr(link, name, link.device.send(stored) if is_array(stored) else stored)
-    for name, child in link._saved_children(serializer):
+    names = [*sorted(link._params), *sorted(link._persistent)]
+    if isinstance(serializer, Deserializer) and transaction.is_open():
+        serializer._claim(Owner.LINK)
+        tied = transaction.shared(TiedValues)
+        tied.enter(link)
+        for name in names:
+            tied.load(link, name, serializer, _serialize_value)
+    elif isinstance(serializer, Deserializer) and not _saves_its_own_way(link):
+        serializer.load(link)  # `link.serialize(deserializer)` gets the checks of a whole load
+        return
+    else:
+        for name in names:
+            _serialize_value(link, name, serializer)
+    for name, child in link._saved_children(serializer, _has_values):
         child.serialize(serializer[name])
 
 
@@ -39,17 +44,54 @@ def saved_parameters(link: Link, serializer: AbstractSerializer) -> Iterator[tup
     """Each path in a file with its parameter. A tied parameter comes once for each path."""
     for name in sorted(link._params):
         yield name, getattr(link, name)
-    for name, child in link._saved_children(serializer):
-        for path, parameter in saved_parameters(child, serializer):
-            yield f"{name}/{path}", parameter
+    for name, child in link._saved_children(serializer, _has_parameters):
+        if _has_parameters(child):
+            for path, parameter in saved_parameters(child, serializer[name]):
+                yield f"{name}/{path}", parameter
 
 
-def sequential_numbering(layers: Sequence[Any], links: Sequence[Link]) -> list[tuple[str, Link]]:
-    """The links of a Sequential, in layer order, each with the number that Chainer gives it.
+def _has_parameters(link: Link) -> bool:
+    return bool(link._params) or any(map(_has_parameters, link.children()))
 
-    Chainer inserts every link into its list at one place: one past the position of the first link
-    among the layers. So the links up to that place are in order, and the others are reversed.
-    """
-    place = 1 + next((i for i, layer in enumerate(layers) if links and layer is links[0]), 0)
-    count = len(links)
-    return [(str(i if i < place else place + count - 1 - i), link) for i, link in enumerate(links)]
+
+def _has_values(link: Link) -> bool:
+    return bool(link._params or link._persistent) or any(map(_has_values, link.children()))
+
+
+def _saves_its_own_way(link: Link) -> bool:
+    """Whether a subclass overrides `serialize`, and so may read more keys afterwards."""
+    return sum("serialize" in vars(kind) for kind in (link, *type(link).__mro__)) > 1
+
+
+def _serialize_value(link: Link, name: str, serializer: Any) -> None:
+    """Save or load one value. A user's loader may fill the array, or return another."""
+    value = getattr(link, name)
+    if name not in link._params:
+        if (stored := serializer(name, value)) is not value:
+            if value is None and isinstance(stored, numpy.ndarray):
+                stored = _fitted(stored, *link._lazy_persistent(name, stored), name, serializer)
+            setattr(link, name, link.device.send(stored) if is_array(stored) else stored)
+        return
+    stored = serializer(name, value.array)
+    if stored is None or stored is value.array or isinstance(serializer, Serializer):
+        return
+    stored = numpy.asarray(gpu.to_host(stored))
+    if value.array is None:
+        # The initializer is not run, so that loading draws no random numbers.
+        shape = link._lazy_shape(name, stored.shape)
+        value._adopt(_fitted(stored, shape, value.dtype, name, serializer).copy())
+    else:
+        array = _fitted(stored, value.shape, value.dtype, name, serializer)
+        transaction.before_writing(value.array)
+        overwrite(value.array, array)
+
+
+def _fitted(
+    stored: Array, shape: Shape, dtype: numpy.dtype[Any], name: str, serializer: Any
+) -> Array:
+    try:
+        if stored.shape != shape:
+            raise CannotHold(f"has shape {stored.shape}, but its target has {shape}")
+        return cast_array(stored, dtype)
+    except CannotHold as problem:
+        raise key_error(serializer, name, str(problem)) from None

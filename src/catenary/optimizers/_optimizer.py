@@ -27,6 +27,7 @@ from catenary.optimizers._ownership import OwnedRules
 from catenary.optimizers._parameters import Group, is_trained, tied_groups
 from catenary.optimizers._rule import UpdateRule, unscale_gradient
 from catenary.optimizers._serialize import serialize_optimizer
+from catenary.optimizers._settings import note_start
 from catenary.optimizers._skip import SkipStep, tentatively
 
 #: More than any built-in rule holds at a time, each of the size of its parameter.
@@ -47,6 +48,7 @@ class Optimizer(Hookable):
     epoch = 0
     use_auto_new_epoch = False
     _scaling: LossScale | None = None
+    _starting_settings: str | None = None  # the hyperparameters at the first update
 
     def setup(self, link: Link) -> Self:
         """Start optimising `link`, with no hooks and no history. Returns the optimizer.
@@ -58,7 +60,7 @@ class Optimizer(Hookable):
             raise TypeError(f"an optimizer's target must be a Link, not {type(link).__name__}")
         refuse_unregistered(link)
         self._reset()
-        self.target, self.epoch = link, 0
+        self.target, self.epoch, self._starting_settings = link, 0, None
         return self
 
     def _require_target(self) -> Link:
@@ -116,7 +118,7 @@ class Optimizer(Hookable):
         return None if self._scaling is None else self._scaling.value
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        """Save or load the counts and the state of rules and hooks: no weights or settings."""
+        """Save or load the counts, the state of rules and hooks, and settings that have changed."""
         with self._own_rules():
             serialize_optimizer(self, serializer)
 
@@ -245,6 +247,8 @@ class GradientMethod(Optimizer):
                 else:
                     for _, parameter in group:
                         unscale_gradient(parameter)
+            if self._starting_settings is None:
+                note_start(self)
             # A hook with `_watching` is around the whole step, and is told when it goes ahead.
             watchers = [
                 step.enter_context(hook._watching(named))

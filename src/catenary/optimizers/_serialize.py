@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from catenary._backend.arrays import is_array
-from catenary._serialization.base import AbstractSerializer, Deserializer
+from catenary._serialization.base import AbstractSerializer, Deserializer, Owner
 from catenary._serialization.entries import optional
 from catenary._serialization.transaction import at_end
 from catenary.links._parameter import Parameter
 from catenary.links._serialize import saved_parameters
 from catenary.optimizers._parameters import tied_groups
+from catenary.optimizers._settings import serialize_settings
 
 if TYPE_CHECKING:
     from catenary.optimizers._hookable import Hookable
@@ -50,6 +51,7 @@ def serialize_optimizer(optimizer: Optimizer, serializer: AbstractSerializer) ->
             parameter.update_rule.serialize(serializer[path])
         finally:
             _subject.reset(token)
+    serialize_settings(optimizer, serializer)
 
 
 def serialize_rule(rule: UpdateRule, serializer: AbstractSerializer) -> None:
@@ -57,16 +59,40 @@ def serialize_rule(rule: UpdateRule, serializer: AbstractSerializer) -> None:
     rule.t = serializer("t", rule.t)
     _serialize_hooks(rule, serializer)
     if isinstance(serializer, Deserializer):
+        if serializer._supplies("t"):
+            _require_same_kind(rule, serializer)
+            serializer = serializer._strictly()  # a count without its state would be a wrong step
         path, parameter = _subject.get() or ("", None)
         _load_state(rule, serializer, path, parameter)
         rule._master = optional(serializer, "_fp32_value", None)
         return
+    if rule.t or rule.state:
+        serializer("_kind", numpy.frombuffer(_kind(rule).encode(), numpy.uint8))  # all is numeric
     for key, value in (rule.state or {}).items():
         serializer(key, value)
     if rule.state is None and rule.t:
         serializer("_no_state", True)  # its parameter had no array at any update so far
     if rule._master is not None:
         serializer("_fp32_value", rule._master)
+
+
+def _kind(rule: UpdateRule) -> str:
+    """The name of the class that gives the state its meaning: the nearest built-in one, if any."""
+    *built_in, _base = (
+        kind
+        for kind in type(rule).__mro__
+        if kind.__module__.startswith(__package__) and "update_core_cpu" in vars(kind)
+    )
+    return (built_in[0] if built_in else type(rule)).__name__
+
+
+def _require_same_kind(rule: UpdateRule, serializer: Deserializer) -> None:
+    """Refuse another optimizer's state: by its kind, or in Chainer's files by the keys it has."""
+    stored, kind = optional(serializer, "_kind", None), _kind(rule)
+    if stored is not None and (saved := stored.tobytes().decode(errors="replace")) != kind:
+        problem = f"says that this is the state of {saved:.60}, which {kind} cannot use"
+        raise serializer._error("_kind", f"{problem}: another kind of optimizer wrote the file")
+    serializer._claim(Owner.RULE)
 
 
 def _serialize_hooks(owner: Hookable, serializer: AbstractSerializer) -> None:

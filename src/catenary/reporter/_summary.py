@@ -11,7 +11,7 @@ from catenary._autograd.variable import as_array
 from catenary._backend import tracing
 from catenary._backend.arrays import force_array, get_array_module
 from catenary._serialization.base import AbstractSerializer
-from catenary._serialization.entries import optional_float
+from catenary._serialization.entries import is_loading, optional_float
 
 _HOST_NUMBERS = frozenset([float, int, numpy.ndarray, numpy.float32, numpy.float64])
 
@@ -72,10 +72,11 @@ class Summary(tracing.StateOwner):
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load Chainer's sums, and the running values where the file has them."""
         weight, mean, deviation = map(float, (self._weight, self._mean, self._deviation))
+        is_count = weight.is_integer() and not is_loading(serializer)  # Chainer's is an int
         state = _from_sums(
             serializer("_x", float(self._sum)),
             serializer("_x2", weight * (mean * mean + deviation * deviation)),
-            serializer("_n", int(weight) if weight.is_integer() else weight),  # Chainer's is an int
+            serializer("_n", int(weight) if is_count else weight),
         )
         for name in "_lost", "_mean", "_deviation":
             if (stored := optional_float(serializer, name, float(getattr(self, name)))) is not None:

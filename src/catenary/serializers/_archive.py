@@ -55,13 +55,19 @@ class ArchiveReader(Reader):
         self._members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
         self._is_directory_checked = False
 
-    def __contains__(self, key: str) -> bool:
-        if key not in self._members and not self._is_directory_checked:
+    def names(self) -> list[str]:
+        self._check_directory()
+        return [name for name in self._members if not name.endswith("/")]
+
+    def has_name(self, name: str) -> bool:
+        if name not in self._members:
             self._check_directory()
-        return key in self._members
+        return name in self._members
 
     def _check_directory(self) -> None:
         """It has no checksum, and a key that damage hid might be taken for one never saved."""
+        if self._is_directory_checked:
+            return
         for member in self._archive.infolist():
             key = member.filename.removesuffix(".npy")
             if self._members[key] is not member or _ENTRY in member.extra + member.comment:
@@ -71,13 +77,12 @@ class ArchiveReader(Reader):
                     pass
         self._is_directory_checked = True
 
-    def find(self, key: str) -> Stored | None:
-        """The header of an array, or None if None was saved."""
-        member = self._members[key]
+    def find_name(self, name: str) -> Stored | None:
+        member = self._members[name]
         if member.compress_type not in _RATIOS:
-            raise self.error(key, "is compressed by a method other than deflate")
+            raise self.error(name, "is compressed by a method other than deflate")
         room = min(member.compress_size, self._size) * _RATIOS[member.compress_type]
-        with self._open(key) as stream:
+        with self._open(name) as stream:
             start = io.BytesIO(stream.read(_HEADER_LIMIT))
             if (version := npy.read_magic(start)) not in _HEADER_READERS:
                 raise ValueError(f"npy version {version} is not supported")
@@ -90,12 +95,12 @@ class ArchiveReader(Reader):
         if dtype.hasobject:
             if shape == () and _is_pickled_none(start.read()):
                 return None
-            raise self.error(key, "holds pickled objects, which are never loaded")
-        stored = Stored(shape, dtype, functools.partial(self._read, key))
+            raise self.error(name, "holds pickled objects, which are never loaded")
+        stored = Stored(shape, dtype, functools.partial(self._read, name))
         held = min(room, member.file_size) - start.tell()
         if min(shape, default=0) < 0 or (stored.nbytes != held and dtype.itemsize):
             claim = f"shape {shape} of {dtype}, or {stored.nbytes:,} bytes"
-            raise self.error(key, f"is damaged: it claims {claim}, but can hold {held:,}")
+            raise self.error(name, f"is damaged: it claims {claim}, but can hold {held:,}")
         return stored
 
     def _read(self, key: str) -> Array:
@@ -118,12 +123,14 @@ class MappingReader(Reader):
         super().__init__("the dictionary")
         self._arrays = arrays
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._arrays
+    def names(self) -> list[str]:
+        return [name for name in self._arrays if isinstance(name, str)]
 
-    def find(self, key: str) -> Stored | None:
-        """An array, or None if None was saved."""
-        array = numpy.asarray(gpu.to_host(self._arrays[key]))
+    def has_name(self, name: str) -> bool:
+        return name in self._arrays
+
+    def find_name(self, name: str) -> Stored | None:
+        array = numpy.asarray(gpu.to_host(self._arrays[name]))
         if array.dtype == NONE_DTYPE or (array.shape == () and array[()] is None):
             return None
         return Stored(array.shape, array.dtype, array.copy)

@@ -14,9 +14,10 @@ import numpy
 from catenary._backend.arrays import Array
 from catenary._backend.config import config
 from catenary._backend.optional import require
-from catenary._serialization.base import Deserializer, Serializer
+from catenary._serialization.base import Serializer
 from catenary._serialization.files import Path, atomic_write
-from catenary.serializers._values import DEFLATE_RATIO, MISFITS, Reader, Stored, to_array
+from catenary.serializers._deserializer import FileDeserializer, Patterns
+from catenary.serializers._values import DEFLATE_RATIO, MISFITS, Reader, Stored, save_into, to_array
 
 _COMPRESSORS = {1, 4, 32000}  # the filters gzip, szip and lzf
 _OTHER_FILTERS = {2, 3}  # shuffle and fletcher32; any other would make HDF5 load a plug-in
@@ -53,33 +54,19 @@ class HDF5Serializer(Serializer):
         return value
 
 
-class HDF5Deserializer(Deserializer):
-    """Loads from an `h5py.Group`. Unless it is `strict`, values that the group lacks stay."""
+class HDF5Deserializer(FileDeserializer):
+    """Loads from an `h5py.Group`. The other arguments are those of `load_npz`."""
 
-    def __init__(self, group: Any, strict: bool = True) -> None:
-        self.group, self.strict = group, strict
-        self._path = ""
-        self._reader = _GroupReader(group)
+    _reader: "_GroupReader"
 
-    def load(self, obj: Any) -> None:
-        with self._reader.named_in_errors():
-            super().load(obj)
+    def __init__(self, group: Any, strict: bool = True, *, ignore_names: Patterns = None) -> None:
+        super().__init__(_GroupReader(group), "", strict, ignore_names)
+        self.group = group
 
     def __getitem__(self, key: str) -> Self:
-        child = copy.copy(self)
-        child._path = f"{self._path}{key.strip('/')}/"
-        child.group = self._reader.follow(child._path)
+        child = super().__getitem__(key)
+        child.group = self._reader.follow(child.path)
         return child
-
-    def __call__(self, key: str, value: Any) -> Any:
-        key = self._path + key.lstrip("/")
-        dataset = self._reader.follow(key)
-        if dataset is None:
-            if self.strict:
-                raise self._reader.missing(key)
-            return value
-        stored = self._reader.describe(key, dataset)
-        return None if stored is None else self._reader.load(key, stored, value)
 
 
 class _GroupReader(Reader):
@@ -99,6 +86,28 @@ class _GroupReader(Reader):
                 raise
             raise self.error(key, f"is truncated or damaged ({error})") from None
 
+    def names(self) -> list[str]:
+        return self._names
+
+    @functools.cached_property
+    def _names(self) -> list[str]:
+        """The datasets. The visit follows no soft or external link, and no cycle."""
+        names, h5o = [], _h5py().h5o
+
+        def note(name: bytes, info: Any) -> None:
+            if info.type == h5o.TYPE_DATASET:
+                names.append(name.decode(errors="replace"))
+
+        with self._reading("/"):
+            h5o.visit(self._group.id, note, info=True)
+        return names
+
+    def has_name(self, name: str) -> bool:
+        return self.follow(name) is not None
+
+    def find_name(self, name: str) -> Stored | None:
+        return self._describe(name, self.follow(name))
+
     def follow(self, path: str) -> Any:
         """The group or dataset at `path`, or None."""
         h5py, node = _h5py(), self._group
@@ -112,7 +121,7 @@ class _GroupReader(Reader):
                 node = node[name]
         return node
 
-    def describe(self, key: str, dataset: Any) -> Stored | None:
+    def _describe(self, key: str, dataset: Any) -> Stored | None:
         """The header of an array, or None if None was saved."""
         if not isinstance(dataset, _h5py().Dataset):
             raise self.error(key, "is a group, where an array was expected")
@@ -147,7 +156,10 @@ class _GroupReader(Reader):
 
     def _read(self, key: str, dataset: Any, is_unicode: bool) -> Array:
         with self._reading(key):
-            array = dataset[...]
+            # HDF5 may leave the buffer as it is where a chunk was never written.
+            array = numpy.zeros(dataset.shape, dataset.dtype)
+            if array.size:
+                dataset.read_direct(array)
             return numpy.asarray(numpy.strings.decode(array, "utf-8")) if is_unicode else array
 
 
@@ -156,19 +168,25 @@ def save_hdf5(filename: Path | IO[bytes], obj: Any, compression: int | str | Non
 
     Args:
         filename: A path, or an open binary file.
-        obj: What to save.
+        obj: What to save. It may also be a dict of arrays.
         compression: A level of gzip from 0 to 9, 'lzf', or None.
     """
     # In memory first: HDF5 does not recover from a write that fails, as on a full disk.
     image = io.BytesIO()
     with _h5py().File(image, "w") as file:
-        HDF5Serializer(file, compression).save(obj)
+        save_into(HDF5Serializer(file, compression), obj)
     with atomic_write(filename) as stream:
         stream.write(image.getbuffer())
 
 
-def load_hdf5(filename: Path | IO[bytes], obj: Any) -> None:
-    """Load what `save_hdf5` saved into `obj`, in place. Errors are as for `load_npz`."""
+def load_hdf5(
+    filename: Path | IO[bytes],
+    obj: Any,
+    path: str = "",
+    strict: bool = True,
+    ignore_names: Patterns = None,
+) -> None:
+    """Load what `save_hdf5` saved into `obj`, in place. Arguments and errors are `load_npz`'s."""
     try:
         file = _h5py().File(filename, "r")
     except (OSError, OverflowError) as error:
@@ -177,4 +195,4 @@ def load_hdf5(filename: Path | IO[bytes], obj: Any) -> None:
         name = os.fspath(filename) if isinstance(filename, str | os.PathLike) else "the file"
         raise ValueError(f"{name} is truncated, damaged or not an HDF5 file ({error})") from None
     with file:
-        HDF5Deserializer(file).load(obj)
+        FileDeserializer(_GroupReader(file), path, strict, ignore_names).load(obj)

@@ -6,13 +6,13 @@ import functools
 import operator
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import IO, Any, Self
 
 import numpy
 
 from catenary._backend.arrays import Array
-from catenary._serialization.base import Deserializer, Serializer
+from catenary._serialization.base import BY_POSITION, LAYERS_KEY, Serializer
 from catenary._serialization.files import Path, atomic_write, opened_for_reading
 from catenary.serializers._archive import (
     DAMAGE,
@@ -21,11 +21,9 @@ from catenary.serializers._archive import (
     MappingReader,
     write_archive,
 )
-from catenary.serializers._values import to_array
+from catenary.serializers._deserializer import FileDeserializer, Patterns
+from catenary.serializers._values import save_into, to_array
 
-Pattern = str | Callable[[str], bool]
-
-BY_POSITION = "{position}"
 _BOTH_WAYS, _PAIR = "\0{number}:{position}\0", re.compile(r"\0(\d+):(\d+)\0")
 
 
@@ -58,7 +56,7 @@ class DictionarySerializer(Serializer):
         return value
 
 
-class NpzDeserializer(Deserializer):
+class NpzDeserializer(FileDeserializer):
     """Loads from what `numpy.load` returns for an npz file, or from a dict of arrays.
 
     The other arguments are those of `load_npz`.
@@ -69,40 +67,15 @@ class NpzDeserializer(Deserializer):
         npz: Any,
         path: str = "",
         strict: bool = True,
-        ignore_names: Pattern | Iterable[Pattern] | None = None,
+        ignore_names: Patterns = None,
     ) -> None:
-        self.npz, self.path, self.strict = npz, path, strict
-        if isinstance(ignore_names, str) or callable(ignore_names):
-            ignore_names = [ignore_names]
-        self.ignore_names = list(ignore_names or ())
-        for pattern in self.ignore_names:
-            if not isinstance(pattern, str) and not callable(pattern):
-                raise ValueError(f"ignore_names takes strings and functions, not {pattern!r}")
         if isinstance(npz, numpy.lib.npyio.NpzFile) and npz.zip is None:
             raise ValueError("the npz file is closed")
         archive = getattr(npz, "zip", npz)
         is_zip = isinstance(archive, zipfile.ZipFile)
-        self._reader = ArchiveReader(archive) if is_zip else MappingReader(npz)
-
-    def load(self, obj: Any) -> None:
-        with self._reader.named_in_errors():
-            super().load(obj)
-
-    def __getitem__(self, key: str) -> Self:
-        child = copy.copy(self)
-        child.path = f"{self.path}{key.strip('/')}/"
-        return child
-
-    def __call__(self, key: str, value: Any) -> Any:
-        key = self.path + key.lstrip("/")
-        if any(name(key) if callable(name) else name == key for name in self.ignore_names):
-            return value
-        if key not in self._reader:
-            if self.strict:
-                raise self._reader.missing(key)
-            return value
-        stored = self._reader.find(key)
-        return None if stored is None else self._reader.load(key, stored, value)
+        reader = ArchiveReader(archive) if is_zip else MappingReader(npz)
+        super().__init__(reader, path, strict, ignore_names)
+        self.npz = npz
 
 
 def save_npz(file: Path | IO[bytes], obj: Any, compression: bool = True) -> None:
@@ -122,19 +95,9 @@ def save_npz(file: Path | IO[bytes], obj: Any, compression: bool = True) -> None
     >>> layer.W
     variable W([[3., 3.]])
     """
-    arrays = arrays_of(obj, DictionarySerializer())
+    save_into(serializer := DictionarySerializer(), obj)
     with atomic_write(file) as stream:
-        write_archive(stream, arrays, compression)
-
-
-def arrays_of(obj: Any, serializer: DictionarySerializer) -> dict[str, Array]:
-    """What an object with a `serialize` method saves, or the values of a dict, as arrays."""
-    if isinstance(obj, dict) and not hasattr(obj, "serialize"):
-        for key, value in obj.items():
-            serializer(key, value)
-    else:
-        serializer.save(obj)
-    return serializer.target
+        write_archive(stream, serializer.target, compression)
 
 
 def load_npz(
@@ -142,7 +105,7 @@ def load_npz(
     obj: Any,
     path: str = "",
     strict: bool = True,
-    ignore_names: Pattern | Iterable[Pattern] | None = None,
+    ignore_names: Patterns = None,
 ) -> None:
     """Load what `save_npz` saved into `obj`, in place. After an error, `obj` is as it was.
 
@@ -150,14 +113,16 @@ def load_npz(
         file: A path, or an open binary file.
         obj: What to load into.
         path: What the keys of `obj` start with, to load one part of a file: 'predictor/'.
-        strict: Whether a key that the file lacks is an error. If not, its value stays.
+        strict: Whether the file must fit. If so, a key that it lacks is an error, and so is a
+            parameter that it has and a link lacks; whole links that are passed over get a warning.
+            If not, the keys that match are loaded, and the other values stay.
         ignore_names: Whole keys to leave out: a string, a function from a key to a bool, or a list
             of those.
 
     Raises:
-        KeyError: The file lacks a key.
-        ValueError: An array has the wrong shape or dtype, the file is damaged, or it holds more
-            than `config.max_load_bytes`.
+        KeyError: The file lacks a key, or with `strict=False` all of them.
+        ValueError: A value does not fit its target or has none, two values for a tied weight
+            differ, the file is damaged, or it holds more than `config.max_load_bytes`.
     """
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(opened_for_reading(file))
@@ -190,5 +155,7 @@ class SavedArrays(dict[str, Any]):
         keys = self._by_position if getattr(serializer, "_numbering", "") == BY_POSITION else {}
         for key, array in self.items():
             *parents, name = keys.get(key, key).split("/")
+            if keys and name == LAYERS_KEY:  # it explains Chainer's numbers, which are not used
+                continue
             group = functools.reduce(operator.getitem, parents, serializer)
             group(name, None if array.dtype == NONE_DTYPE else array)

@@ -2,27 +2,25 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import IO, Any, TypeAlias
 
 import numpy
 
 from catenary._backend.arrays import Array
 from catenary._backend.optional import require
+from catenary._serialization.base import BY_POSITION
 from catenary._serialization.files import Path, atomic_write, opened_for_reading
 from catenary.serializers._archive import NONE_DTYPE, MappingReader
-from catenary.serializers._npz import (
-    BY_POSITION,
-    DictionarySerializer,
-    NpzDeserializer,
-    Pattern,
-    arrays_of,
-)
-from catenary.serializers._values import MISFITS, Stored
+from catenary.serializers._deserializer import FileDeserializer, Patterns
+from catenary.serializers._npz import DictionarySerializer
+from catenary.serializers._shards import index_at, read_index
+from catenary.serializers._values import MISFITS, Reader, Stored, save_into
 
 Rename: TypeAlias = Callable[[str], str | None] | Mapping[str, str | None] | None
 
@@ -59,7 +57,7 @@ def save_safetensors(file: Path | IO[bytes], obj: Any, *, rename: Rename = None)
     """Save what `save_npz` can, as a safetensors file. The old file stays whole until then.
 
     The keys are those of an npz file, except that the link `sequential[i]` goes under `i`. A
-    plain dict keeps its keys, so convert an npz file by loading it into the model.
+    plain dict keeps its keys, so convert an npz file for PyTorch by loading it into the model.
 
     Args:
         file: A path, or an open binary file.
@@ -78,7 +76,8 @@ def save_safetensors(file: Path | IO[bytes], obj: Any, *, rename: Rename = None)
     tensors, extras, sources = {}, {}, {"__metadata__": "the format's own entry"}
     serializer = DictionarySerializer()
     serializer._numbering = BY_POSITION
-    for key, array in arrays_of(obj, serializer).items():
+    save_into(serializer, obj)
+    for key, array in serializer.target.items():
         if (name := renamed(key)) is None:
             continue
         if name in sources:
@@ -100,31 +99,48 @@ def load_safetensors(
     obj: Any,
     path: str = "",
     strict: bool = True,
-    ignore_names: Pattern | Iterable[Pattern] | None = None,
+    ignore_names: Patterns = None,
     *,
     rename: Rename = None,
 ) -> None:
     """Load a safetensors file into `obj`, in place. After an error, `obj` is as it was.
 
     The arguments and errors are those of `load_npz`, and `rename` is as for `save_safetensors`.
-    `path` and `ignore_names` refer to keys before they are renamed. bfloat16 is read as float32.
+    `path` and `ignore_names` refer to keys before they are renamed; an entry that the model lacks
+    may also be ignored by the file's name for it. bfloat16 is read as float32.
+
+    For a sharded checkpoint, `file` is its index, such as `model.safetensors.index.json`, or the
+    folder that holds the index.
     """
-    renamed = _renaming(rename)
     with contextlib.ExitStack() as stack:
-        stream = stack.enter_context(opened_for_reading(file))
-        name = getattr(stream, "name", "the file")
-        if stream is file or not os.path.isfile(name):  # the library opens only paths
-            source, folder = stream, stack.enter_context(tempfile.TemporaryDirectory())
-            stream = stack.enter_context(open(os.path.join(folder, "copy"), "w+b"))
-            if source.seekable():  # as for npz, an open file need not be rewound
-                source.seek(0)
-            shutil.copyfileobj(source, stream)
-            stream.flush()
-        deserializer = NpzDeserializer({}, path, strict, ignore_names)
+        reader = _open(file, rename, stack)
+        deserializer = FileDeserializer(reader, path, strict, ignore_names)
         deserializer._numbering = BY_POSITION
-        deserializer.ignore_names.append(lambda key: renamed(key) is None)
-        deserializer._reader = _Reader(name, stream, renamed, stack)
         deserializer.load(obj)
+
+
+def _open(file: Path | IO[bytes], rename: Rename, stack: contextlib.ExitStack) -> "_Reader":
+    """A reader of one file or of an index's shards, which stay open as long as `stack`."""
+    location = file if isinstance(file, str | bytes | os.PathLike) else getattr(file, "name", None)
+    is_path = isinstance(location, str | bytes | os.PathLike)
+    if is_path and (index_path := index_at(os.fsdecode(location))):  # type: ignore[arg-type]
+        index = read_index(index_path)
+        shards = {path: _File(path, path, stack) for path in dict.fromkeys(index.shards.values())}
+        tensors = {name: shards[path] for name, path in index.shards.items()}
+        for name, shard in tensors.items():
+            if name not in shard.tensors:
+                raise ValueError(f"{index_path} puts {name!r} in {shard.name}, which lacks it")
+        return _Reader(index_path, tensors, list(shards.values()), index.metadata, rename)
+    stream = stack.enter_context(opened_for_reading(file))
+    name = path = getattr(stream, "name", "the file")
+    if stream is file or not os.path.isfile(name):  # the library opens only paths
+        path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
+        if stream.seekable():  # as for npz, an open file need not be rewound
+            stream.seek(0)
+        with open(path, "wb") as copy:
+            shutil.copyfileobj(stream, copy)
+    single = _File(str(name), path, stack)
+    return _Reader(name, dict.fromkeys(sorted(single.tensors), single), [single], {}, rename)
 
 
 def _renaming(rename: Rename) -> Callable[[str], str | None]:
@@ -156,60 +172,109 @@ def _decoded(entry: Any) -> Any:
     return numpy.frombuffer(bytes.fromhex(entry["hex"]), entry["dtype"]).reshape(entry["shape"])
 
 
-class _Reader(MappingReader):
-    """Finds arrays by their new names, in a file that stays open as long as `stack`."""
+class _File:
+    """One safetensors file, which stays open as long as `stack`."""
 
-    def __init__(
-        self,
-        name: object,
-        stream: IO[bytes],
-        renamed: Callable[[str], str | None],
-        stack: contextlib.ExitStack,
-    ) -> None:
+    def __init__(self, name: str, path: str, stack: contextlib.ExitStack) -> None:
         library = require("safetensors", "safetensors")
+        self.name, self._path = name, path
         try:
-            self._file = stack.enter_context(library.safe_open(stream.name, "numpy"))
-            extras = dict(json.loads((self._file.metadata() or {}).get(_EXTRAS, "{}")))
-            super().__init__({key: _decoded(entry) for key, entry in extras.items()})
+            self._file = stack.enter_context(library.safe_open(path, "numpy"))
+            self.metadata: dict[str, str] = self._file.metadata() or {}
+            extras = dict(json.loads(self.metadata.get(_EXTRAS, "{}")))
+            self.extras = {key: _decoded(entry) for key, entry in extras.items()}
         except (library.SafetensorError, *MISFITS) as error:
             problem = f"{name} is truncated, damaged or not a safetensors file ({error})"
             raise ValueError(problem) from None
-        self.name, self._stream, self._renamed = str(name), stream, renamed
-        self._tensors = set(self._file.keys())
+        self.tensors = set(self._file.keys())
 
-    def __contains__(self, key: str) -> bool:
-        return self._renamed(key) in self._tensors or self._renamed(key) in self._arrays
-
-    def missing(self, key: str) -> KeyError:
-        known = ", ".join(map(repr, sorted(self._tensors)[:3]))
-        return KeyError(f"{self.name} has no {self._renamed(key)!r}. Its first keys are [{known}]")
-
-    def error(self, key: str, problem: str) -> ValueError:
-        return super().error(self._renamed(key) or key, problem)
-
-    def find(self, key: str) -> Stored | None:
-        name = str(self._renamed(key))
-        if name not in self._tensors:
-            return super().find(name)
+    def find(self, name: str) -> Stored:
         tensor = self._file.get_slice(name)
         kind, shape = tensor.get_dtype(), tuple(tensor.get_shape())
         if kind == "BF16":
             return Stored(shape, numpy.dtype("f4"), lambda: self._widened(name).reshape(shape))
         if kind not in _DTYPES:
-            raise self.error(key, f"has the dtype {kind}, which NumPy lacks")
+            raise ValueError(f"{self.name}: {name!r} has the dtype {kind}, which NumPy lacks")
         return Stored(shape, numpy.dtype(_DTYPES[kind]), lambda: self._file.get_tensor(name))
 
     def _widened(self, name: str) -> Array:
         """A bfloat16 tensor, which the library cannot give NumPy. It is the top of a float32."""
         data_start, header = self._header
         start, stop = header[name]["data_offsets"]
-        self._stream.seek(data_start + start)
-        halves = numpy.frombuffer(self._stream.read(stop - start), "<u2")
+        halves = numpy.fromfile(self._path, "<u2", (stop - start) // 2, offset=data_start + start)
         return (halves.astype("u4") << 16).view("f4")
 
     @functools.cached_property
     def _header(self) -> tuple[int, dict[str, Any]]:
         """Where the data start, and the table of tensors, which the library has checked."""
-        self._stream.seek(0)
-        length = int.from_bytes(self._stream.read(8), "little")
-        return 8 + length, json.loads(self._stream.read(length))
+        with open(self._path, "rb") as stream:
+            length = int.from_bytes(stream.read(8), "little")
+            return 8 + length, json.loads(stream.read(length))
+
+
+class _Reader(Reader):
+    """Finds arrays by their new names, in one file or in several.
+
+    Args:
+        name: The file or the index, for errors.
+        tensors: The file that holds each tensor.
+        files: All the files.
+        metadata: That of the index.
+        rename: As for `save_safetensors`.
+    """
+
+    def __init__(
+        self,
+        name: object,
+        tensors: dict[str, _File],
+        files: list[_File],
+        metadata: Mapping[str, Any],
+        rename: Rename,
+    ) -> None:
+        super().__init__(name)
+        self._tensors, self._rename, self._renamed = tensors, rename, _renaming(rename)
+        self._extras = MappingReader({k: x for file in files for k, x in file.extras.items()})
+        # Writers that store a tied tensor once list each dropped name with the one that they kept.
+        self._aliases = {
+            dropped: kept
+            for entries in (*(file.metadata for file in files), metadata)
+            for dropped, kept in entries.items()
+            if isinstance(kept, str) and kept in tensors and dropped not in tensors
+        }
+        self.separators = "/" if rename is None else "/."
+
+    def names(self) -> list[str]:
+        return [*self._tensors, *self._extras.names()]
+
+    def has_name(self, name: str) -> bool:
+        return name in self._tensors or self._extras.has_name(name)
+
+    def find_name(self, name: str) -> Stored | None:
+        file = self._tensors.get(name)
+        return self._extras.find_name(name) if file is None else file.find(name)
+
+    def name_of(self, key: str) -> str | None:
+        name = self._renamed(key)
+        return None if name is None else self._aliases.get(name, name)
+
+    def keys_for(self, name: str) -> list[str]:
+        if isinstance(self._rename, Mapping):
+            return [key for key, new in self._rename.items() if new == name]
+        if self._rename is not pytorch_key:
+            return []
+        *links, last = name.split(".")
+        ours = [key for key, theirs in _PYTORCH_NAMES.items() if theirs == last]
+        return ["/".join([*links, key]) for key in ours or [last]]
+
+    def folder_of(self, path: str) -> str | None:
+        if self._rename is None:
+            return path
+        return path.replace("/", ".") if self._rename is pytorch_key else None
+
+    @functools.cached_property
+    def subfolders(self) -> dict[str, dict[str, None]]:
+        return self._subfolders_of([*self.names(), *self._aliases])
+
+    def missing(self, key: str) -> KeyError:
+        known = ", ".join(map(repr, itertools.islice(self._tensors, 3)))
+        return KeyError(f"{self.name} has no {self.name_of(key)!r}. Its first keys are [{known}]")

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 import math
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -15,8 +17,13 @@ from catenary._backend import gpu
 from catenary._backend.arrays import Array, Shape, is_array, is_writeable
 from catenary._backend.config import config
 from catenary._backend.devices import overwrite
+from catenary._serialization.base import Serializer
+from catenary._serialization.casting import CannotHold, cast_array, cast_scalar
 from catenary._serialization.files import past_the_limit
 from catenary._serialization.transaction import before_writing
+
+if TYPE_CHECKING:
+    from catenary.serializers._coverage import Coverage
 
 #: No deflate stream expands more than this: at best, 2 bits stand for 258 bytes.
 DEFLATE_RATIO = 1032
@@ -24,6 +31,15 @@ DEFLATE_RATIO = 1032
 MISFITS = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
 #: They take no room in a file, but some in a list.
 _MOST_EMPTY_ROWS = 1 << 16
+
+
+def save_into(serializer: Serializer, obj: Any) -> None:
+    """Save an object that has a `serialize` method, or the values of a dict."""
+    if isinstance(obj, dict) and not hasattr(obj, "serialize"):
+        for key, value in obj.items():
+            serializer(key, value)
+    else:
+        serializer.save(obj)
 
 
 def to_array(key: str, value: Any) -> Array:
@@ -56,12 +72,69 @@ class Stored:
 
 
 class Reader:
-    """Gives the arrays of one file the form of the values that they replace, within one limit."""
+    """Gives the arrays of one file the form of the values that they replace, within one limit.
+
+    A *key* is what a `serialize` method asks for, and a *name* is what the file calls the entry.
+    They differ only where a safetensors file is renamed. A format defines `names`, `has_name` and
+    `find_name`.
+    """
+
+    #: What the load that is under way has asked for.
+    coverage: "Coverage | None" = None
+    #: The characters that end a folder in a name.
+    separators = "/"
 
     def __init__(self, name: object) -> None:
         self.name = str(name)
         self._sizes: dict[str, int] = {}
         self._total = 0
+
+    def names(self) -> list[str]:
+        """The names of all entries, in the file's order."""
+        raise NotImplementedError
+
+    def has_name(self, name: str) -> bool:
+        """Whether there is such an entry."""
+        raise NotImplementedError
+
+    def find_name(self, name: str) -> Stored | None:
+        """The header of an entry, or None if None was saved."""
+        raise NotImplementedError
+
+    def name_of(self, key: str) -> str | None:
+        """The name for a key, or None if the key is to be left out."""
+        return key
+
+    def keys_for(self, name: str) -> list[str]:
+        """The keys, other than `name` itself, that are known to stand for it."""
+        return []
+
+    def folder_of(self, path: str) -> str | None:
+        """What the names of the keys under `path` start with, or None if that is not known."""
+        return path
+
+    def folders_above(self, name: str) -> list[str]:
+        """Each folder on the way to an entry: '', 'a/' and 'a/b/' for 'a/b/W'."""
+        return ["", *(name[: i + 1] for i, x in enumerate(name) if x in self.separators)]
+
+    @functools.cached_property
+    def subfolders(self) -> dict[str, dict[str, None]]:
+        """For each folder, the last parts of those directly inside it, in the file's order."""
+        return self._subfolders_of(self.names())
+
+    def _subfolders_of(self, names: list[str]) -> dict[str, dict[str, None]]:
+        inside: dict[str, dict[str, None]] = {}
+        for name in names:
+            for outer, inner in itertools.pairwise(self.folders_above(name)):
+                inside.setdefault(outer, {})[inner[len(outer) : -1]] = None
+        return inside
+
+    def __contains__(self, key: str) -> bool:
+        return (name := self.name_of(key)) is not None and self.has_name(name)
+
+    def find(self, key: str) -> Stored | None:
+        """`find_name` for a key that the file has."""
+        return self.find_name(str(self.name_of(key)))
 
     @contextlib.contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -84,7 +157,11 @@ class Reader:
 
     def error(self, key: str, problem: str) -> ValueError:
         """An error that names the file and the key."""
-        return ValueError(f"{self.name}: {key!r} {problem}")
+        return self.error_at(self.name_of(key) or key, problem)
+
+    def error_at(self, name: str, problem: str) -> ValueError:
+        """The same, for a name of the file's."""
+        return ValueError(f"{self.name}: {name!r} {problem}")
 
     def is_named_in(self, error: Exception) -> bool:
         """Whether `error` is one of those that `error` and `missing` make."""
@@ -111,12 +188,12 @@ class Reader:
         if is_array(value):
             if not is_writeable(value):
                 raise self.error(key, "cannot be loaded: its target is read-only")
-            array = self._cast(key, array, value.dtype)
+            array = self._cast(key, cast_array, array, value.dtype)
             before_writing(value)
             overwrite(value, array)
             return value
         if is_scalar:
-            return self._scalar(key, array, value)
+            return self._cast(key, cast_scalar, array, value)
         if array.ndim == 0:
             raise self.error(key, f"is a single value, but its target is a {type(value).__name__}")
         if not array.nbytes and len(array) > _MOST_EMPTY_ROWS:
@@ -129,39 +206,11 @@ class Reader:
             raise self.error(key, past_the_limit(stored.nbytes))
         self._total, self._sizes[key] = total, stored.nbytes
 
-    def _cast(self, key: str, array: Array, dtype: numpy.dtype[Any]) -> Array:
-        """`array` in `dtype`. It may be rounded, but not overflow, wrap or be cut short."""
-        if array.dtype == dtype:
-            return array
-        integers = array.dtype.kind in "iu" and dtype.kind in "iu"
-        same_kind = numpy.can_cast(array.dtype, dtype, "same_kind")
-        if not (integers or same_kind) or (array.dtype.kind in "SU") != (dtype.kind in "SU"):
-            raise self.error(key, f"has dtype {array.dtype}, but its target has {dtype}")
-        with numpy.errstate(all="ignore"):
-            cast = array.astype(dtype)
-        if dtype.kind in "fc":
-            fits = numpy.array_equal(numpy.isfinite(cast), numpy.isfinite(array))
-        else:
-            fits = numpy.array_equal(cast, array)
-        if not fits:
-            raise self.error(key, f"has values that do not fit its target's dtype, {dtype}")
-        return cast
-
-    def _scalar(self, key: str, array: Array, value: Any) -> Any:
-        item, is_text = array.item(), isinstance(value, str | bytes)
-        numbers = "biufc" if numpy.iscomplexobj(value) else "biuf"
-        if array.dtype.kind not in ("SU" if is_text else numbers):
-            raise self.error(key, f"holds {array.dtype}, but its target is {type(value).__name__}")
-        if isinstance(item, bytes) and isinstance(value, str):
-            item = item.decode()
+    def _cast(self, key: str, cast: Callable[[Array, Any], Any], array: Array, target: Any) -> Any:
         try:
-            with numpy.errstate(all="ignore"):
-                converted = type(value)(item)
-        except (OverflowError, TypeError, ValueError):
-            return item
-        # A sum that starts as the int 0 may have become 0.93 by the time it was saved.
-        is_whole = isinstance(value, int | numpy.integer | numpy.bool_)
-        return item if is_whole and converted != item else converted
+            return cast(array, target)
+        except CannotHold as problem:
+            raise self.error(key, str(problem)) from None
 
 
 def _is_from_the_librarys_methods(error: Exception) -> bool:

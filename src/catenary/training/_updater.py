@@ -17,6 +17,7 @@ from catenary._compiler.errors import (
 from catenary._compiler.front.step import CompiledStep
 from catenary.backend import CpuDevice, get_device
 from catenary.dataset.convert import concat_examples
+from catenary.links._recurrent_state import serialize_recurrent_state
 from catenary.training._step import Step
 
 if TYPE_CHECKING:
@@ -236,7 +237,14 @@ class StandardUpdater(Updater):
         for name, optimizer in self._optimizers.items():
             optimizer.serialize(serializer[f"optimizer:{name}"])
             optimizer.target.serialize(serializer[f"model:{name}"])
+            serialize_run_state(optimizer, serializer, name)
         self.iteration = serializer("iteration", self.iteration)
+
+
+def serialize_run_state(optimizer: Any, serializer: Any, name: str) -> None:
+    """Save or load a model's recurrent state, unless the run is private: no noise covers it."""
+    if not hasattr(optimizer, "noise_multiplier"):
+        serialize_recurrent_state(optimizer.target, serializer, f"_recurrent:{name}")
 
 
 def arguments(

@@ -78,8 +78,8 @@ class MicroAverage(Extension):
             self._numerator = self._denominator = 0
 
     def serialize(self, serializer: Any) -> None:
-        self._numerator = serializer("_numerator", self._numerator)
-        self._denominator = serializer("_denominator", self._denominator)
+        self._numerator = serializer("_numerator", float(self._numerator))
+        self._denominator = serializer("_denominator", float(self._denominator))
         optional_part(serializer, "_trigger", self._trigger)
 
 

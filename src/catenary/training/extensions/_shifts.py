@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from catenary._serialization.entries import is_loading, optional_float
 from catenary._serialization.transaction import at_end
+from catenary.optimizers._settings import set_by_schedule, value_before_load
 from catenary.training.extension import Extension
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Shift(Extension):
     """
 
     _initializes_from_state = _reads_only_numbers = True
+    _loaded_init: float | None = None
 
     def __init__(self, attr: str, init: float | None, optimizer: Optimizer | None) -> None:
         self._attr, self._optimizer = attr, optimizer
@@ -40,20 +42,26 @@ class Shift(Extension):
         optimizer = self._get_optimizer(trainer)
         if optimizer is self._shifted and not self._is_stale:  # the run goes on after a break
             return
-        current = getattr(optimizer, self._attr)
+        current = value_before_load(optimizer, self._attr)
         # An earlier shift of this attribute may have restored a later value than the first.
         first_values = vars(trainer).setdefault("_first_values", {})
         place = id(optimizer), self._attr
         if self._init is None:
             self._init = first_values.get(place, current)
         first_values[place] = self._value(0)
-        self._set(
-            trainer, self._value(self._t) if self._loaded_value is None else self._loaded_value
-        )
+        if self._starts_anew():
+            self._loaded_value = None
+        value = self._value(self._t) if self._loaded_value is None else self._loaded_value
+        set_by_schedule(optimizer, self._attr, float(value))
+        self._set(trainer, value)
 
     def __call__(self, trainer: Trainer) -> None:
         self._t += 1
         self._set(trainer, self._value(self._t))
+
+    def _starts_anew(self) -> bool:
+        """Whether this run was given another `init` than the one that a snapshot came from."""
+        return self._loaded_init not in (None, float(self._init))
 
     def _get_optimizer(self, trainer: Trainer) -> Any:
         return self._optimizer or trainer.updater.get_optimizer("main")
@@ -70,8 +78,11 @@ class Shift(Extension):
         if value is None and self._shifted is not None:
             value = getattr(self._shifted, self._attr)
         value = optional_float(serializer, "_last_value", value)
+        init = self._loaded_init if self._shifted is None else float(self._init)
+        init = optional_float(serializer, "_init", init)
         if is_loading(serializer):
-            if value is None or self._shifted is None:
+            self._loaded_init = init
+            if value is None or self._shifted is None or self._starts_anew():
                 self._loaded_value, self._is_stale = value, True
             else:  # in the middle of a run
                 self._loaded_value, self._is_stale = None, False

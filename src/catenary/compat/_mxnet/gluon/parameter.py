@@ -11,6 +11,7 @@ import numpy
 
 from catenary._backend import tracing
 from catenary._backend.arrays import Shape
+from catenary._serialization.casting import CannotHold, cast_values
 from catenary.compat._mxnet import creation, files, initializer, modes
 from catenary.compat._mxnet.base import Context, MXNetError, cpu, require_cpu
 from catenary.compat._mxnet.ndarray import NDArray
@@ -272,7 +273,10 @@ def read_named(filename: str | os.PathLike[str]) -> dict[str, NDArray]:
     saved = files.load(filename)
     if saved and not isinstance(saved, dict):
         raise MXNetError(f"the arrays in {filename} have no names")
-    return {n[4:] if n.startswith(("arg:", "aux:")) else n: x for n, x in dict(saved).items()}
+    named = {n[4:] if n.startswith(("arg:", "aux:")) else n: x for n, x in dict(saved).items()}
+    if len(named) < len(saved):
+        raise MXNetError(f"{filename} has one name twice, under the tags arg: and aux:, or none")
+    return named
 
 
 def assign_all(
@@ -294,16 +298,28 @@ def assign_all(
         ),
         *(f"{n} is not in the block" for n in saved if n not in parameters and not ignore_extra),
     ]
-    shapes: dict[Parameter, Shape] = {}
-    for parameter, array in pairs:
+    if not pairs and not problems and (saved or parameters):
+        problems.append(f"none of its names, such as {list(saved)[:3]}, is in the block")
+    values: dict[Parameter, tuple[str, Any]] = {}
+    for name in filter(parameters.__contains__, saved):
+        parameter, array = parameters[name], saved[name].asnumpy()
         try:
             parameter._check_fits(array.shape)
         except MXNetError as error:
             problems.append(str(error))
-        if shapes.setdefault(parameter, array.shape) != array.shape:
-            problems.append(f"{parameter.name} is saved with two shapes")
         if not cast_dtype and numpy.dtype(parameter.dtype) != array.dtype:
-            problems.append(f"{parameter.name} is saved as {numpy.dtype(array.dtype)}")
+            problems.append(f"{parameter.name} is saved as {array.dtype}")
+            continue
+        try:
+            array = cast_values(array, numpy.dtype(parameter.dtype))
+        except CannotHold as problem:
+            problems.append(f"{name} {problem}")
+            continue
+        first, other = values.setdefault(parameter, (name, array))
+        if other.shape != array.shape:
+            problems.append(f"{parameter.name} is saved with two shapes")
+        elif other is not array and not numpy.array_equal(other, array, equal_nan=True):
+            problems.append(f"{first} and {name} differ, but are one parameter in the block")
     if problems:
         raise MXNetError(f"nothing was loaded from {os.fspath(filename)}: {'; '.join(problems)}")
     for parameter, array in pairs:
