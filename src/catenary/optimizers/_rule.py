@@ -161,6 +161,7 @@ class UpdateRule(Hookable):
         self._follow(param)
         value, master = param.array, self._master
         before_write(value)
+        before_write(master)  # a hook may have computed with it
         # Where they disagree, the parameter was set from outside since the last step.
         master[...] = param.xp.where(master.astype(value.dtype) == value, master, value)
         param.array, param.grad = master, param.grad.astype(master.dtype)
