@@ -1,7 +1,9 @@
 """A run that an error or Ctrl-C broke off, against one that ran through."""
 
+import itertools
 import random
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -129,6 +131,29 @@ def test_a_run_goes_on_after_ctrl_c_as_if_there_had_been_none(tmp_path, place, c
     assert trainer.updater.iteration <= max(count, 3)  # the evaluator first runs after the third
     assert signal.getsignal(signal.SIGINT) is handler
     assert final_state(trainer) == expected
+
+
+@pytest.mark.parametrize("files", [".py", ("_backend/config.py", "contextlib.py")])
+def test_ctrl_c_at_random_moments_changes_nothing(tmp_path, files):
+    def run(moment):
+        def count(frame, *_):
+            is_counted = trainer.updater.iteration == 3 and frame.f_code.co_filename.endswith(files)
+            if is_counted and next(events) == moment:
+                sys.setprofile(None)
+                signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
+
+        trainer, events = busy_trainer(tmp_path, Fault()), itertools.count()
+        sys.setprofile(count)
+        try:
+            return final_state(trainer), next(events)
+        except KeyboardInterrupt:
+            return final_state(trainer), None
+        finally:
+            sys.setprofile(None)
+
+    expected, length = run(None)
+    for moment in random.Random(0).sample(range(length), 15):
+        assert run(moment) == (expected, None), moment
 
 
 def test_a_compiled_run_goes_on_too(tmp_path):

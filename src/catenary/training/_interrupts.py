@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Self
@@ -11,6 +12,12 @@ from typing import Any, Self
 
 def never() -> bool:
     return False
+
+
+def _is_switching_context(frame: FrameType | None) -> bool:
+    """Whether a `with` block is being entered or left, so that a setting could stay switched."""
+    stack = () if frame is None else traceback.walk_stack(frame)
+    return any(each.f_code.co_name in ("__enter__", "__exit__") for each, _ in stack)
 
 
 class Interrupts:
@@ -38,7 +45,7 @@ class Interrupts:
         self.deliver()
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self._is_pending or self.is_safe():
+        if self._is_pending or (self.is_safe() and not _is_switching_context(frame)):
             self._is_pending = False
             self._handler(number, frame)
         else:
