@@ -119,6 +119,16 @@ def test_generators_that_were_seeded_alike_still_draw_alike():
         assert all(image == mask != other for image, mask, other in next(iterator))
 
 
+def test_fixed_data_that_derive_from_a_generators_state_stay_fixed():
+    def example(i):
+        return np.random.Generator(base.jumped(i)).random()
+
+    base = np.random.PCG64(0)
+    gc.collect()
+    with processes(example, 8) as iterator:
+        assert next(iterator) == next(iterator) == [example(i) for i in range(8)]
+
+
 def test_a_generator_for_each_example_gives_new_draws_in_each_epoch():
     generators = [np.random.default_rng(seed) for seed in range(99)]
     with processes(lambda i: generators[i].random(), 33, 99) as iterator:

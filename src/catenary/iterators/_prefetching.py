@@ -154,11 +154,14 @@ class MultiprocessIterator(_Prefetching):
     `finalize`, with the iterator or with the program. An error in one is raised by the `next` that
     asks for its batch.
 
-    Before each example, a worker seeds `numpy.random`, `random` and every `Generator`,
-    `RandomState` and `random.Random` that it started with, from the example's place in the run. So
-    random transforms differ from example to example, but follow your seeds, `numpy.random.seed`
-    among them, and resume exactly, with any number of workers. If the program holds more than 64
-    generators, those are seeded once in each worker: their draws differ, but do not resume exactly.
+    Before each example, a worker seeds `numpy.random` and `random` from the example's place in the
+    run. So random transforms differ from example to example, but follow `numpy.random.seed` and
+    resume exactly, with any number of workers.
+
+    The same holds for each `Generator`, `RandomState` and `random.Random` that the data set draws
+    from, if it is made before the workers start. A worker reads an example twice when it first
+    finds such a generator in use. If the program holds more than 64, they are seeded once in each
+    worker: their draws differ, but do not resume exactly.
 
     Args:
         n_processes: The number of workers. The default is one for each usable CPU.

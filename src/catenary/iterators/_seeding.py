@@ -7,13 +7,16 @@ import gc
 import hashlib
 import pickle
 import random
-from typing import Any
+import struct
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy
 
 Seed = tuple[int, ...]
+_T = TypeVar("_T")
 
-#: Seeding takes some microseconds, so more generators than this are seeded only once in a worker.
+#: Each costs some microseconds an example, so more than this are seeded only once in a worker.
 _MOST_FOR_EACH_EXAMPLE = 64
 
 
@@ -21,20 +24,35 @@ class Generators:
     """All of NumPy's and Python's generators in this process.
 
     They come from the garbage collector's list of objects, since a data set may reach one through
-    an attribute, a closure, a global variable or another library.
+    an attribute, a closure, a global variable or another library. One is left alone until an
+    example draws from it: a data set may derive fixed data from its state, as by `jumped(index)`.
     """
 
     def __init__(self) -> None:
-        self._own = [(each, _fingerprint(each)) for each in _own_generators()]
+        #: Each generator, with the state that it started with.
+        self._unused = [(each, _state_of(each)) for each in _own_generators()]
+        self._used: list[tuple[Any, Seed]] = []
 
-    def seed(self, seed: Seed) -> None:
-        """Seed the global generators from `seed`, and each other from that and its first state."""
-        numpy.random.seed(seed)
-        random.seed(str(seed))
-        for generator, fingerprint in self._own:
-            _seed_in_place(generator, (*seed, *fingerprint))
-        if len(self._own) > _MOST_FOR_EACH_EXAMPLE:
-            self._own = []
+    def call_seeded(self, read: Callable[[], _T], seed: Seed) -> _T:
+        """Call `read` with the generators seeded, and again if it drew from one that was not."""
+        if len(self._unused) > _MOST_FOR_EACH_EXAMPLE:
+            _seed_all(_fingerprinted(self._unused), seed)
+            self._unused = []
+        while True:
+            numpy.random.seed(seed)
+            random.seed(str(seed))
+            _seed_all(self._used, seed)
+            result = read()
+            drawn = [(each, first) for each, first in self._unused if _state_of(each) != first]
+            if not drawn:
+                return result
+            self._used += _fingerprinted(drawn)
+            self._unused = [entry for entry in self._unused if entry not in drawn]
+
+
+def _seed_all(generators: list[tuple[Any, Seed]], seed: Seed) -> None:
+    for generator, fingerprint in generators:
+        _seed_in_place(generator, (*seed, *fingerprint))
 
 
 def _own_generators() -> list[Any]:
@@ -54,14 +72,20 @@ def _own_generators() -> list[Any]:
     ]
 
 
-def _fingerprint(generator: Any) -> Seed:
-    """A hash of the state, so that generators draw alike exactly if the user seeded them alike."""
+def _fingerprinted(generators: list[tuple[Any, bytes]]) -> list[tuple[Any, Seed]]:
+    """Hash each state, so that generators draw alike exactly if the user seeded them alike."""
+    digests = ((each, hashlib.sha256(state).digest()) for each, state in generators)
+    return [(each, struct.unpack_from("<4I", digest)) for each, digest in digests]
+
+
+def _state_of(generator: Any) -> bytes:
     if isinstance(generator, random.Random):
         state: Any = generator.getstate()
+    elif isinstance(generator, numpy.random.RandomState):
+        state = generator.get_state(legacy=False)
     else:
-        state = getattr(generator, "_bit_generator", generator).state
-    digest = hashlib.sha256(pickle.dumps(state)).digest()
-    return tuple(numpy.frombuffer(digest, numpy.uint32, 4).tolist())
+        state = generator.state, getattr(generator.seed_seq, "n_children_spawned", 0)
+    return pickle.dumps(state)
 
 
 def _seed_in_place(generator: Any, seed: Seed) -> None:

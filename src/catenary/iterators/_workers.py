@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import pickle
 import queue
 import signal
@@ -147,8 +148,7 @@ def _work(dataset: Any, pipe: Any, parents_end: Any, shared: Any) -> None:
 def _read_seeded(dataset: Any, task: Task, generators: Generators) -> list[Any]:
     examples = []
     for index, seed in zip(*task, strict=True):
-        generators.seed(seed)
-        examples += read_examples(dataset, [index])
+        examples += generators.call_seeded(functools.partial(read_examples, dataset, [index]), seed)
     return examples
 
 
