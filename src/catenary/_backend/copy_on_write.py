@@ -60,6 +60,8 @@ def before_write(array: Array) -> None:
     for reference in list(_readers.pop(memory, ())):
         retained: list[Array] = reference() or []
         for index, item in enumerate(retained):
+            if isinstance(item, tracing.Traced) and not item._is_being_traced():
+                continue  # its value is a node of the compiler's, which no write changes
             if item is array or memory_id(item) == memory:
                 view = None if item is array else _view_id(item)
                 if view not in copies:

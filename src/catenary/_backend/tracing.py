@@ -69,6 +69,10 @@ class Traced:
         """The caller's array that it stands for, or None if the step computed it."""
         return None
 
+    def _is_being_traced(self) -> bool:
+        """Whether it belongs to the trace that this thread is recording."""
+        raise NotImplementedError
+
     def _peek(self) -> Any:
         """See `peek`."""
         raise NotImplementedError

@@ -18,7 +18,7 @@ from catenary._backend import gpu
 from catenary._backend.arrays import Array, Shape
 from catenary._backend.devices import CPU, GpuDevice
 from catenary._backend.source import Line, user_line
-from catenary._backend.tracing import Traced, has_owner
+from catenary._backend.tracing import Traced, current, has_owner
 from catenary._compiler import errors
 from catenary._compiler.ir import build
 from catenary._compiler.ir.graph import DType, Node
@@ -112,6 +112,9 @@ class Tracer(Traced, _Operators):
     @property
     def _original(self) -> Any:
         return self._storage.original if self._view is None else None
+
+    def _is_being_traced(self) -> bool:
+        return self._recording is current()
 
     def _peek(self) -> Any:
         return self._value
