@@ -274,6 +274,33 @@ def test_private_training(device, clipping):
     on_both(device, run)
 
 
+@pytest.mark.parametrize("dtype", ["e", "f", "d"])
+def test_private_noise_is_on_its_grid_and_the_batch_is_kept_from_the_loss(device, dtype):
+    def run(device):
+        with ct.using_config("dtype", np.dtype(dtype)):
+            model = L.Linear(6000, 1, nobias=True, initialW=0).to_device(device)
+        optimizer = privacy.PrivateOptimizer(
+            ct.optimizers.SGD(0.0).setup(model),
+            max_norm=1.0,
+            noise_multiplier=1.0,
+            batch_size=1,
+            dataset_size=10,
+            reports=privacy.NoisyLoss(1.0),
+            seed=0,
+        )
+        x = ct.get_device(device).send(np.full((2, 6000), 0.001, dtype))
+        optimizer.update(model, x)
+        view = x[1:]
+        with pytest.raises(ValueError, match="the loss reads view"):
+            optimizer.update(lambda _: model(view), x)
+        return CPU.send(model.W.grad), optimizer.noisy_loss
+
+    (found, loss), (expected, expected_loss) = run(device), run(CPU)
+    assert not (found.astype(float) % 2.0**-9).any() and loss == expected_loss
+    # A pair that only one side finds in doubt changes which later bits the others get.
+    assert np.mean(found == expected) > 0.999
+
+
 def test_an_array_that_discovery_cannot_see_may_be_on_either_side(cupy):
     unseen = hidden((cupy.arange(1.0, 4.0), cupy.exp))
 

@@ -40,8 +40,9 @@ def check_a_seeded_private_run_equals_one_process(comm, folder):
         ("flat", ct.compile),
         ("quantile", lambda function: function),
     ):
-        shared = shared_private(comm, None, clipping=clipping, seed=3)
-        alone = private(network(0, None), clipping=clipping, seed=3)
+        settings = {"clipping": clipping, "seed": 3, "reports": ct.privacy.NoisyLoss(2.0)}
+        shared = shared_private(comm, None, **settings)
+        alone = private(network(0, None), **settings)
         loss, lengths = loss_of(shared.target), []
         step = wrap(lambda x, t, shared=shared, loss=loss: shared.update(loss, x, t))
         for own, joined in zip(shared.batches(shard, 12), alone.batches(DATASET, 12), strict=True):
@@ -49,6 +50,7 @@ def check_a_seeded_private_run_equals_one_process(comm, folder):
             assert mean == pytest.approx(alone.update(loss_of(alone.target), *joined).item())
             assert_in_step(comm, shared, alone, 1e-9)
             assert shared.max_norm == pytest.approx(alone.max_norm, rel=1e-12)
+            assert shared.noisy_loss == alone.noisy_loss != mean
             lengths.append(everyones(comm, len(own[0])))
         assert any(0 in each and any(each) for each in lengths)
         assert (shared.max_norm != 0.5) == (clipping == "quantile")
@@ -88,7 +90,26 @@ def check_secure_noise_has_the_variance_of_one_process(comm, folder):
     optimizer.update(lambda x: F.sum(model.w) * F.sum(x), np.zeros((0, 1), "f"))
     noise = model.w.grad * 2 / (0.5 * 1.5)
     assert noise.var() == pytest.approx(1, abs=0.02)  # six deviations of the estimate
+    assert not (model.w.grad * 2 % 2.0**-10).any()  # on the grid
     assert_identical(comm, optimizer)
+
+
+def check_ranks_agree_on_skipped_batches_and_take_a_rounded_size(comm, folder):
+    shared = shared_private(comm, dataset_size=SIZE + 1, seed=0)
+    shard, loss = scatter_dataset(DATASET, comm), loss_of(shared.target)
+    next(shared.batches(shard))
+    for step, (x, t) in enumerate(shared.batches(shard, 9)):
+        if step % 4 != 1:
+            shared.update(loss, x, t)
+    assert everyones(comm, (shared._ledger.count, shared._ledger.mismatch)) == [(9, "")] * comm.size
+
+
+def check_a_loss_that_reads_its_batch_on_one_rank_is_refused_on_all(comm, folder):
+    shared, (x, t) = shared_private(comm), data(0, 5)
+    loss, whole = loss_of(shared.target), x if comm.rank == 1 else np.zeros_like(x)
+    with pytest.raises((ValueError, RuntimeError), match="the loss reads whole"):
+        shared.update(lambda x, t: loss(x - whole.mean(0), t), x, t)
+    assert shared._ledger.count == 0
 
 
 def check_secure_samples_are_independent_and_at_the_global_rate(comm, folder):

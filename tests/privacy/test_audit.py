@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import catenary.links as L
-from catenary.privacy import _optimizer, _randomness, epsilon_for
+from catenary.privacy import _optimizer, epsilon_for
 from tests.privacy.reference import private
 
 pytestmark = pytest.mark.slow
@@ -55,8 +55,7 @@ def test_the_attack_finds_a_leak_but_less_than_is_claimed():
 
 
 def test_it_catches_a_third_of_the_noise(monkeypatch):
-    gaussian = _randomness.gaussian
-    monkeypatch.setattr("catenary.privacy._release.gaussian", lambda bits: gaussian(bits) / 3)
+    monkeypatch.setattr("catenary.privacy._mechanism.HEADROOM", 1 / 3)
     assert empirical_epsilon() > claimed()
 
 

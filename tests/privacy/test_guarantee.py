@@ -206,7 +206,7 @@ def test_lazy_parameters_are_made_without_the_data_and_get_noise_from_an_empty_b
     private(model).update(model, normal(SIZE, 3))
     assert not model.b.array.any()
     model = Shift()
-    private(model, noise_multiplier=1).update(model, normal(0, 3))
+    private(model, noise_multiplier=1, seed=0).update(model, normal(0, 3))
     assert model.b.grad.all()
 
 
@@ -219,7 +219,7 @@ def test_a_parameter_that_only_some_data_would_create_is_refused(loop_only):
 
 def test_hooks_see_only_the_noisy_gradient(loop_only):
     model = chain(used=L.Linear(3, 1), frozen=L.Linear(3, 1), unused=L.Linear(3, 1))
-    optimizer, seen = private(model, noise_multiplier=1, max_norm=1e-3), {}
+    optimizer, seen = private(model, noise_multiplier=1, max_norm=1e-3, seed=0), {}
     model.frozen.disable_update()
     optimizer.add_hook(lambda _: seen.update({k: p.grad for k, p in model.namedparams()}), "look")
 

@@ -12,6 +12,7 @@ import catenary.functions as F
 import catenary.links as L
 from catenary._compiler.cpu.filling import BLOCK, filled
 from catenary.privacy import _randomness
+from catenary.privacy._mechanism import HEADROOM
 from tests.privacy.models import chain, normal
 from tests.privacy.reference import private, summed
 
@@ -42,33 +43,8 @@ def test_noise_is_added_once_to_the_sum_of_all_chunks():
     loss, x = lambda x: F.sum(model(x) ** 2), normal(30, 3)
     noisy = summed(private(model, noise_multiplier=2, seed=5), loss, x)
     alone = summed(private(model, noise_multiplier=2, seed=5), loss, NOTHING)
-    np.testing.assert_allclose(noisy - alone, summed(private(model), loss, x), atol=1e-5)
-
-
-@pytest.mark.parametrize(("word", "reach"), [("u4", 7.5), ("u8", 10.2)])
-def test_the_extreme_bits_give_finite_samples(word, reach):
-    most = np.iinfo(word).max
-    bits = np.array([[0, most, 0, most], [0, most, most, 0]], word)
-    for transform in _randomness.gaussian, ct.compile(_randomness.gaussian):
-        for _ in range(3):
-            assert reach < np.abs(transform(bits)).max() < reach + 0.1
-
-
-@pytest.mark.parametrize(("size", "digits"), [(4, 24), (8, 53)])
-def test_the_samples_are_box_mullers_to_rounding(size, digits):
-    if np.finfo(np.longdouble).nmant <= digits:
-        pytest.skip("there is no wider float to compare with")
-    bits = np.frombuffer(np.random.default_rng(0).bytes(size * 20_000), f"u{size}").reshape(2, -1)
-    bits = bits >> np.array([[1], [0]], bits.dtype)  # near 1, the logarithm magnifies rounding
-    spare, wide = 8 * size - digits, np.longdouble
-    uniform = (bits[0] + (bits[1] % 2**spare + wide(0.5)) / 2**spare) / 2.0 ** (8 * size)
-    angle = ((bits[1] >> spare) + wide(0.5) - 2.0 ** (digits - 1)) / 2.0**digits
-    radius, angle = np.sqrt(-2 * np.log(uniform)), angle * 8 * np.arctan(wide(1))
-    expected = np.stack([np.cos(angle), np.sin(angle)])
-    for transform in _randomness.gaussian, ct.compile(_randomness.gaussian):
-        for _ in range(3):
-            error = transform(bits).reshape(2, -1) / radius - expected
-            assert np.abs(error).max() < 8 * 2.0**-digits
+    grid = 2 / 512
+    np.testing.assert_allclose(noisy - alone, summed(private(model), loss, x), atol=grid)
 
 
 @pytest.mark.parametrize("threads", ["1", "3"])
@@ -152,7 +128,9 @@ def test_a_forked_child_has_noise_of_its_own(width, monkeypatch):
     with open(reading, "rb") as pipe:
         theirs = np.frombuffer(pipe.read())
     os.waitpid(child, 0)
-    assert (theirs != noise_of(optimizer)).sum() >= width + 1 - width // 10_000  # chance ties
+    assert (
+        theirs != noise_of(optimizer)
+    ).sum() >= width - width // 1000  # 1 in 1800 ties by chance
 
 
 @pytest.mark.parametrize("rate", [0.02, 0.5, 0.97])
@@ -165,6 +143,26 @@ def test_each_example_is_sampled_independently(rate):
     assert np.abs(chosen.mean(0) - rate).max() < 4 * np.sqrt(rate * (1 - rate) / 3000)
     assert chosen.sum(1).var() == pytest.approx(40 * rate * (1 - rate), 0.1)
     assert np.abs(np.corrcoef(chosen.T) - np.eye(40)).max() < 0.1
+
+
+def test_a_batch_comes_in_a_random_order():
+    optimizer = private(L.Linear(1, 1), batch_size=3, dataset_size=3, seed=0)
+    _, counts = np.unique(list(optimizer.batches(np.arange(3), 600)), axis=0, return_counts=True)
+    assert len(counts) == 6 and stats.chisquare(counts).pvalue > 0.01
+
+
+@pytest.mark.parametrize("size", [2048, 100_000])
+def test_the_rounding_of_the_sum_is_within_the_headroom_of_the_noise(size):
+    """Equal examples round alike, so their errors add up."""
+    model, rng = L.Linear(16, 16), np.random.default_rng(0)
+    optimizer = private(model, batch_size=size, dataset_size=size)
+    sums = []
+    optimizer._release = lambda weights, totals, _: sums.append(np.concatenate(totals, None))
+    x, g = np.repeat(rng.normal(1, 1, (2, 1, 16)).astype("f"), size + 1, 1)
+    x[7], g[7] = rng.normal(1, 1, (2, 16))
+    for rows in np.arange(size + 1), np.r_[:7, size, 8:size]:
+        optimizer.update(lambda x, g: F.sum(model(x) * g), x[rows], g[rows])
+    assert 0.999 < np.linalg.norm(sums[0].astype(float) - sums[1]) < HEADROOM
 
 
 def test_a_sample_far_longer_than_expected_is_not_cut_short():

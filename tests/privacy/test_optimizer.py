@@ -40,6 +40,7 @@ def spent(steps):
         *(("dataset_size", value) for value in (0, 20.0)),
         *(("clipping", value) for value in ("layer", None)),
         *(("budget", value) for value in (3, (0, 1e-5), (1, 1), (1,))),
+        *(("reports", value) for value in ("all", True)),
         *(("seed", value) for value in (-1, 0.5)),
     ],
 )
@@ -63,8 +64,8 @@ def test_other_invalid_settings_are_named():
     for name in "budget", "batch_size":
         with pytest.raises(AttributeError, match=name):
             setattr(small(), name, 1)
-    with pytest.raises(ValueError, match="19 examples, but dataset_size is 20"):
-        small().batches(DATA[1:])
+    with pytest.raises(ValueError, match="17 examples, but dataset_size is 20"):
+        small().batches(DATA[3:])
     with pytest.raises(ValueError, match="delta"):
         small().epsilon(0)
 
@@ -401,7 +402,12 @@ def test_in_a_trainer_with_a_snapshot(compile, tmp_path):
         model = L.Classifier(L.Linear(2, initialW=0))
         budget = (spent(30) + spent(31)) / 2, 1e-5
         optimizer = private(
-            model, ct.optimizers.SGD(0.5).setup(model), **SMALL, seed=0, budget=budget
+            model,
+            ct.optimizers.SGD(0.5).setup(model),
+            **SMALL,
+            seed=0,
+            budget=budget,
+            reports="exact",
         )
         data = ct.datasets.TupleDataset(DATA, (DATA[:, 0] > 0).astype("i"))
         updater = ct.training.StandardUpdater(optimizer.iterator(data), optimizer, compile=compile)

@@ -87,8 +87,7 @@ def _outermost(run: Callable[[], T], results: Callable[[T], Iterable[Variable | 
     if config.debug and not is_clean and scope is None:
         with ongoing.setting("is_blaming", True):
             _absorbing(run, level)
-    # Per-example clipping needs no check: it runs an example again if its gradient is not finite.
-    if config.debug or not (level is Level.MATRICES or batching.thread.is_alone):
+    if config.debug or not (level is Level.MATRICES or absorption.thread.is_checked_by_caller):
         for array, condition in tests:
             tracing.expect(condition, only_for=None if config.debug else array)
     if invalid.happened and not is_clean:

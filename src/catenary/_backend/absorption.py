@@ -5,8 +5,10 @@ discarded elements absorb. Native code cannot repeat a pass, so it is built for 
 absorption that the step has needed so far, and checks that this was enough.
 """
 
+import contextlib
 import enum
 import threading
+from collections.abc import Iterator
 
 
 class Level(enum.IntEnum):
@@ -39,6 +41,8 @@ class Absorption:
 class _ThreadState(threading.local):
     #: How many passes have been repeated. A trace that repeats one cannot stand for other calls.
     repeats = 0
+    #: Whether a trace may leave out the check that a pass has no NaN.
+    is_checked_by_caller = False
 
     def __init__(self) -> None:
         self.steps: list[Absorption] = []
@@ -50,3 +54,13 @@ thread = _ThreadState()
 def current_level() -> Level:
     """Where a pass starts now."""
     return thread.steps[-1].level if thread.steps else Level.NONE
+
+
+@contextlib.contextmanager
+def checked_by_caller() -> Iterator[None]:
+    """A context for a pass whose caller repeats it eagerly if its native result has a NaN."""
+    previous, thread.is_checked_by_caller = thread.is_checked_by_caller, True
+    try:
+        yield
+    finally:
+        thread.is_checked_by_caller = previous

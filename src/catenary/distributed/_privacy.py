@@ -1,7 +1,7 @@
 """`PrivateOptimizer` on several ranks.
 
-Each rank samples and clips its own examples. The sums are added up, and all ranks add the same
-noise, whose bits come from rank 0. So the mechanism is that of one process, and so is its ledger.
+Each rank samples and clips its own examples. The sums are added up, and rank 0 adds the noise and
+sends the result to the others. So the mechanism is that of one process, and so is its ledger.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy
 
 from catenary._backend.arrays import Array
+from catenary._backend.devices import CPU, get_device_from_array
 from catenary.dataset.convert import concat_examples
 from catenary.distributed._communicator import Communicator
 from catenary.distributed._datasets import Shard, may_hold_a_borrowed_example
@@ -19,9 +20,12 @@ from catenary.distributed._replicas import Replica
 from catenary.distributed._sums import sum_over_ranks
 from catenary.distributed._team import Ranks
 from catenary.links._link import Link
+from catenary.privacy._draws import Draws
+from catenary.privacy._mechanism import Mechanism, Released
 from catenary.privacy._optimizer import PrivateOptimizer
 from catenary.privacy._randomness import Source, Use
 from catenary.privacy._sampling import PoissonIterator
+from catenary.privacy._settings import is_near
 from catenary.privacy._sums import Sums
 
 _DISJOINT = (
@@ -35,12 +39,15 @@ def join_ranks(optimizer: PrivateOptimizer, communicator: Communicator) -> Priva
     settings = {
         "the wrapped optimizer": f"a {type(optimizer._optimizer).__name__}",
         "clipping": repr(optimizer._style),
+        "reports": repr(optimizer._reports),
         "budget": repr(optimizer._ledger.budget),
         "batch_size": str(optimizer.batch_size),
         "dataset_size": str(optimizer.dataset_size),
     }
     replica = Replica(communicator._channel, optimizer, **settings)
-    vars(optimizer).update(communicator=communicator, _replica=replica, _own_rows=range(0))
+    vars(optimizer).update(
+        communicator=communicator, _replica=replica, _own_rows=range(0), _all_rows=0
+    )
     kind = type(optimizer)
     on_ranks = type(kind.__name__, (_OnRanks, kind), {"__module__": __name__})
     object.__setattr__(optimizer, "__class__", on_ranks)
@@ -51,10 +58,12 @@ class _OnRanks(PrivateOptimizer):
     """
     Attributes:
         _own_rows: This rank's examples, as rows of all the shards laid end to end.
+        _all_rows: The number of those rows.
     """
 
     _replica: Replica
     _own_rows: range
+    _all_rows: int
 
     def setup(self, link: Link) -> Self:
         with self._replica.channel.together():
@@ -76,9 +85,7 @@ class _OnRanks(PrivateOptimizer):
         return super().batches(self._unpadded(dataset), steps, converter)
 
     def iterator(self, dataset: Any) -> PoissonIterator:
-        iterator = super().iterator(self._unpadded(dataset))
-        iterator._epoch_size = self.dataset_size
-        return iterator
+        return super().iterator(self._unpadded(dataset))
 
     def _unpadded(self, dataset: Any) -> Any:
         """An example that two ranks could sample would have twice the influence."""
@@ -97,17 +104,17 @@ class _OnRanks(PrivateOptimizer):
     def _check_size(self, dataset: Any) -> None:
         channel = self._replica.channel
         sizes = channel.gather("counting the examples", lambda: len(dataset))
-        if sum(sizes) != self.dataset_size or not all(sizes):
+        if not is_near(sum(sizes), self.dataset_size) or not all(sizes):
             raise ValueError(
                 f"the ranks have {sizes} examples, but dataset_size is {self.dataset_size}, which "
                 f"is for all of them together. {_DISJOINT}"
             )
         start = sum(sizes[: channel.rank])
-        self._own_rows = range(start, start + sizes[channel.rank])
+        self._own_rows, self._all_rows = range(start, start + sizes[channel.rank]), sum(sizes)
 
-    def _sample(self) -> Array:
+    def _sample(self, size: int) -> Array:
         """This rank's part of a sample of all rows. Under a seed, that is one process's sample."""
-        rows, own = super()._sample(), self._own_rows
+        rows, own = super()._sample(self._all_rows), self._own_rows
         return rows[(own.start <= rows) & (rows < own.stop)] - own.start
 
     # The step
@@ -122,19 +129,39 @@ class _OnRanks(PrivateOptimizer):
             f"adding up the clipped gradients of update {self._ledger.count + 1}, with max_norm "
             f"{self.max_norm!r} and noise_multiplier {self.noise_multiplier!r}"
         )
-        own = numpy.array([sums.count, sums.unclipped, sums.loss], float)
+        own = numpy.array([sums.count, sums.unclipped, sums.loss, sums.bounded_loss], float)
         scalars, *sums.gradients = sum_over_ranks(
             self._replica.channel, doing, [own, *sums.gradients]
         )
-        sums.count, sums.unclipped, sums.loss = int(scalars[0]), int(scalars[1]), scalars[2]
+        count, unclipped, sums.loss, sums.bounded_loss = scalars.tolist()
+        sums.count, sums.unclipped = int(count), int(unclipped)
         return sums
 
-    def _source(self, use: Use) -> Source:
-        channel, source = self._replica.channel, super()._source(use)
-        if use is Use.NOISE:
-            return lambda count: channel.broadcast("taking the noise", lambda: source(count))
-        source(64 * channel.rank)  # under one seed, the ranks' masks would be the same
+    def _source(self, use: Use, number: int) -> Source:
+        source = super()._source(use, number)
+        if rank := self._replica.channel.rank:  # under one seed, the ranks would draw the same
+            source(64 * rank)
         return source
+
+    def _matched(self, draws: Draws, candidates: list[int]) -> tuple[int | None, int]:
+        """The draw that fits on every rank, if one does. All ranks charge for the most skipped."""
+        channel = self._replica.channel
+        skips = {number: draws.skipped_by(number) for number in candidates}
+        everyones = channel.gather("matching batches", lambda: skips)
+        common = [number for number in everyones[0] if all(number in x for x in everyones)]
+        chosen = [next(iter(common or each), None) for each in everyones]
+        most = max(each.get(number, 0) for each, number in zip(everyones, chosen, strict=True))
+        return chosen[channel.rank], most
+
+    def _released(self, mechanism: Mechanism, sums: Sums) -> Released:
+        release, device = super()._released, get_device_from_array(*sums.gradients)
+
+        def on_host() -> Released:
+            released = release(mechanism, sums)
+            return released._replace(gradients=CPU.send(released.gradients))
+
+        released = self._replica.channel.broadcast("taking the noisy sums", on_host)
+        return released._replace(gradients=device.send(released.gradients))
 
     def _take_step(self, *args: Any) -> None:
         channel, ledger = self._replica.channel, self._ledger
@@ -142,6 +169,4 @@ class _OnRanks(PrivateOptimizer):
             faults = enumerate(channel.gather("sharing ledgers", lambda: ledger.mismatch))
             ledger.mismatch = next(f"on rank {rank}, {fault}" for rank, fault in faults if fault)
         super()._take_step(*args)
-        # Two machines' `exp` may move a quantile's max_norm apart by a bit.
-        self._max_norm = channel.meet("sharing max_norm", self._max_norm)[0]
         self._replica.end_update(list(self.target.params(include_uninit=False)))

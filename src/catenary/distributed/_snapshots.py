@@ -45,7 +45,7 @@ class OwnState:
                 for key in sorted(link._persistent):
                     setattr(link, key, part(key, getattr(link, key)))
             serialize_run_state(optimizer, serializer, name)
-        _state.serialize_random_state(serializer, "_random_state")
+        _state.serialize_random_state(serializer, "_random_state", self._updater)
 
 
 @contextlib.contextmanager

@@ -50,9 +50,14 @@ class Batch:
         """The arguments for a batch of one, in memory of their own, and its columns."""
         return self._made_of([_copied(column[row : row + 1]) for column in self.columns])
 
-    def blank(self) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
-        """`example`, of zeros."""
-        return self._made_of([_blank(column) for column in self.columns])
+    def blank(
+        self, missing: int | None = None
+    ) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
+        """`example`, of zeros, except that the column numbered `missing` is NaN."""
+        columns = [_blank(column) for column in self.columns]
+        if missing is not None:
+            columns[missing][...] = numpy.nan
+        return self._made_of(columns)
 
     def _made_of(self, columns: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
         remaining = iter(columns)

@@ -8,9 +8,10 @@ import numpy
 from catenary._autograd import batching
 from catenary._autograd.backward import grad
 from catenary._autograd.variable import Variable, as_array
+from catenary._backend import absorption
 from catenary._backend.arrays import Array, force_array, get_array_module
 from catenary._backend.config import force_backprop_mode
-from catenary._compiler.front.per_example.examples import Outcome
+from catenary._compiler.front.per_example.examples import Outcome, Secrecy
 from catenary._compiler.front.per_example.isolation import set_up
 from catenary._compiler.front.step import inlining
 from catenary.links._link import Link
@@ -23,14 +24,16 @@ from catenary.reporter import Reporter
 Weight = tuple[Parameter, ...]
 
 
-def weights_for(link: Link, lossfun: Callable[..., Any], batch: Batch) -> dict[str, Weight]:
+def weights_for(
+    link: Link, lossfun: Callable[..., Any], batch: Batch, secrecy: Secrecy
+) -> dict[str, Weight]:
     """The weights that have a gradient to clip, by the path of the first parameter of each.
 
     Lazy ones get their shapes from an example of zeros, since the batch may be empty.
     """
     if any(first.array is None for (_, first), *_ in tied_groups(link)):
         with inlining():
-            set_up(Example(lossfun, (), None), *batch.blank()[:2])
+            set_up(Example(lossfun, (), None), *batch.blank()[:2], secrecy.is_private)
     weights = {
         path: (first, *(member for _, member in others))
         for (path, first), *others in trained_groups(link)
@@ -48,14 +51,20 @@ def wide_dtype(weight: Weight) -> numpy.dtype[Any]:
 class Example:
     """Calling it with a batch of one gives an `Outcome`, and stores no gradient anywhere.
 
-    There is a gradient for each weight. The scalars are the loss and those that were reported, and
-    the labels are the name and then the observer of each report.
+    There is a gradient for each weight. The scalars are the loss, the loss within `loss_bounds` if
+    those are given, and the scalars that were reported. The labels are the name and then the
+    observer of each report.
     """
 
     def __init__(
-        self, lossfun: Callable[..., Any], weights: tuple[Weight, ...], loss_scale: float | None
+        self,
+        lossfun: Callable[..., Any],
+        weights: tuple[Weight, ...],
+        loss_scale: float | None,
+        loss_bounds: tuple[float, float] | None = None,
     ) -> None:
         self.lossfun, self.weights, self.loss_scale = lossfun, weights, loss_scale
+        self.loss_bounds = loss_bounds
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Outcome:
         reports = _Reports()
@@ -64,11 +73,13 @@ class Example:
             with reports, force_backprop_mode():
                 loss = _checked(self.lossfun(*args, **kwargs))
                 members = [member for weight in self.weights for member in weight]
-                found = iter(grad([loss], members, loss_scale=self.loss_scale))
+                with absorption.checked_by_caller():  # a gradient with a NaN is taken again eagerly
+                    found = iter(grad([loss], members, loss_scale=self.loss_scale))
         finally:
             batching.thread.is_alone = was_alone
         gradients = [self._whole(each, [next(found) for _ in each]) for each in self.weights]
-        scalars = [x.reshape(()) for x in (loss.array, *reports.scalars)]
+        bounded = [] if self.loss_bounds is None else [_bounded(loss.array, *self.loss_bounds)]
+        scalars = [x.reshape(()) for x in (loss.array, *bounded, *reports.scalars)]
         return Outcome(gradients, scalars, reports.labels)
 
     def _whole(self, weight: Weight, shares: list[Variable | None]) -> Array:
@@ -78,6 +89,12 @@ class Example:
             return get_array_module(weight[0].array).zeros(weight[0].shape, dtype)
         total = sum(arrays[1:], arrays[0])
         return force_array(total if self.loss_scale is None else total / self.loss_scale)
+
+
+def _bounded(loss: Array, lower: float, upper: float) -> Array:
+    """The loss clamped to its bounds, in float64. NaN counts as `upper`."""
+    xp, wide = get_array_module(loss), force_array(loss, numpy.float64)
+    return force_array(xp.where(wide < upper, xp.maximum(wide, lower), upper))
 
 
 def _checked(loss: object) -> Variable:

@@ -8,7 +8,7 @@ import numpy
 
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, get_array_module
-from catenary._compiler.front.per_example.examples import Chunk, EachExample, Job, Outcome
+from catenary._compiler.front.per_example.examples import Chunk, EachExample, Job, Outcome, Secrecy
 from catenary._compiler.front.step import apart
 from catenary._compiler.passes.per_example import clip
 from catenary.functions._tree_clipping import full_norm
@@ -70,7 +70,7 @@ def _prepared(
     if not isinstance(model, Link):
         raise TypeError(f"model must be a Link, not {type(model).__name__}")
     batch = Batch(args, kwargs)
-    return batch, weights_for(model, lossfun, batch)
+    return batch, weights_for(model, lossfun, batch, Secrecy())
 
 
 def _fill(

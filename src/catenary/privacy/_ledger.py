@@ -1,7 +1,7 @@
 """The record of what has been drawn and spent, and the budget that it is held to."""
 
-import collections
 import warnings
+from typing import Any
 
 import numpy
 
@@ -16,19 +16,20 @@ class BudgetExhausted(RuntimeError):
 
 
 class Ledger:
-    """
+    """The public record of a run.
+
     Attributes:
-        steps: The number of updates at each level.
+        steps: The number of updates and skipped batches at each level.
+        skipped: The skipped batches among those, since it was made or loaded.
         drawn: The number of batches drawn.
-        waiting: The lengths of those that no update has used yet, oldest first.
         mismatch: How the first update that did not match its batch differed, or ''.
     """
 
     def __init__(self, budget: tuple[float, float] | None) -> None:
         self.budget = budget
         self.steps: dict[Level, int] = {}
+        self.skipped: dict[Level, int] = {}
         self.drawn = 0
-        self.waiting: collections.deque[int] = collections.deque()
         self.mismatch = ""
         # The budget is known to cover this many more steps with at least the level's noise.
         self._credit, self._credited = 0, Level(0.0, 0.0)
@@ -39,26 +40,38 @@ class Ledger:
     def count(self) -> int:
         return sum(self.steps.values())
 
-    def draw(self, length: int) -> None:
-        self.drawn += 1
-        self.waiting.append(length)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"mismatch": self._public_mismatch()}
 
-    def spend(self, level: Level, length: int) -> None:
-        """Count an update on a batch of this length."""
-        expected = self.waiting.popleft() if self.waiting else None
-        if expected != length and not self.mismatch:
-            drawn = "no batch was waiting" if expected is None else f"the next batch had {expected}"
-            self.mismatch = f"update {self.count + 1} had {length} examples, but {drawn}"
-            if self.budget is not None:  # whose user may never ask for epsilon
-                message = f"the budget holds only for Poisson batches, and {self.mismatch}"
-                warnings.warn_explicit(message, RuntimeWarning, *user_line())
-        self.steps[level] = self.steps.get(level, 0) + 1
-        self._is_within_budget = self._covers(level) and self._credit > 0
-        self._credit = self._credit - 1 if self._is_within_budget else 0
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"skipped": {}} | state)
 
-    def epsilon(self, delta: float) -> float:
+    def _public_mismatch(self) -> str:
+        """`mismatch` without the lengths of batches, which have had no noise."""
+        update, had, _ = self.mismatch.partition(" had ")
+        return f"{update} did not match its batch" if had else update
+
+    def note_mismatch(self, update: int, had: str) -> None:
+        """End the accounting, since the update of this number had what `had` describes."""
+        if self.mismatch:
+            return
+        self.mismatch = f"update {update} had {had}"
+        if self.budget is not None:  # whose user may never ask for epsilon
+            message = f"the budget holds only for Poisson batches, and {self.mismatch}"
+            warnings.warn_explicit(message, RuntimeWarning, *user_line())
+
+    def spend(self, level: Level, skipped: int) -> None:
+        """Charge for an update, and for the batches that it skipped."""
+        count = 1 + skipped
+        self.skipped[level] = self.skipped.get(level, 0) + skipped
+        self.steps[level] = self.steps.get(level, 0) + count
+        self._is_within_budget = self._covers(level) and self._credit >= count
+        self._credit = self._credit - count if self._is_within_budget else 0
+
+    def epsilon(self, delta: float, counts_skips: bool) -> float:
         """The bound for the steps so far. The budget is one too, if it was shown to cover them."""
-        bound = epsilon_of(self.steps, delta)
+        free = {} if counts_skips else self.skipped
+        bound = epsilon_of({k: n - free.get(k, 0) for k, n in self.steps.items()}, delta)
         if self.budget is not None and self._is_within_budget and delta >= self.budget[1]:
             return min(bound, self.budget[0])
         return bound
@@ -94,8 +107,7 @@ class Ledger:
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Loading never lowers a count: going back to old weights takes back no release."""
-        update = self.mismatch.partition(" had ")[0]  # the lengths of batches are not private
-        mismatch = serializer("mismatch", update and f"{update} did not match its batch")
+        mismatch = serializer("mismatch", self._public_mismatch())
         drawn = serializer("drawn", self.drawn)
         if not isinstance(serializer, Deserializer):
             rows = [(*level, count) for level, count in self.steps.items()]
@@ -107,6 +119,7 @@ class Ledger:
 
         def take_over() -> None:
             self.steps, self.drawn, self._credit = steps, max(drawn, self.drawn), 0
+            self.skipped = {}
             self.mismatch, self._is_within_budget = self.mismatch or mismatch, False
 
         at_end(take_over)

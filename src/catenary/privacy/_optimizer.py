@@ -1,9 +1,9 @@
 """`PrivateOptimizer`: the order of a private step."""
 
-import contextlib
 import difflib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy
@@ -11,8 +11,9 @@ import numpy
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array, force_array
 from catenary._backend.checks import checked_count
-from catenary._compiler.front.per_example.examples import EachExample
+from catenary._compiler.front.per_example.examples import EachExample, Secrecy
 from catenary._compiler.front.per_example.sealed import Sealed
+from catenary._compiler.front.per_example.tripwires import PrivateDataRead
 from catenary._compiler.front.step import apart
 from catenary._serialization.base import AbstractSerializer
 from catenary.dataset.convert import concat_examples
@@ -21,13 +22,26 @@ from catenary.optimizers._optimizer import Optimizer
 from catenary.privacy import _randomness, _sampling, _styles
 from catenary.privacy._accounting import Level
 from catenary.privacy._batch import Batch
+from catenary.privacy._draws import Draw, Draws
 from catenary.privacy._example import Example, Weight, weights_for
 from catenary.privacy._ledger import BudgetExhausted, Ledger
+from catenary.privacy._mechanism import Mechanism, Released
+from catenary.privacy._private_data import PrivateData
 from catenary.privacy._randomness import Use
 from catenary.privacy._release import Release
-from catenary.privacy._settings import real, sample_rate
+from catenary.privacy._reports import NoisyLoss, Reports, checked_reports, report_loss
+from catenary.privacy._settings import is_near, real, sample_rate
 from catenary.privacy._styles import QuantileClipping
 from catenary.privacy._sums import Sums, clipped_sums
+
+
+@dataclass
+class _Unsaved:
+    """What an optimizer knows of the data. No checkpoint, pickle or copy holds it."""
+
+    draws: Draws = field(default_factory=Draws)
+    data: PrivateData = field(default_factory=PrivateData)
+    noisy_loss: float | None = None
 
 
 class PrivateOptimizer:
@@ -42,9 +56,13 @@ class PrivateOptimizer:
         noise_multiplier: The deviation of the noise, in units of `max_norm`. It may be changed
             later. With 0 this is plain per-example clipping, and epsilon is infinite.
         batch_size: The expected length of a batch, which the sum is divided by.
-        dataset_size: The length of the data set.
+        dataset_size: The length of the data set, as a public number: checkpoints hold it. If the
+            exact length is private, round it. It may be off by a tenth.
         clipping: 'flat', 'per_layer', 'automatic', 'quantile' or a `QuantileClipping`.
         budget: An `(epsilon, delta)` that training must stay within.
+        reports: What goes to the reporter, and so to logs. None is nothing, and a `NoisyLoss` is
+            a loss that epsilon covers. 'exact' is the mean of all that the loss reports, and lets a
+            `Trainer` write its running time and random state, none of which epsilon covers.
         seed: Makes noise and batches repeatable, for tests. Whoever knows it can undo the noise.
 
     >>> model = L.Linear(3, 2)
@@ -59,6 +77,8 @@ class PrivateOptimizer:
     1.1
     """
 
+    _reports: Reports = None
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -69,6 +89,7 @@ class PrivateOptimizer:
         dataset_size: int,
         clipping: str | QuantileClipping = "flat",
         budget: tuple[float, float] | None = None,
+        reports: NoisyLoss | str | None = None,
         seed: int | None = None,
     ) -> None:
         hand_over = getattr(optimizer, "_hand_over", None)  # `distributed` has wrapped it
@@ -78,13 +99,21 @@ class PrivateOptimizer:
         self._rate = sample_rate(batch_size, dataset_size)
         self._batch_size, self._dataset_size = int(batch_size), int(dataset_size)
         self._style = _styles.checked_style(clipping)
+        self._reports = checked_reports(reports)
         self.max_norm, self.noise_multiplier = max_norm, noise_multiplier
         self._seed = None if seed is None else checked_count("seed", seed, least=0)
         self._books = Sealed(Ledger(_checked_budget(budget, self._noise_multiplier)))
+        self._unsaved = Sealed(_Unsaved())
         self._each_example, self._release = EachExample(), Release(optimizer)
         self._optimizer = optimizer  # the last, since new names go to it from here on
         if hand_over is not None:
             hand_over(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_unsaved"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _unsaved=Sealed(_Unsaved()))
 
     # Settings
 
@@ -94,7 +123,7 @@ class PrivateOptimizer:
         return getattr(self._optimizer, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("budget", "clipping", "seed"):
+        if name in ("budget", "clipping", "reports", "seed"):
             raise AttributeError(f"{name} cannot be changed: give it to the constructor")
         is_own = "_optimizer" not in vars(self) or name in vars(self) or hasattr(type(self), name)
         if is_own:
@@ -121,9 +150,12 @@ class PrivateOptimizer:
     @noise_multiplier.setter
     def noise_multiplier(self, value: float) -> None:
         value = real(value, "noise_multiplier", may_be_zero=True)
-        if isinstance(self._style, QuantileClipping):
-            self._style._noises(value, self._batch_size)
+        self._mechanism(value).deviations()
         self._noise_multiplier = value
+
+    def _mechanism(self, multiplier: float) -> Mechanism:
+        loss = self._reports if isinstance(self._reports, NoisyLoss) else None
+        return Mechanism(multiplier, self._max_norm, self._batch_size, self._style, loss)
 
     @property
     def batch_size(self) -> int:
@@ -132,12 +164,22 @@ class PrivateOptimizer:
 
     @property
     def dataset_size(self) -> int:
-        """The length of the data set."""
+        """The public length of the data set."""
         return self._dataset_size
 
     @property
+    def noisy_loss(self) -> float | None:
+        """The last update's mean loss with noise, if `reports` is a `NoisyLoss`."""
+        return self._unsaved.open().noisy_loss
+
+    @property
+    def _is_confidential(self) -> bool:
+        """Whether all that is reported or written must depend on the data only through noise."""
+        return self._noise_multiplier > 0 and self._reports != "exact"
+
+    @property
     def compilations(self) -> int:
-        """The native programs built so far: for two lengths of chunk, and for noise and step."""
+        """The native programs built so far: for two lengths of chunk, and for the step."""
         return self._each_example.compilations + self._release.compilations
 
     def setup(self, link: Link) -> Self:
@@ -156,37 +198,62 @@ class PrivateOptimizer:
         """Poisson batches, as `converter` makes them from a list of examples.
 
         Give each to `update`, in order, the empty ones too. They end after `steps`, or when the
-        budget covers no more.
+        budget covers no more. You may stop at any time, and one that you skip is charged as a step.
         """
         self._check_size(dataset)
         numbers = (
             itertools.count() if steps is None else range(checked_count("steps", steps, least=0))
         )
+        stream, draws = object(), self._unsaved.open().draws
         affordable = itertools.takewhile(
-            lambda _: self._affords(len(self._ledger.waiting) + 1), numbers
+            lambda _: self._affords(draws.waiting_in(stream) + 1), numbers
         )
-        return (_sampling.converted(dataset, self._draw(), converter) for _ in affordable)
+        return (self._draw(stream, dataset, converter) for _ in affordable)
 
     def iterator(self, dataset: Any) -> _sampling.PoissonIterator:
         """An endless iterator of Poisson batches, for a `StandardUpdater`."""
         self._check_size(dataset)
-        return _sampling.PoissonIterator(dataset, self._batch_size, self._draw)
+        return _sampling.PoissonIterator(dataset, self._batch_size, self._dataset_size, self._draw)
 
     def _check_size(self, dataset: Any) -> None:
-        if len(dataset) != self._dataset_size:
+        if not is_near(len(dataset), self._dataset_size):
             sizes = f"{len(dataset)} examples, but dataset_size is {self._dataset_size}"
-            raise ValueError(f"the data set has {sizes}")
+            raise ValueError(f"the data set has {sizes}, which may be off by a tenth at most")
 
-    def _draw(self) -> Array:
-        """The rows of the next batch."""
-        rows = self._sample()
-        self._ledger.draw(len(rows))
-        return rows
+    def _draw(
+        self,
+        stream: Hashable,
+        dataset: Any,
+        converter: _sampling.Converter | None = None,
+        again: bool = False,
+    ) -> Any:
+        """The next batch of a call of `batches`, or of an iterator."""
+        unsaved, number = self._unsaved.open(), self._ledger.drawn
+        if again and unsaved.draws.is_waiting(number - 1, stream):
+            return unsaved.data.last_drawn
+        unsaved.data.note_dataset(dataset)
+        rows = self._sample(len(dataset))
+        self._ledger.drawn += 1
+        secrecy = self._secrecy(Use.AUGMENTATION, number)
+        batch = _sampling.read_batch(dataset, rows, converter, secrecy)
+        unsaved.draws.add(Draw(number, stream, len(rows), self._rate * len(dataset)))
+        unsaved.data.note_draw(batch, number)
+        return batch
 
-    def _sample(self) -> Array:
-        """The seam at which `distributed` keeps the rows that this process has."""
+    def _sample(self, size: int) -> Array:
+        """The rows of the next batch. `distributed` keeps those that this process has."""
         source = _randomness.source_for(self._seed, Use.SAMPLE, self._ledger.drawn)
-        return _randomness.poisson_sample(source, self._dataset_size, self._rate)
+        return _randomness.shuffled(source, _randomness.poisson_sample(source, size, self._rate))
+
+    def _source(self, use: Use, number: int) -> _randomness.Source:
+        """Bits that no other use, and no other batch or step, gets."""
+        return _randomness.source_for(self._seed, use, number)
+
+    def _secrecy(self, use: Use, number: int) -> Secrecy:
+        is_private = self._unsaved.open().data.is_private
+        if not self._noise_multiplier:
+            return Secrecy(is_private)
+        return Secrecy(is_private, lambda own: _randomness.reseeded(self._source(use, number), own))
 
     # The step
 
@@ -212,60 +279,57 @@ class PrivateOptimizer:
             return self._update(lossfun, Batch(batch, named))
 
     def _update(self, lossfun: Callable[..., Variable], examples: Batch) -> Variable:
-        if self.is_exhausted:
-            raise BudgetExhausted(
-                f"update {self._ledger.count + 1} would exceed the budget, an (epsilon, delta) of "
-                f"{self._ledger.budget}. Stop when `is_exhausted` is true."
-            )
+        self._require_budget(1)
+        mechanism = self._mechanism(self._noise_multiplier)
+        mechanism.deviations()  # an error comes before anything is spent
         if (scaling := self._optimizer._scaling) is not None and scaling._interval is not None:
             raise ValueError(
                 "a moving loss scale follows overflows, which tell about the data. "
                 "Use a fixed one: set_loss_scale(scale)."
             )
-        weights, sums = self._clipped_sums(lossfun, examples)
+        weights, sums = self._clipped_sums(lossfun, examples, mechanism)
         sums = self._combined(sums)
-        self._ledger.spend(Level(self._rate, self._noise_multiplier), examples.size)
-        self._take_step(weights, sums)
-        sums.report_means()
-        dtype = numpy.result_type(numpy.float32, *sums.gradients)
+        self._charge(examples)
+        self._take_step(weights, self._released(mechanism, sums))
+        if not self._is_confidential:
+            sums.report_means()
+        dtype = numpy.result_type(numpy.float32, *(first.dtype for first, *_ in weights))
         with numpy.errstate(over="ignore"):
             return Variable(force_array(sums.loss / max(sums.count, 1), dtype, *sums.gradients[:1]))
 
-    def _secret_masks(self) -> contextlib.AbstractContextManager[None]:
-        if not self._noise_multiplier:
-            return contextlib.nullcontext()
-        return _randomness.reseeded(self._source(Use.DROPOUT))
-
     def _clipped_sums(
-        self, lossfun: Callable[..., Variable], batch: Batch
+        self, lossfun: Callable[..., Variable], batch: Batch, mechanism: Mechanism
     ) -> tuple[tuple[Weight, ...], Sums]:
-        weights = weights_for(self._optimizer._require_target(), lossfun, batch)
-        example = Example(lossfun, tuple(weights.values()), self._optimizer._loss_scale)
-        plan = _styles.plan_for(self._style, tuple(weights))
-        settings = self._max_norm, self._batch_size, self._secret_masks
-        return example.weights, clipped_sums(self._each_example, example, batch, plan, *settings)
+        target, data = self._optimizer._require_target(), self._unsaved.open().data
+        secrecy = self._secrecy(Use.DROPOUT, self._ledger.count)
+        data.begin_update(batch.columns, batch.size, target)
+        try:
+            weights = weights_for(target, lossfun, batch, secrecy)
+            scale, bounds = self._optimizer._loss_scale, mechanism.loss_bounds
+            example = Example(lossfun, tuple(weights.values()), scale, bounds)
+            plan = _styles.plan_for(self._style, tuple(weights))
+            settings = self._max_norm, self._batch_size, secrecy
+            sums = clipped_sums(self._each_example, example, batch, plan, *settings)
+        except PrivateDataRead as error:
+            if any(map(data.follows_the_batch, error.names)):  # it showed only at a second length
+                had = f"a loss that read {error.names[0]}, which was made from the whole batch"
+                self._ledger.note_mismatch(self._ledger.count, had)
+            raise
+        data.end_update()
+        return example.weights, sums
 
     def _combined(self, sums: Sums) -> Sums:
         """The sums over the whole batch, given those over the examples that this process has."""
         return sums
 
-    def _source(self, use: Use) -> _randomness.Source:
-        """Bits that no other use, and no other count of updates, gets."""
-        return _randomness.source_for(self._seed, use, self._ledger.count)
+    def _released(self, mechanism: Mechanism, sums: Sums) -> Released:
+        return mechanism.release(sums, self._source(Use.NOISE, self._ledger.count))
 
-    def _take_step(self, weights: tuple[Weight, ...], sums: Sums) -> None:
-        source, multiplier = self._source(Use.NOISE), self._noise_multiplier
-        max_norm = self._max_norm
-        if isinstance(self._style, QuantileClipping):
-            multiplier, count_noise = self._style._noises(multiplier, self._batch_size)
-            noise = _randomness.gaussian(_randomness.gaussian_bits(source, 1, numpy.dtype(float)))
-            surplus = sums.unclipped - sums.count / 2 + count_noise * float(noise[0])
-            self._max_norm = self._style._moved(max_norm, surplus, self._batch_size)
-        bits = None
-        if multiplier and weights:
-            size, dtype = sum(x.size for x in sums.gradients), numpy.result_type(*sums.gradients)
-            bits = weights[0][0].device.send(_randomness.gaussian_bits(source, size, dtype))
-        self._release(weights, sums.gradients, bits, multiplier * max_norm, float(self._batch_size))
+    def _take_step(self, weights: tuple[Weight, ...], released: Released) -> None:
+        self._max_norm, self._unsaved.open().noisy_loss = released.max_norm, released.loss
+        self._release(weights, released.gradients, float(self._batch_size))
+        if released.loss is not None:
+            report_loss(released.loss, self._optimizer.target)
 
     # Accounting
 
@@ -273,13 +337,41 @@ class PrivateOptimizer:
     def _ledger(self) -> Ledger:
         return self._books.open()
 
+    def _charge(self, batch: Batch) -> None:
+        """Spend for an update on this batch, and for the batches that it skips."""
+        unsaved, ledger = self._unsaved.open(), self._ledger
+        draws, known = unsaved.draws, map(unsaved.data.draw_of, batch.columns)
+        number, skipped = self._matched(draws, draws.candidates(batch.size, known))
+        self._require_budget(1 + skipped)
+        ledger.spend(Level(self._rate, self._noise_multiplier), skipped)
+        if number is None:
+            length = draws.drop_next()
+            fault = "no batch was waiting" if length is None else f"the next batch had {length}"
+        else:
+            draws.take(number)
+            fault = "batches were skipped for their lengths" if draws.are_skips_biased() else ""
+        if fault:
+            ledger.note_mismatch(ledger.count, f"{batch.size} examples, but {fault}")
+
+    def _matched(self, draws: Draws, candidates: list[int]) -> tuple[int | None, int]:
+        """The draw that an update is taken to use, if any fits, and the batches that it skips."""
+        return (candidates[0], draws.skipped_by(candidates[0])) if candidates else (None, 0)
+
+    def _require_budget(self, steps: int) -> None:
+        if not self._affords(steps):
+            raise BudgetExhausted(
+                f"update {self._ledger.count + steps} would exceed the budget, an (epsilon, delta) "
+                f"of {self._ledger.budget}. Stop when `is_exhausted` is true, and skip no batch."
+            )
+
     def epsilon(self, delta: float, *, assume_poisson: bool = False) -> float:
         """An upper bound on the epsilon of all the updates so far.
 
         Args:
             delta: The delta that goes with it, usually well below `1 / dataset_size`.
             assume_poisson: Answer even though some update did not match a batch that this
-                optimizer drew. The bound then holds only if your batches were such samples.
+                optimizer drew, and charge for no skipped batch. The bound then holds only if the
+                batches that you used were such samples.
         """
         delta = real(delta, "delta", below=1)
         if self._ledger.mismatch and not assume_poisson:
@@ -288,7 +380,7 @@ class PrivateOptimizer:
                 "batch from `batches` or `iterator` to one update, in order, or pass "
                 "assume_poisson=True to take that on trust."
             )
-        return self._ledger.epsilon(delta)
+        return self._ledger.epsilon(delta, counts_skips=not assume_poisson)
 
     @property
     def is_exhausted(self) -> bool:

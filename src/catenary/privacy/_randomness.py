@@ -1,18 +1,22 @@
-"""The bits that noise and samples are made from, and their transforms."""
+"""The bits that noise and samples are made from, and Poisson sampling."""
 
 import contextlib
 import ctypes
+import decimal
 import enum
 import functools
+import itertools
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy
 
 from catenary._backend import native
-from catenary._backend.arrays import Array, get_array_module
+from catenary._backend.arrays import Array
+from catenary._compiler.front.per_example.secret_draws import secret_draws
 
 #: Gives so many random bytes.
 Source = Callable[[int], bytes | Array]
@@ -25,6 +29,7 @@ class Use(enum.IntEnum):
     SAMPLE = 0
     NOISE = 1
     DROPOUT = 2
+    AUGMENTATION = 3
 
 
 def source_for(seed: int | None, use: Use, number: int) -> Source:
@@ -63,69 +68,64 @@ def _on_one_thread(count: int) -> bytes:
     return RAND_bytes(_LARGEST_REQUEST) + _on_one_thread(count - _LARGEST_REQUEST)
 
 
-@contextlib.contextmanager
-def reseeded(source: Source) -> Iterator[None]:
-    """A context in which NumPy's global generator, and so dropout, cannot be predicted.
-
-    Masks are dealt out by position in the batch. If they were known, removing one example would
-    shift those of all later ones, and so move the sum by more than one example's share.
-    """
-    state = numpy.random.get_state(legacy=False)
-    numpy.random.seed(int.from_bytes(source(4)) if _is_replaced(state) else _words(source, 8, 4))
-    try:
-        yield
-    finally:
-        numpy.random.set_state(state)
-
-
-def _is_replaced(state: Any) -> bool:
-    return state["bit_generator"] != "MT19937"
-
-
-def _words(source: Source, count: int, size: int) -> Array:
+def words(source: Source, count: int, size: int) -> Array:
+    """`count` random unsigned integers of `size` bytes each."""
     return numpy.frombuffer(source(count * size), f"<u{size}")
 
 
+def finer_uniforms(prefixes: list[int], source: Source) -> Iterator[tuple[list[int], int]]:
+    """Ever longer prefixes of uniform numbers that start with these 64 bits, and their width."""
+    for width in itertools.count(128, 64):
+        prefixes = [prefix << 64 | int(words(source, 1, 8)[0]) for prefix in prefixes]
+        yield prefixes, width
+
+
+def reseeded(source: Source, generators: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+    """A context in which `generators` and the global ones, and so dropout, follow `source`."""
+    return secret_draws(generators, words(source, 8, 4))
+
+
 def poisson_sample(source: Source, size: int, rate: float) -> Array:
-    """Each of `range(size)` with the chance `rate`, in order, found by the gaps between them."""
+    """Each of `range(size)` with exactly the chance `rate`, in order, by the gaps between them."""
     if rate == 1:
         return numpy.arange(size)
     parts, last = [], -1.0
     while last < size:
         count = int(size * rate + 3 * math.sqrt(size * rate)) + 8
-        uniform = (_words(source, count, 8) + 0.5) * 2.0**-64
-        parts.append(last + numpy.cumsum(numpy.floor(numpy.log(uniform) / math.log1p(-rate)) + 1))
+        parts.append(last + numpy.cumsum(_gaps(source, count, rate) + 1))
         last = parts[-1][-1]
     positions = numpy.concatenate(parts)
     return positions[positions < size].astype(numpy.int64)
 
 
-def gaussian_bits(source: Source, count: int, dtype: numpy.dtype[Any]) -> Array:
-    """What `gaussian` turns into at least `count` samples of float32 or float64."""
-    return _words(source, count + count % 2, dtype.itemsize).reshape(2, -1)
+def shuffled(source: Source, rows: Array) -> Array:
+    """`rows` in a secret order.
 
-
-def gaussian(bits: Array) -> Array:
-    """Standard normal samples by the Box-Muller transform, one for each word of `bits`.
-
-    The angle takes as many bits as a float holds, and the radius all the others: 40 in float32,
-    which reach 7.5 deviations, and 75 in float64.
+    A batch with one more example is then as likely to be the same batch with one place changed and
+    one added. In a fixed order all later examples would shift, and so round differently.
     """
-    dtype, width = numpy.dtype(f"f{bits.dtype.itemsize}"), 8 * bits.dtype.itemsize
-    digits = int(numpy.finfo(dtype).nmant) + 1
-    spare = width - digits
-    low = ((bits[1] & (2**spare - 1)).astype(dtype) + 0.5) * 2.0**-spare
-    radius = numpy.sqrt(-2 * numpy.log((bits[0].astype(dtype) + low) * 2.0**-width))
-    # In quarter turns, between -2 and 2, where folding it into one quadrant is exact.
-    angle = ((bits[1] >> spare).astype(dtype) - (2.0 ** (digits - 1) - 0.5)) * 2.0 ** (2 - digits)
-    complement = 1 - abs(angle)
-    cosine, sine = _sine(complement), _sine(numpy.copysign(1 - abs(complement), angle))
-    return get_array_module(bits).concatenate([radius * cosine, radius * sine])
+    return rows[numpy.argsort(words(source, len(rows), 8))]
 
 
-def _sine(x: Array) -> Array:
-    """`sin(x * pi / 2)` for `x` in [-1, 1], by its Taylor series: `sin` must serve any angle."""
-    powers = range(1, 14 if x.dtype == numpy.float32 else 22, 2)  # the rest is under 0.1 ulp
-    *lower, top = ((-1) ** (n // 2) * (math.pi / 2) ** n / math.factorial(n) for n in powers)
-    square = x * x
-    return x * functools.reduce(lambda total, term: total * square + term, reversed(lower), top)
+def _gaps(source: Source, count: int, rate: float) -> Array:
+    """Geometric samples, `floor(log(u) / log(1 - rate))` for real uniform numbers `u`."""
+    prefixes, slope = words(source, count, 8), -1 / math.log1p(-rate)
+    gaps = -slope * numpy.log((prefixes + 0.5) * 2.0**-64)
+    with numpy.errstate(divide="ignore"):
+        error = 2.0**-48 * (gaps + slope) + slope / prefixes  # twice what it can be
+    lowest = numpy.floor(numpy.maximum(gaps - error, 0))
+    for place in numpy.flatnonzero(gaps + error >= lowest + 1):
+        lowest[place] = _exact_gap(int(prefixes[place]), rate, source)
+    return lowest
+
+
+def _exact_gap(prefix: int, rate: float, source: Source) -> int:
+    """Draws more bits until both ends of the uniform number's interval give the same gap."""
+    finer = finer_uniforms([prefix], source)
+    while True:
+        (prefix,), width = next(finer)
+        with decimal.localcontext(decimal.Context(prec=width)):  # far more digits than bits
+            base = (1 - Decimal(rate)).ln()
+            low, high = ((Decimal(end) / 2**width).ln() / base for end in (prefix + 1, prefix))
+            if high < int(low) + 1:
+                return int(low)

@@ -1,4 +1,4 @@
-"""Noise and the wrapped optimizer's step, as one native call."""
+"""The wrapped optimizer's step on the noisy sums, as one native call."""
 
 import warnings
 from typing import Any
@@ -10,11 +10,10 @@ from catenary._backend.source import user_line
 from catenary._compiler.errors import TRACING_FAILURES, CompileWarning, describe_failure
 from catenary._compiler.front.step import CompiledStep
 from catenary.privacy._example import Weight
-from catenary.privacy._randomness import gaussian
 
 
 class Release:
-    """Makes noisy gradients of sums, and steps. It compiles unless a hook or a rule cannot."""
+    """Makes gradients of noisy sums, and steps. It compiles unless a hook or a rule cannot."""
 
     def __init__(self, optimizer: Any) -> None:
         self._step = _Step(optimizer)
@@ -38,7 +37,7 @@ class Release:
             return
         except TRACING_FAILURES as error:
             reason = describe_failure(error)
-        self._step(*arguments)  # with the same noise; a fault of the program's own is raised again
+        self._step(*arguments)  # a fault of the program's own is raised again
         self._compiles = False
         message = f"the wrapped optimizer's step runs eagerly: {reason}"
         warnings.warn_explicit(message, CompileWarning, *user_line())
@@ -49,14 +48,8 @@ class _Step:
         self.optimizer = optimizer
         self.weights: tuple[Weight, ...] = ()
 
-    def __call__(
-        self, sums: list[Array], bits: Array | None, deviation: float, batch_size: float
-    ) -> None:
-        noise, start = None if bits is None else gaussian(bits), 0
+    def __call__(self, sums: list[Array], batch_size: float) -> None:
         for (parameter, *_), total in zip(self.weights, sums, strict=True):
-            if noise is not None:
-                total = total + deviation * noise[start : start + total.size].reshape(total.shape)
-                start += total.size
             parameter.grad = force_array(total / batch_size, parameter.dtype)
             parameter._loss_scale = None
         self.optimizer.update()

@@ -6,6 +6,8 @@ from typing import Any
 import numpy
 
 from catenary._backend.arrays import Array
+from catenary._compiler.front.per_example.examples import Secrecy
+from catenary._compiler.front.per_example.secret_draws import generators_near
 from catenary._serialization.base import AbstractSerializer
 from catenary.dataset._base import Iterator
 from catenary.dataset._convert import EmptyBatch
@@ -13,19 +15,22 @@ from catenary.dataset.convert import concat_examples
 from catenary.datasets._combined import TupleDataset
 from catenary.iterators._serial import read_examples
 
-
-def examples_at(dataset: Any, rows: Array) -> list[Any]:
-    return read_examples(dataset, rows.tolist()) if len(rows) else EmptyBatch(dataset[0])
+Converter = Callable[..., Any]
 
 
-def converted(dataset: Any, rows: Array, converter: Callable[..., Any]) -> Any:
-    """`converter(examples)`, without a step for each example where the data are whole arrays."""
-    if converter is concat_examples:
+def read_batch(dataset: Any, rows: Array, converter: Converter | None, secrecy: Secrecy) -> Any:
+    """The examples in `rows`, as a list or as `converter` makes them.
+
+    The random numbers that the data set or the converter draws are as secret as dropout's.
+    """
+    if converter is concat_examples:  # whole arrays need no step for each example
         if _is_numeric(dataset):
             return dataset[rows]
         if type(dataset) is TupleDataset and all(map(_is_numeric, dataset._datasets)):
             return tuple(field[rows] for field in dataset._datasets)
-    return converter(examples_at(dataset, rows))
+    with secrecy.draws(generators_near(dataset, converter)):
+        examples = read_examples(dataset, rows.tolist()) if len(rows) else EmptyBatch(dataset[0])
+        return examples if converter is None else converter(examples)
 
 
 def _is_numeric(data: object) -> bool:
@@ -38,19 +43,25 @@ class PoissonIterator(Iterator):
     Args:
         dataset: Anything with a length and indexing.
         batch_size: The expected length of a batch.
-        draw: Gives the rows of the next batch.
+        dataset_size: The public size of the data set, which epochs go by.
+        draw: Takes this iterator and the data set, and gives the next batch. With `again=True`
+            that is the last one, unless an update has used it.
     """
 
     repeat = True
+    _is_put_back = False
 
-    def __init__(self, dataset: Any, batch_size: int, draw: Callable[[], Array]) -> None:
+    def __init__(
+        self, dataset: Any, batch_size: int, dataset_size: int, draw: Callable[..., Any]
+    ) -> None:
         self.dataset, self.batch_size, self._draw = dataset, batch_size, draw
         self._count = 0
-        self._epoch_size = len(dataset)  # `distributed` counts the other ranks' examples too
+        self._epoch_size = dataset_size
 
     def __next__(self) -> list[Any]:
         self._count += 1
-        return examples_at(self.dataset, self._draw())
+        again, self._is_put_back = self._is_put_back, False
+        return self._draw(self, self.dataset, again=again)
 
     def _epochs_after(self, count: int) -> float:
         return count * self.batch_size / self._epoch_size
@@ -72,4 +83,5 @@ class PoissonIterator(Iterator):
         return self.epoch > int(self.previous_epoch_detail or 0)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        self._count = serializer("count", self._count)
+        count, self._count = self._count, serializer("count", self._count)
+        self._is_put_back |= self._count == count - 1  # as a Trainer does when an update fails

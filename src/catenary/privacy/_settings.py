@@ -6,6 +6,9 @@ from typing import Any
 
 from catenary._backend.checks import checked_count
 
+#: The share of `dataset_size` by which the true size may differ from it.
+_ROUNDING = 0.1
+
 
 def real(value: Any, name: str, *, may_be_zero: bool = False, below: float = math.inf) -> float:
     """A positive number less than `below`, which by default only rules out infinity."""
@@ -26,3 +29,8 @@ def sample_rate(batch_size: Any, dataset_size: Any) -> float:
     if expected > size:
         raise ValueError(f"batch_size is {expected}, which is more than dataset_size, {size}")
     return expected / size
+
+
+def is_near(size: int, dataset_size: int) -> bool:
+    """Whether `dataset_size` may be `size` rounded, or the size of a neighbouring data set."""
+    return size > 0 and abs(size - dataset_size) <= max(_ROUNDING * dataset_size, 1)

@@ -8,15 +8,17 @@ from typing import Any
 import numpy
 
 from catenary._backend.arrays import Array, get_array_module
-from catenary._backend.sums import is_long
 from catenary._clipping.arithmetic import Arithmetic
 from catenary._clipping.by_norm import Rescaling, clipping
 from catenary._clipping.norms import quick_norm
-from catenary._compiler.front.per_example.examples import Chunk, Drawing, EachExample, Job, Outcome
+from catenary._compiler.front.per_example.examples import Chunk, EachExample, Job, Outcome, Secrecy
 from catenary._compiler.passes.per_example.clip import Clipping
 from catenary.privacy._batch import Batch
 from catenary.privacy._example import Example, Weight, wide_dtype
 from catenary.reporter import report
+
+#: The most chunks that are added up in float32, and the largest `batch_size` whose sum ends in it.
+_MOST_SINGLE_PARTS, _LARGEST_SINGLE_BATCH = 16, 4096
 
 
 @dataclass
@@ -27,8 +29,10 @@ class Sums:
         gradients: The clipped gradient of each weight.
         count: The number of examples.
         parts: The number of chunks and single examples that they came in.
+        is_long: Whether the gradients stay in float64. No data may decide it, since it shows.
         unclipped: The number of them whose norm was at most `max_norm`.
         loss: Their loss.
+        bounded_loss: Their loss, with each example's within the bounds of a `NoisyLoss`.
         reports: For each name and `id` of an observer: the observer, a total and a count.
     """
 
@@ -36,16 +40,16 @@ class Sums:
     count: int = 0
     unclipped: int = 0
     loss: Any = 0.0
+    bounded_loss: float = 0.0
     reports: dict[tuple[str, int], tuple[object, float, int]] = field(default_factory=dict)
     parts: int = 0
+    is_long: bool = False
 
     def add(self, outcome: Outcome, count: int, unclipped: int) -> None:
         """Take in the totals of `count` examples. Their arrays may be written to from now on."""
         self.parts += 1
-        self.gradients = [
-            x.astype(numpy.float64, copy=False) if is_long(self.parts, x.dtype) else x
-            for x in self.gradients
-        ]
+        if self.is_long or self.parts > _MOST_SINGLE_PARTS:
+            self.gradients = [x.astype(numpy.float64, copy=False) for x in self.gradients]
         for total, gradient in zip(self.gradients, outcome.gradients, strict=False):
             total += gradient
         self.gradients = self.gradients or outcome.gradients
@@ -54,17 +58,19 @@ class Sums:
         loss, *values = map(float, outcome.scalars)
         self.loss += loss
         labels = outcome.labels
+        if 2 * len(values) > len(labels):
+            self.bounded_loss += values.pop(0)
         for name, observer, value in zip(labels[::2], labels[1::2], values, strict=True):
             _, total, seen = self.reports.get((name, id(observer)), (observer, 0.0, 0))
             self.reports[name, id(observer)] = observer, total + value, seen + count
 
     def finish(self, weights: Sequence[Weight]) -> None:
-        """Give each gradient its weight's `wide_dtype`, and zeros if there was no example."""
+        """Give each gradient its final dtype, and zeros if there was no example."""
         totals = self.gradients or [
             get_array_module(weight[0].array).zeros(weight[0].shape) for weight in weights
         ]
         self.gradients = [
-            total.astype(wide_dtype(weight), copy=False)
+            total.astype(numpy.float64 if self.is_long else wide_dtype(weight), copy=False)
             for total, weight in zip(totals, weights, strict=True)
         ]
 
@@ -80,10 +86,11 @@ def clipped_sums(
     plan: Clipping,
     max_norm: float,
     usual: int,
-    drawing: Drawing,
+    secrecy: Secrecy,
 ) -> Sums:
     """The parts of the plan share `max_norm` equally, so that the whole is within it."""
-    sums, limit = Sums(), max_norm / math.sqrt(max(plan.parts, default=0) + 1)
+    sums = Sums(is_long=usual > _LARGEST_SINGLE_BATCH)
+    limit = max_norm / math.sqrt(max(plan.parts, default=0) + 1)
 
     def take_chunk(chunk: Chunk) -> None:
         *totals, unclipped = chunk.results
@@ -94,7 +101,7 @@ def clipped_sums(
         gradients, is_unclipped = _clipped(outcome.gradients, plan, limit)
         sums.add(outcome._replace(gradients=gradients), 1, is_unclipped)
 
-    each(Job(example, batch, plan, take_chunk, take_one, usual, limit, drawing))
+    each(Job(example, batch, plan, take_chunk, take_one, usual, limit, secrecy))
     sums.finish(example.weights)
     return sums
 

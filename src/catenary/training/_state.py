@@ -32,10 +32,17 @@ class OpenIteration:
     is_due: bool | None = None
 
 
-def serialize_random_state(serializer: Any, key: str) -> None:
+def is_confidential(updater: Any) -> bool:
+    """Whether it trains privately. Its running time and random state then tell about the data."""
+    optimizers = updater.get_all_optimizers().values()
+    return any(getattr(each, "_is_confidential", False) for each in optimizers)
+
+
+def serialize_random_state(serializer: Any, key: str, updater: Any) -> None:
     """Save the global generators, NumPy's and Python's, or load them if the file holds them."""
     if not is_loading(serializer):
-        serializer(key, json.dumps(_random_state(), default=numpy.ndarray.tolist))
+        if not is_confidential(updater):
+            serializer(key, json.dumps(_random_state(), default=numpy.ndarray.tolist))
     elif state := optional_json(serializer, key):
         at_end(lambda: _set_random_state(state))  # loading the rest may draw
 

@@ -290,7 +290,7 @@ class Trainer:
         for name, entry in self._extensions.items():
             serialize_part(serializer["extensions"], name, entry.extension)
             serialize_part(serializer["extension_triggers"], name, entry.trigger)
-        _state.serialize_random_state(serializer, "_random_state")
+        _state.serialize_random_state(serializer, "_random_state", self.updater)
         if is_loading(serializer):
             self._load_own_state(serializer)
         else:
@@ -299,7 +299,8 @@ class Trainer:
     def _save_own_state(self, serializer: Any) -> None:
         has_started = self._start_at is not None
         seconds = self.elapsed_time if has_started else self._snapshot_elapsed_time
-        serializer("_snapshot_elapsed_time", seconds)
+        is_secret = _state.is_confidential(self.updater)
+        serializer("_snapshot_elapsed_time", 0.0 if is_secret else seconds)
         if self.is_before_training and self._called_before_training:
             as_json(serializer, "_called_before_training", self._called_before_training)
         if (iteration := self._open_iteration) is not None:

@@ -13,6 +13,7 @@ from catenary._backend.optional import require
 from catenary._serialization.entries import as_json, optional_part, serialize_part
 from catenary._serialization.files import atomic_write
 from catenary.reporter import DictSummary
+from catenary.training._state import is_confidential
 from catenary.training._weights import weighted_observation
 from catenary.training.extension import Extension
 from catenary.training.triggers._schedule import TriggerLike, get_trigger
@@ -39,7 +40,8 @@ class Report(Extension):
         if trainer.is_before_training or self._trigger(trainer):
             entry = {key: float(mean) for key, mean in self._summary.compute_mean().items()}
             entry |= {"epoch": int(updater.epoch), "iteration": int(updater.iteration)}
-            entry["elapsed_time"] = trainer.elapsed_time
+            if not is_confidential(updater):
+                entry["elapsed_time"] = trainer.elapsed_time
             try:
                 self._record(entry, trainer.out)
             finally:  # a resumed run must not count this interval in the next
@@ -56,7 +58,7 @@ class Report(Extension):
 class LogReport(Report):
     """Logs the mean of each observed number over each interval, and writes the log as JSON.
 
-    Each entry also has 'epoch', 'iteration' and 'elapsed_time'.
+    Each entry also has 'epoch', 'iteration' and, unless the run is private, 'elapsed_time'.
 
     Args:
         keys: The values to log; by default, all.

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from catenary._backend.optional import require
+from catenary.training._state import is_confidential
 from catenary.training.extensions._reports import Report
 from catenary.training.triggers._schedule import TriggerLike
 
@@ -37,11 +38,13 @@ class TensorBoardReport(Report):
         require("tensorboardX", "tensorboard")
         self._folder = folder
         self._writer: Any = None
+        self._fixed_time: float | None = None
 
     _outside_loading = ("_writer",)
 
     def __call__(self, trainer: Trainer) -> None:
         if self._writer is None:
+            self._fixed_time = time.time() if is_confidential(trainer.updater) else None
             self._open(os.path.join(trainer.out, self._folder), trainer.updater.iteration)
         super().__call__(trainer)
 
@@ -68,8 +71,9 @@ class TensorBoardReport(Report):
         """Write an event for each dict of fields. They are in the file when this returns."""
         from tensorboardX.proto.event_pb2 import Event
 
+        wall_time = self._fixed_time or time.time()
         for fields in contents:
-            self._writer.write_event(Event(wall_time=time.time(), step=iteration, **fields))
+            self._writer.write_event(Event(wall_time=wall_time, step=iteration, **fields))
         self._writer.flush()
 
     def finalize(self) -> None:

@@ -8,7 +8,7 @@ a graph, and every example then takes the same native path. What the function wr
 import dataclasses
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -22,7 +22,9 @@ from catenary._compiler.front import guards
 from catenary._compiler.front.entry import Entry
 from catenary._compiler.front.per_example.examples import Chunk, Job, Leftovers, Outcome
 from catenary._compiler.front.per_example.isolation import Isolation
-from catenary._compiler.front.slots import Layout
+from catenary._compiler.front.per_example.public_level import PublicAbsorption
+from catenary._compiler.front.per_example.tripwires import may_hold_data
+from catenary._compiler.front.slots import Layout, Slot
 from catenary._compiler.front.tracing import Trace, trace, unrepeatable
 from catenary._compiler.front.turns import turn_to_trace
 from catenary._compiler.front.variants import Call, Variants
@@ -45,6 +47,7 @@ class _ChunkEntry(Entry):
     Attributes:
         lengths: For each plan, the two lengths of its chunks.
         programs: The program for a plan and a length.
+        unread: The slots that have held private data, and that the function left alone.
     """
 
     def __init__(self, layout: Layout, traced: Trace, cause: str, columns: list[Array]) -> None:
@@ -52,6 +55,8 @@ class _ChunkEntry(Entry):
         self.lengths: dict[Plan, tuple[int, int]] = {}
         self.programs: dict[tuple[Plan, int], Any] = {}
         given = traced.recording.registers[: len(layout)]
+        self.unread: set[Slot] = set()
+        self._holders = [slot for slot in layout if may_hold_data(slot, given[slot.number])]
         places = {id(column): i for i, column in enumerate(columns)}
         self._columns = [
             (n, places[id(given[r])]) for n, r in self._arrays if id(given[r]) in places
@@ -68,6 +73,11 @@ class _ChunkEntry(Entry):
         gradients, scalars = ([*map(as_node, arrays)] for arrays in outcome[:2])
         own = [inputs[number] for number, _ in self._columns + self._key_inputs]
         return ChunkGraphs(plan, gradients, scalars, traced.graph, own, len(inputs))
+
+    def private_slots(self, registers: tuple[Any, ...], job: Job) -> set[Slot]:
+        """Guards admit any array of the right shape, so this is asked for each batch."""
+        is_private = job.secrecy.is_private
+        return {slot for slot in self._holders if is_private(slot.name, registers[slot.number])}
 
     def missing_lengths(self, job: Job) -> set[int]:
         plan, programs = job.plan, self.programs
@@ -86,7 +96,7 @@ class _ChunkEntry(Entry):
         labels = [x if register is None else registers[register] for register, x in self._labels]
         keys = numpy.empty((batch.size, 0), numpy.uint64)
         if self._keys.size:  # in the order in which a loop would draw them
-            with job.drawing():
+            with job.secrecy.draws():
                 keys = bits.draw_keys(batch.size * self._keys.size).reshape(batch.size, -1)
         left: list[int] = []
         for start, length in _cut(batch.size, *self.lengths[plan]):
@@ -124,11 +134,18 @@ class ChunkVariants(Variants):
     def __init__(self, line: Line) -> None:
         super().__init__(line)
         self._built: dict[tuple[Graph, Placement | None], Any] = {}
+        self.absorption: PublicAbsorption = PublicAbsorption()
+
+    @property
+    def also(self) -> Collection[Any]:
+        """What traces have shown the function to use, though no code mentions it."""
+        return self._also
 
     def run(self, job: Job) -> Leftovers | None:
         """Hand over each chunk, and return the examples that were left out; None means all."""
         with self.lock:
             self._earn_budget()
+            self.absorption.learn_once(job, lambda call: self._trial(call, job)[0])
             for row in range(min(job.batch.size, _ATTEMPTS)):
                 args, kwargs, columns = job.batch.example(row)
                 call = _handing_over(job.function), args, kwargs
@@ -138,8 +155,22 @@ class ChunkVariants(Variants):
                     self.warn_of_loop(str(reason))
                     return None
                 if entry is not None:
+                    if (private := entry.private_slots(registers, job)) - entry.unread:
+                        self._trial(call, job)
+                        entry.unread |= private
                     return entry.run_chunks(registers, job)
             return None
+
+    def _trial(self, call: Call, job: Job) -> tuple[Any, Isolation]:
+        """Make a call eagerly and undo it, so that an error of the program's is raised as it is."""
+        function, args, kwargs = call
+        trial = Isolation(function, job.secrecy.is_private, self._also)
+        state = numpy.random.get_state(legacy=False)
+        try:
+            with job.secrecy.draws(trial.generators):
+                return trial(args, kwargs), trial
+        finally:
+            numpy.random.set_state(state)
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -149,9 +180,9 @@ class ChunkVariants(Variants):
     def warn_of_loop(self, reason: str) -> None:
         self._warn("loop", f"the examples go through a slow loop: {reason}")
 
-    def warn_of_writes(self, isolation: Isolation) -> None:
-        if isolation.kept:
-            self.warn_of_loop(_keeps(isolation.kept))
+    def warn_of_writes(self, isolation: Isolation, job: Job) -> None:
+        if isolation.log:
+            self.warn_of_loop(_changes_log(isolation.log, job))
         if isolation.lost:
             self._warn(
                 "lost",
@@ -171,7 +202,7 @@ class ChunkVariants(Variants):
         try:
             with turn_to_trace() as is_granted:
                 if is_granted:
-                    entry = self._lookup(call)[0] or self._new_entry(call, columns)
+                    entry = self._lookup(call)[0] or self._new_entry(call, columns, job)
                 if is_granted and entry is not None:
                     self._build(entry, call, job)
         finally:
@@ -186,16 +217,15 @@ class ChunkVariants(Variants):
             raise _Untraceable("the loss changes what its own trace relies on")
         return registers
 
-    def _new_entry(self, call: Call, columns: list[Array]) -> _ChunkEntry | None:
+    def _new_entry(self, call: Call, columns: list[Array], job: Job) -> _ChunkEntry | None:
         layout, values, cause = self._discover(call)
         if self._budget < 1:
             raise _Untraceable(self._setback or f"the loss keeps recompiling: {cause}")
         self._budget -= 1
-        trial = Isolation(call[0], keeps_logs=False)
-        trial(*call[1:])  # eagerly, so that an error of the program's own is raised as it is
-        if trial.kept:
-            raise _Untraceable(_keeps(trial.kept))
-        self.warn_of_writes(trial)
+        _, trial = self._trial(call, job)
+        if trial.log:
+            raise _Untraceable(_changes_log(trial.log, job))
+        self.warn_of_writes(trial, job)
         traced = self._trace(layout, values, is_first=True)
         if traced is None:
             return None
@@ -271,7 +301,12 @@ def _require_traced(columns: list[Array], traced: Trace) -> None:
             raise _Untraceable(f"the batch has a {kind}, which cannot be traced")
 
 
-def _keeps(name: str) -> str:
+def _changes_log(name: str, job: Job) -> str:
+    if job.secrecy.is_strict:
+        return (
+            f"the loss changes {name}. That is undone after each example, since it could carry "
+            "one example to another, and has had no noise."
+        )
     return (
         f"the loss changes {name}. Examples are kept apart only if no loss depends on that, and "
         "what it holds has had no noise."

@@ -1,7 +1,7 @@
 """Running a function for each example of a batch: natively where it can be, and else in a loop."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy
@@ -11,12 +11,13 @@ from catenary._backend.arrays import Array
 from catenary._backend.config import config
 from catenary._backend.source import user_line
 from catenary._compiler.front.per_example.isolation import Isolation
+from catenary._compiler.front.per_example.tripwires import IsPrivate
 from catenary._compiler.front.step import inlining
 from catenary._compiler.passes.per_example.clip import Plan
 
 #: The row of each example that native code left out, and the random keys that were drawn for it.
 Leftovers = list[tuple[int, list[int]]]
-Drawing = Callable[[], contextlib.AbstractContextManager[None]]
+Drawing = Callable[[Sequence[Any]], contextlib.AbstractContextManager[None]]
 
 
 class Outcome(NamedTuple):
@@ -36,6 +37,32 @@ class Batch(Protocol):
     def example(self, row: int) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
         """The function's arguments for one example, and the columns among them."""
 
+    def blank(
+        self, missing: int | None = None
+    ) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
+        """`example`, of zeros, except that the column numbered `missing` is NaN."""
+
+
+class Secrecy(NamedTuple):
+    """How far the examples are kept apart.
+
+    Attributes:
+        is_private: Tells the values that the function must not read.
+        drawing: Makes the context in which random numbers are secret. It is given only if the
+            results get noise, and then nothing that one example does may outlast it.
+    """
+
+    is_private: IsPrivate = lambda name, value: False
+    drawing: Drawing | None = None
+
+    @property
+    def is_strict(self) -> bool:
+        return self.drawing is not None
+
+    def draws(self, generators: Sequence[Any] = ()) -> contextlib.AbstractContextManager[None]:
+        """The context in which to draw from the global generators, or from these."""
+        return contextlib.nullcontext() if self.drawing is None else self.drawing(generators)
+
 
 class Chunk(NamedTuple):
     """A plan's results for the examples from `start` on, of which `found` are `done`."""
@@ -54,7 +81,6 @@ class Job(NamedTuple):
         take_one: Gets the row and the outcome of each example that native code left out.
         usual: The size of most batches.
         limit: The plan's limit.
-        drawing: Makes the context in which the function's random numbers are drawn.
     """
 
     function: Callable[..., Outcome]
@@ -64,7 +90,7 @@ class Job(NamedTuple):
     take_one: Callable[[int, Outcome], None]
     usual: int
     limit: float = 0.0
-    drawing: Drawing = contextlib.nullcontext
+    secrecy: Secrecy = Secrecy()
 
 
 class EachExample:
@@ -85,6 +111,7 @@ class EachExample:
     def __call__(self, job: Job) -> None:
         """Give each example to one of the job's two takers."""
         variants, batch, left = self.__variants, job.batch, None
+        variants.absorption.is_fixed = job.secrecy.is_strict
         with inlining(), variants.absorption, numpy.errstate(all="ignore"):
             if any(isinstance(column, list) for column in batch.columns):
                 variants.warn_of_loop("they are in a list. Pad them to arrays.")
@@ -94,9 +121,10 @@ class EachExample:
                 left = [(row, []) for row in range(batch.size)]
             if not left:
                 return
-            isolated = Isolation(job.function)
-            with job.drawing():
+            keeps_logs = not job.secrecy.is_strict
+            isolated = Isolation(job.function, job.secrecy.is_private, variants.also, keeps_logs)
+            with job.secrecy.draws(isolated.generators):
                 for row, keys in left:
                     with bits.replaying(keys):
                         job.take_one(row, isolated(*batch.example(row)[:2]))
-            variants.warn_of_writes(isolated)
+            variants.warn_of_writes(isolated, job)

@@ -1,7 +1,7 @@
 """Calling a function on one example after another, so that no state passes between them."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy
@@ -11,8 +11,10 @@ from catenary._backend.arrays import Array, is_array, is_writeable
 from catenary._compiler.front import places
 from catenary._compiler.front.discovery import GRAPH_ATTRIBUTES, VALUES, discover, is_number
 from catenary._compiler.front.generators import has_other_threads
+from catenary._compiler.front.per_example.tripwires import IsPrivate, Tripwires
 from catenary._compiler.front.slots import Kind, Layout
 from catenary._compiler.front.snapshot import LARGE_BYTES, Bindings, Change
+from catenary._compiler.trace.stand_ins import GENERATORS
 
 
 class _Selected(Bindings):
@@ -29,16 +31,31 @@ class _Selected(Bindings):
 
 
 class Isolation:
-    """Undoes the writes of each call, but for logs and counters outside links.
+    """Undoes the writes of each call, and refuses one that reads other examples.
+
+    Args:
+        function: What to call.
+        is_private: Tells the values that the function must not read.
+        also: What discovery is to follow though no code mentions it.
+        keeps_logs: Whether writes to logs and counters outside links are left in place.
 
     Attributes:
-        kept: The name of such a log or counter, if a call has changed one.
+        generators: The random generators that the function can reach.
+        log: The name of a log or counter outside links, if a call has changed one.
         lost: The name of a number or an array in a link whose change was undone. Unlike a Variable
             that a link holds from one layer or time step to the next, it was meant to last.
     """
 
-    def __init__(self, function: Callable[..., Any], keeps_logs: bool = True) -> None:
-        layout, values = discover((function, (), {}), ())
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        is_private: IsPrivate,
+        also: Collection[Any],
+        keeps_logs: bool = False,
+    ) -> None:
+        layout, values = discover((function, (), {}), also)
+        self._tripwires = Tripwires(layout, values, is_private)
+        self.generators = [x for x in values if issubclass(type(x), GENERATORS)]
         self._function, self._keeps_logs = function, keeps_logs
         self._bindings = _Selected(layout, values, self._must_undo)
         self._arrays: list[tuple[str, Array, Array]] = []
@@ -50,13 +67,13 @@ class Isolation:
                 self._arrays.append((slot.name, value, value.copy()))
             elif _can_be_locked(value):
                 self._large.append((slot.name, value))
-        self.kept: str | None = None
+        self.log: str | None = None
         self.lost: str | None = None
         self._created: str | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            with _locked(self._large):
+            with _locked(self._large), self._tripwires.armed():
                 result = self._function(*args, **kwargs)
         finally:
             self._bindings.restore()
@@ -79,7 +96,7 @@ class Isolation:
         if place is places.ATTRIBUTE and key in GRAPH_ATTRIBUTES:
             return True
         if not owner.is_owned and (place is None or isinstance(new, VALUES)):
-            self.kept = name
+            self.log = name
             return not self._keeps_logs
         held_array = is_array(old) and place is places.VARIABLE_ARRAY
         if held_array or (is_number(old) and is_number(new) and old != new):
@@ -111,12 +128,17 @@ def _locked(arrays: list[tuple[str, Array]]) -> Iterator[None]:
             array.flags.writeable = True
 
 
-def set_up(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def set_up(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    is_private: IsPrivate,
+) -> None:
     """Call a function for the state that it creates, and drop the Variables that it leaves."""
     layout, values = discover((function, (), {}), ())
     bindings = _Selected(layout, values, lambda change: type(change.new) is Variable)
     try:
-        with numpy.errstate(all="ignore"):
+        with numpy.errstate(all="ignore"), Tripwires(layout, values, is_private).armed():
             function(*args, **kwargs)
     finally:
         bindings.restore()

@@ -1,0 +1,153 @@
+"""Refusing a loss that reads private data other than through its arguments.
+
+Discovery finds all that a loss *could* read, which may well include the data set. So each private
+value is swapped for a tripwire while the loss runs, and only a loss that touches one is refused.
+"""
+
+import collections
+import contextlib
+import functools
+import gc
+import itertools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from catenary._autograd.variable import Variable
+from catenary._compiler.front import places, substitution
+from catenary._compiler.front.slots import Kind, Layout, Slot
+from catenary._compiler.front.snapshot import Bindings
+
+#: Takes a name and the value there, and tells whether that holds other examples than the loss's.
+IsPrivate = Callable[[str, Any], bool]
+
+#: How many objects are searched within one of another library's.
+_SEARCHED = 512
+_CODE = (type, types.ModuleType, types.FunctionType, types.FrameType)
+_CACHE = type(functools.cache(len))
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()
+_SPECIAL_METHODS = [
+    *"len iter next reversed contains getitem setitem delitem call bool index int float".split(),
+    *"neg pos abs invert lt le eq ne gt ge array array_ufunc array_function".split(),
+    *(side + name for name in _OPERATORS for side in ("", "r")),
+]
+
+
+class PrivateDataRead(ValueError):
+    """A loss read the batch or the data set under one of `names`."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(names)
+        self.names = names
+
+    def __str__(self) -> str:
+        return (
+            f"the loss reads {' or '.join(self.names[:3])}, which holds the batch or the data set, "
+            "or part of it. One example could then move every example's gradient, and clipping "
+            "would bound nothing. Let the loss take all that is private from its own arguments, as "
+            "in update(lambda x, t: ..., x, t), and give public data an array of its own."
+        )
+
+
+class PrivateValue:
+    """A tripwire. Only the dtype and the shape of one example can be read from it."""
+
+    def __init__(self, trip: Callable[[], NoReturn], value: Any = None) -> None:
+        object.__setattr__(self, "state", (trip, value))
+
+    def __getattribute__(self, name: str) -> Any:
+        trip, value = object.__getattribute__(self, "state")
+        if name not in ("dtype", "ndim", "shape") or not hasattr(value, name):
+            trip()
+        return (PrivateValue(trip), *value.shape[1:]) if name == "shape" else getattr(value, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _touch(self)
+
+
+def _touch(wire: PrivateValue, *args: Any, **kwargs: Any) -> None:
+    object.__getattribute__(wire, "state")[0]()
+
+
+for _name in _SPECIAL_METHODS:  # Python looks these up on the class
+    setattr(PrivateValue, f"__{_name}__", _touch)
+
+
+def may_hold_data(slot: Slot, value: Any) -> bool:
+    """Whether the slot is worth testing: an array, a container or a data set."""
+    if slot.kind is Kind.VALUE or slot.place is places.NAMESPACE:
+        return False
+    return hasattr(type(value), "__getitem__") and not issubclass(type(value), Variable)
+
+
+class Tripwires:
+    """The private values in a layout, and a context in which touching one is an error."""
+
+    def __init__(self, layout: Layout, values: tuple[Any, ...], is_private: IsPrivate) -> None:
+        self._layout, self._values = layout, values
+        self._touched: list[str] | None = None
+        #: The names of each private value, by the number of its first slot.
+        self._names: dict[int, list[str]] = collections.defaultdict(list)
+        for slot, value in zip(layout, values, strict=True):
+            is_data = may_hold_data(slot, value) and is_private(slot.name, value)
+            if is_data or self._hides_data(slot, is_private):
+                first = slot.expected if slot.kind is Kind.ALIAS else slot.number
+                self._names[first].append(slot.name)
+
+    def _hides_data(self, slot: Slot, is_private: IsPrivate) -> bool:
+        """Whether it is an object that discovery does not enter, with private data inside."""
+        value = self._values[slot.number]
+        if not (slot.is_foreign or type(value) is _CACHE):
+            return False
+        own = (self._values[other.number] for other in self._layout if other.holder is slot)
+        skipped = {id(x) for x in own if x is not getattr(value, "__dict__", None)}
+        parts = itertools.islice(_parts(value, skipped), _SEARCHED)
+        return any(is_private(f"{slot.name} (part {n})", part) for n, part in enumerate(parts))
+
+    @contextlib.contextmanager
+    def armed(self) -> Iterator[None]:
+        if not self._names:
+            yield
+            return
+        bindings = Bindings(self._layout, self._values)
+        installed = None
+        try:
+            self._install()
+            installed = list(bindings.changes())
+            yield
+        except Exception:
+            if self._touched is None:
+                raise
+        finally:
+            bindings.restore(installed)
+        if self._touched is not None:  # even if the loss, or NumPy, has swallowed the error
+            raise PrivateDataRead(self._touched)
+
+    def _install(self) -> None:
+        held = list(self._values)
+        for number, names in self._names.items():
+            held[number] = PrivateValue(functools.partial(self._trip, names), held[number])
+        for slot in substitution.install(self._layout, self._values, held.copy()):
+            if not self._is_within_private(slot):  # as in a bound method: it cannot be swapped
+                self._trip([slot.name])
+
+    def _is_within_private(self, slot: Slot | None) -> bool:
+        while slot is not None and (slot := slot.parent) is not None:
+            if slot.number in self._names:
+                return True
+        return False
+
+    def _trip(self, names: list[str]) -> NoReturn:
+        self._touched = self._touched or names
+        raise PrivateDataRead(names)
+
+
+def _parts(value: object, skipped: set[int]) -> Iterator[Any]:
+    """The objects within `value`, the nearest first, but for code and those in `skipped`."""
+    queue = collections.deque([value])
+    while queue:
+        for part in gc.get_referents(queue.popleft()):
+            if id(part) not in skipped and not issubclass(type(part), _CODE):
+                skipped.add(id(part))
+                queue.append(part)
+                yield part

@@ -1,0 +1,191 @@
+"""Recognising the data set and its batches, wherever a loss might find them."""
+
+import collections
+import functools
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+import numpy
+
+from catenary._backend import gpu
+from catenary._backend.arrays import Array
+from catenary.dataset._base import DatasetMixin
+from catenary.links._link import Link
+
+#: An allocation with more private views than this is private as a whole.
+_MOST_VIEWS = 8
+#: Smaller arrays may be equal by chance.
+_SMALLEST_COPY = 16
+#: The rows on which two arrays are compared.
+_COMPARED_ROWS = 32
+
+
+class Memory:
+    """Some containers and arrays, with a quick test for them and for views of them."""
+
+    def __init__(self, parts: Iterable[Any]) -> None:
+        self._parts = {id(part): part for part in parts}
+        self._views: dict[int, list[Array]] = collections.defaultdict(list)
+        for array in filter(_is_array, self._parts.values()):
+            self._views[id(_allocation(array))].append(array)
+
+    def __contains__(self, value: object) -> bool:
+        return id(value) in self._parts
+
+    def overlaps(self, array: Array, allocation: object) -> bool:
+        if not (views := self._views.get(id(allocation))):
+            return False
+        if array in self or len(views) > _MOST_VIEWS or gpu.is_gpu_array(array):
+            return True
+        return any(numpy.shares_memory(array, view) for view in views)
+
+    @functools.cached_property
+    def _by_shape(self) -> dict[tuple[int, int], list[Array]]:
+        """A few arrays for each length and size."""
+        found: dict[tuple[int, int], list[Array]] = {}
+        for array in filter(_is_array, self._parts.values()):
+            if array.ndim and array.size >= _SMALLEST_COPY:
+                alike = found.setdefault((len(array), array.size), [])
+                alike += [array][: _MOST_VIEWS - len(alike)]
+        return found
+
+    def shaped_like(self, array: Array) -> list[Array]:
+        return self._by_shape.get((len(array), array.size), [])
+
+
+class PrivateData:
+    """The data set that an optimizer last drew from, and the batches that are still alive."""
+
+    def __init__(self) -> None:
+        self._dataset: Any = None
+        self._in_dataset = self._in_batch = Memory(())
+        #: For the allocation of each drawn array, a weak reference and the number of its draw.
+        self._drawn: dict[int, tuple[weakref.ref[Any], int]] = {}
+        self.last_drawn: Any = []
+        self._model = Link()
+        self._length = 0
+        #: The names of arrays that were as long as the batch, in this update and in earlier ones.
+        self._as_long: set[str] = set()
+        self._earlier_lengths: dict[str, int] = {}
+
+    def note_dataset(self, dataset: Any) -> None:
+        if dataset is not self._dataset:
+            self._dataset, self._in_dataset = dataset, Memory(_dataset_parts(dataset))
+
+    def note_draw(self, batch: Any, number: int) -> None:
+        self.last_drawn = batch
+        fields = batch.values() if isinstance(batch, dict) else batch
+        for array in filter(_is_array, fields if isinstance(batch, tuple | dict) else [batch]):
+            allocation = _allocation(array)
+            if _is_array(allocation) and allocation.size == array.size:
+                forget = functools.partial(self._drawn.pop, id(allocation))
+                self._drawn[id(allocation)] = weakref.ref(allocation, forget), number
+
+    def draw_of(self, value: object) -> int | None:
+        """The number of the draw that made this array, or the array that it is a view of."""
+        found = self._drawn.get(id(_allocation(value))) if _is_array(value) else None
+        return None if found is None else found[1]
+
+    def begin_update(self, columns: list[Any], length: int, model: Link) -> None:
+        self._in_batch = Memory(part for column in columns for part in _with_items(column))
+        self._length, self._model, self._as_long = length, model, set()
+
+    def end_update(self) -> None:
+        """Called once a loss has got through its whole batch."""
+        self._earlier_lengths |= dict.fromkeys(self._as_long, self._length)
+        self._in_batch = Memory(())
+
+    def is_private(self, name: str, value: Any) -> bool:
+        """Whether `value`, which the loss can reach as `name`, holds private examples."""
+        batch, dataset = self._in_batch, self._in_dataset
+        if not _is_array(value):
+            return value in batch or value in dataset or value is self.last_drawn
+        allocation = _allocation(value)
+        if batch.overlaps(value, allocation) or dataset.overlaps(value, allocation):
+            return True
+        if id(allocation) in self._drawn:
+            return True
+        if not value.ndim:
+            return False
+        if len(value) == self._length:
+            self._as_long.add(name)
+        alike = batch.shaped_like(value) + dataset.shaped_like(value)
+        if alike and not self._is_in_a_parameter(value) and any(_is_copy(value, x) for x in alike):
+            return True
+        return self.follows_the_batch(name)
+
+    def _is_in_a_parameter(self, array: Array) -> bool:
+        """A weight may equal simple data, such as the identity, by chance."""
+        return any(array is each.array or array is each.grad for each in self._model.params())
+
+    def follows_the_batch(self, name: str) -> bool:
+        """Whether the array of this name has been as long as two batches of different lengths."""
+        return (
+            name in self._as_long and self._earlier_lengths.get(name, self._length) != self._length
+        )
+
+
+def _is_array(value: object) -> bool:
+    kind = type(value)
+    return issubclass(kind, numpy.ndarray) or kind is gpu.array_type()
+
+
+def _allocation(array: Any) -> Any:
+    """The object that owns an array's memory."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return array
+
+
+def _is_copy(a: Array, b: Array) -> bool:
+    """Whether evenly spaced rows agree in float32, and are not all the same."""
+    if a.dtype.kind not in "biuf" or b.dtype.kind not in "biuf":
+        return False
+    step = -(-len(a) // _COMPARED_ROWS)
+    with numpy.errstate(all="ignore"):
+        a, b = (numpy.asarray(gpu.to_host(x[::step]), numpy.float32) for x in (a, b))
+    is_varied = len(a) > 1 and (a != a[0]).any()
+    return bool(is_varied and numpy.array_equal(a.ravel(), b.ravel(), equal_nan=True))
+
+
+def _with_items(value: Any) -> Iterator[Any]:
+    """An array or a container, and the arrays and containers in it."""
+    if _is_array(value):
+        yield value
+    elif isinstance(value, list | tuple | dict) and value:
+        yield value
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _with_items(item)
+    elif _is_array(array := getattr(value, "array", None)):  # a Variable
+        yield array
+
+
+def _dataset_parts(dataset: Any) -> Iterator[Any]:
+    """A data set, and the data sets, lists and arrays that it takes its examples from.
+
+    An attribute that is shorter than the data set, such as its class weights, is not among them.
+    """
+    seen, queue = set(), [dataset]
+    while queue:
+        part = queue.pop()
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        if _is_array(part) or isinstance(part, list | tuple):
+            yield from _with_items(part)
+            continue
+        yield part
+        for value in getattr(part, "__dict__", {}).values():
+            is_group = isinstance(value, tuple | Mapping) and len(value) < len(part)
+            members = value.values() if isinstance(value, Mapping) else value
+            for member in members if is_group else [value]:
+                if _has_examples_of(member, part, is_group):
+                    queue.append(member)
+
+
+def _has_examples_of(member: Any, dataset: Any, is_in_group: bool) -> bool:
+    if not isinstance(member, Sized) or isinstance(member, str) or getattr(member, "ndim", 1) == 0:
+        return False
+    is_joined = is_in_group and type(dataset).__module__.startswith("catenary.")
+    return is_joined or isinstance(member, DatasetMixin) or len(member) >= len(dataset)

@@ -1,0 +1,360 @@
+"""Ways for one example to reach another's loss, other than through the weights."""
+
+import functools
+import operator
+import random
+import types
+
+import numpy as np
+import pytest
+
+import catenary as ct
+import catenary.functions as F
+import catenary.links as L
+from catenary.datasets import ConcatenatedDataset, SubDataset, TransformDataset, TupleDataset
+from tests.privacy.models import normal
+from tests.privacy.reference import assert_close, clipped_sum, one_by_one, private, summed
+
+X, T = np.random.default_rng(0).normal(size=(2, 40, 3)).astype("f")
+DATASET = TupleDataset(X, T)
+
+
+def drawn(dataset=DATASET, **settings):
+    model = L.Linear(3, 3)
+    defaults = {"noise_multiplier": 1, "batch_size": 10, "dataset_size": 40, "seed": 0}
+    optimizer = private(model, **defaults | settings)
+    return model, optimizer, optimizer.batches(dataset)
+
+
+def refused(name):
+    return pytest.raises(ValueError, match=rf"the loss reads .*\b{name}\b")
+
+
+def by_closure(x):
+    return lambda: x
+
+
+def by_default(x):
+    def read(held=x):
+        return held
+
+    return read
+
+
+def by_partial(x):
+    return functools.partial(lambda held: held, x)
+
+
+def by_attribute(x):
+    holder = types.SimpleNamespace(held=x)
+    return lambda: holder.held
+
+
+def by_link(x):
+    link = ct.Link()
+    link.held = x
+    return lambda: link.held
+
+
+def by_nest(x):
+    nest = {"a": [(1, x)]}
+    return lambda: nest["a"][0][1]
+
+
+def by_variable(x):
+    variable = ct.Variable(x)
+    return lambda: variable + 0
+
+
+def by_view(x):
+    view = x[::-1, None][:1, 0]
+    return lambda: view
+
+
+def by_copy(x):
+    copy = x.astype("d")
+    return lambda: copy.astype("f")
+
+
+def by_method(x):
+    method = x.copy
+    return lambda: method()
+
+
+def by_cache(x):
+    left = [x]
+    cached = functools.cache(lambda: left.pop())
+    cached()
+    return lambda: cached()
+
+
+def by_another_librarys_object(x):
+    getter = operator.methodcaller("__call__", x)
+    return lambda: getter(lambda held: held)
+
+
+def by_length(x):
+    return lambda: np.ones((1, 3), "f") / len(x)
+
+
+def by_shape(x):
+    return lambda: np.ones((1, 3), "f") / x.shape[0]
+
+
+def despite_errors(x):
+    def read():
+        try:
+            return x + 0
+        except ValueError:
+            return np.ones((1, 3), "f")
+
+    return read
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["batch", "dataset"])
+@pytest.mark.parametrize(
+    ("reaching", "name"),
+    [
+        (by_closure, "x"),
+        (by_default, "read"),
+        (by_partial, "args"),
+        (by_attribute, "holder.held"),
+        (by_link, "link.held"),
+        (by_nest, "nest"),
+        (by_variable, "variable"),
+        (by_view, "view"),
+        (by_copy, "copy"),
+        (by_method, "method"),
+        (by_cache, "cached"),
+        (by_another_librarys_object, "getter"),
+        (by_length, "x"),
+        (by_shape, "x"),
+        (despite_errors, "x"),
+    ],
+)
+def test_a_loss_that_reads_other_examples_is_refused_by_name(reaching, name, whole, path):
+    model, optimizer, batches = drawn()
+    x, t = next(batches)
+    read = reaching(X if whole else x)
+    with refused(name):
+        optimizer.update(lambda xi, ti: F.sum(model(read())), x, t)
+    assert optimizer.t == 0 and optimizer.epsilon(1e-5) == 0
+    assert type(ct.as_array(read())) is np.ndarray  # the real thing is back in its place
+
+
+class Images(ct.dataset.DatasetMixin):
+    def __init__(self):
+        self.images, self.class_weights = X, np.arange(3, dtype="f")
+
+    def __len__(self):
+        return 40
+
+    def get_example(self, i):
+        return self.images[i], self.images[i]
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        DATASET,
+        list(zip(X, T, strict=True)),
+        Images(),
+        TransformDataset(SubDataset(DATASET, 0, 38), lambda pair: (pair[0] * 2, pair[1])),
+        ConcatenatedDataset(TupleDataset(X[:20], T[:20]), TupleDataset(X[20:], T[20:])),
+    ],
+)
+def test_any_data_set_and_its_arrays_are_private(dataset, loop_only):
+    model, optimizer, batches = drawn(dataset)
+    x, t = next(batches)
+    with refused("dataset"):
+        optimizer.update(lambda x, t: F.sum(model(x) * dataset[0][0]), x, t)
+    with refused("X"):
+        optimizer.update(lambda x, t: F.sum(model(x - X.mean(0))), x, t)
+    weights = getattr(dataset, "class_weights", 1)
+    optimizer.update(lambda x, t: F.sum(model(x) * weights), x, t)
+
+
+def test_the_drawn_batch_is_private_when_a_scaled_one_is_passed_and_afterwards(loop_only):
+    model, optimizer, batches = drawn()
+    first, _ = next(batches)
+    for x in first, next(batches)[0]:
+        with refused("first"):
+            optimizer.update(lambda xi: F.sum(model(first)), x / 255)
+
+
+def test_a_list_of_examples_is_private(loop_only):
+    model, optimizer, _ = drawn()
+    examples = [normal(n, 3) for n in (1, 2)]
+    with refused("examples"), pytest.warns(ct.CompileWarning, match="list"):
+        optimizer.update(lambda xs: F.sum(model(examples[0])), examples)
+
+
+def test_a_lazy_parameter_is_not_made_from_the_batch(loop_only):
+    model = L.Linear(3)
+    with refused("X"):
+        private(model).update(lambda x: F.sum(model(X + 0)), X)
+    assert model.W.array is None
+
+
+def test_a_compiled_loss_is_refused_once_its_array_is_the_batch():
+    model, optimizer, _ = drawn()
+    other = normal(8, 3)
+
+    def loss(x):
+        return F.sum(model(x - other.mean(0)))
+
+    for _ in range(3):
+        optimizer.update(loss, X[:8])
+    other = X[8:16]
+    with refused("other"):
+        optimizer.update(loss, X[8:16])
+
+
+def test_an_array_made_from_each_batch_is_found_by_its_length_and_ends_the_accounting(path):
+    model, optimizer, batches = drawn()
+
+    def loss(x):
+        return F.sum(model(scaled))
+
+    with refused("scaled"):
+        for x, _ in batches:
+            scaled = x / 255
+            optimizer.update(loss, x)
+    with pytest.raises(RuntimeError, match="update 1 had a loss that read scaled"):
+        optimizer.epsilon(1e-5)
+
+
+def test_data_within_reach_that_the_loss_does_not_read_is_no_fault(path):
+    class Experiment(ct.Chain):
+        def __init__(self, data):
+            super().__init__(layer=L.Linear(3, 3))
+            self.data = data
+
+        def forward(self, x, t):
+            x = x.reshape(-1, self.data["x"].shape[1]).astype(X.dtype)
+            return F.sum(self.layer(x - self.data["public"].mean(0)) * t)
+
+    model = Experiment({"x": X, "public": X[38:], "all": TupleDataset(X[:38], T[:38])})
+    optimizer = private(model, batch_size=10, dataset_size=40)
+    for batch in optimizer.batches(model.data["all"], 3):
+        rows, _ = one_by_one(model, model, *batch)
+        assert_close(summed(optimizer, model, *batch), clipped_sum(rows, 1), 1e-5)
+    assert model.data["x"] is X and (optimizer.compilations > 0) == (path == "native")
+
+
+def test_a_loss_may_read_its_updater(path, tmp_path):
+    model, optimizer, _ = drawn()
+    updater = ct.training.StandardUpdater(
+        optimizer.iterator(DATASET),
+        optimizer,
+        loss_func=lambda x, t: F.sum(model(x)) * (1.0 + updater.iteration),
+    )
+    ct.training.Trainer(updater, (5, "iteration"), tmp_path).run()
+    assert optimizer.epsilon(1e-5) > 0
+
+
+# State that would pass from one example to the next
+
+
+def test_with_noise_a_log_or_a_counter_is_undone(path):
+    model, seen, calls = L.Linear(3, 1), [np.zeros((1, 3), "f")], 0
+
+    def loss(x):
+        nonlocal calls
+        calls += 1
+        seen.append(x)
+        return model(x + seen[-2]) * calls
+
+    rows, _ = one_by_one(model, model, X)
+    with pytest.warns(ct.CompileWarning, match="That is undone"):
+        found = summed(private(model, noise_multiplier=1e-9), loss, X)
+    assert_close(found, clipped_sum(rows, 1), 1e-5)
+    assert calls == 0 and len(seen) == 1
+
+
+GENERATORS = {
+    "Generator": lambda: np.random.default_rng(0).random,
+    "RandomState": lambda: np.random.RandomState(0).rand,
+    "RandomState of PCG64": lambda: np.random.RandomState(np.random.PCG64(0)).rand,
+    "Random": lambda: random.Random(0).random,
+    "random": lambda: random.seed(0) or (lambda: random.random()),
+    "numpy.random": lambda: np.random.seed(0) or (lambda: np.random.rand()),
+}
+
+
+@pytest.mark.filterwarnings("ignore::catenary.CompileWarning")
+@pytest.mark.parametrize("where", ["loss", "dataset", "converter"])
+@pytest.mark.parametrize("make", GENERATORS.values(), ids=GENERATORS)
+def test_a_known_seed_gives_no_examples_draws_away(make, where, path):
+    def run(seed):
+        model = L.Linear(4, 1, nobias=True)
+        optimizer = private(model, noise_multiplier=1e-9, batch_size=4, dataset_size=4, seed=seed)
+        draw, dataset = make(), np.eye(4, dtype="f")
+        loss, converter = model, ct.dataset.concat_examples
+        if where == "loss":
+            loss = lambda x: model(x * draw())  # noqa: E731
+        elif where == "dataset":
+            dataset = TransformDataset(dataset, lambda x: x * draw())
+        else:
+            converter = lambda xs: np.array([x * draw() for x in xs])  # noqa: E731
+        found = summed(optimizer, loss, next(optimizer.batches(dataset, 1, converter)))
+        return found.round(5), draw()
+
+    (first, after), (second, _) = run(None), run(None)
+    assert len({*first, *second}) > 6 and after == make()()
+    np.testing.assert_array_equal(run(1)[0], run(1)[0])
+
+
+class NanToZero(ct.FunctionNode):
+    """The identity, with a backward pass that hides a NaN."""
+
+    def forward(self, inputs):
+        return inputs
+
+    def backward(self, indexes, gradients):
+        (gy,) = gradients
+        return (F.where(gy.array == gy.array, gy, np.zeros_like(gy.array)),)
+
+
+@pytest.mark.filterwarnings("ignore::catenary.CompileWarning")
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_an_example_that_needs_absorption_changes_no_other_examples_gradient(is_inner, path):
+    """For the others, the plain pass hides a NaN, and the absorbing one keeps a finite slope."""
+    model = ct.Link()
+    model.add_param("w", (2,), initializer=1)
+
+    def root(h):
+        return F.where(h.array > 0, F.sqrt(h), np.zeros_like(h.array))
+
+    def loss(x):
+        hidden, bare = NanToZero().apply((model.w[:1] + x[:, 0],))[0], model.w[1:] + x[:, 1]
+        if not is_inner:
+            return F.sum(root(hidden) + hidden + root(bare))
+        (slope,) = ct.grad([root(hidden) + hidden], [hidden])
+        slope = np.where(slope.array == slope.array, slope.array, 0)
+        return F.sum(model.w[:1] * slope + root(bare))
+
+    others, canary = (
+        np.tile(np.array([-2, 0], "f"), (20, 1)),
+        np.array([[0, 0 if is_inner else -2]], "f"),
+    )
+    for copies in 1, 3:
+        without, with_it = (private(model, noise_multiplier=1e-9) for _ in range(2))
+        expected = summed(without, loss, others)
+        found = summed(with_it, loss, np.concatenate([canary] * copies + [others]))
+        assert np.linalg.norm(found - expected) <= copies * (1 + 1e-5)
+        assert_close(summed(with_it, loss, others), expected, 1e-5)
+
+
+@pytest.mark.parametrize("target", [0, np.nan])
+def test_a_loss_that_always_needs_absorption_still_compiles_with_noise(target, monkeypatch):
+    model, t = L.Linear(3, 3), np.where(T > 0, T, target).astype("f")
+
+    def loss(x, t):
+        return F.sum(F.where(t > 0, F.sqrt(t * model(x) ** 2), np.zeros_like(t)))
+
+    with np.errstate(all="ignore"):
+        rows, _ = one_by_one(model, loss, X, t)
+    monkeypatch.setattr("catenary._compiler.front.per_example.examples.Isolation", None)
+    found = summed(private(model, noise_multiplier=1e-9), loss, X, t)
+    assert_close(found, clipped_sum(rows, 1), 1e-5)
