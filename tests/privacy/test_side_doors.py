@@ -210,18 +210,75 @@ def test_a_compiled_loss_is_refused_once_its_array_is_the_batch():
         optimizer.update(loss, X[8:16])
 
 
-def test_an_array_made_from_each_batch_is_found_by_its_length_and_ends_the_accounting(path):
-    model, optimizer, batches = drawn()
+@pytest.mark.parametrize(
+    ("make", "use", "updates"),
+    [
+        (lambda x: x / 255, lambda made: made.sum(), 1),
+        (lambda x: x.T / 255, lambda made: made.sum(), 1),
+        (lambda x: x[:, 0].tolist(), sum, 2),
+        (lambda x: F.mean(ct.Variable(x) + 1), lambda made: made, 1),
+        (len, lambda made: 1 / made, 2),
+    ],
+)
+def test_a_value_made_from_each_batch_is_found_by_its_length(make, use, updates, path):
+    """By then it has been used, so the accounting ends."""
+    model, optimizer, _ = drawn()
 
     def loss(x):
-        return F.sum(model(scaled))
+        return F.sum(model(x)) * use(made)
 
-    with refused("scaled"):
-        for x, _ in batches:
-            scaled = x / 255
+    with refused("made"):
+        for x in (X[:n] for n in (9, 12, 7)):
+            made = make(x)
+            optimizer._ledger.mismatch = ""
             optimizer.update(loss, x)
-    with pytest.raises(RuntimeError, match="update 1 had a loss that read scaled"):
+    with pytest.raises(RuntimeError, match=f"update {updates} had a loss that read made"):
         optimizer.epsilon(1e-5)
+
+
+def test_the_length_of_the_batch_is_no_shared_argument(loop_only):
+    model, optimizer, batches = drawn()
+    with refused("its argument 'n"):
+        for _, (x, _) in zip(range(9), batches, strict=False):
+            optimizer.update(lambda x, n: F.sum(model(x)) / n, x, n=len(x))
+
+
+def test_lengths_that_match_by_chance_are_no_fault(loop_only):
+    def scaling(table):
+        return lambda y: y * table.sum()
+
+    model, optimizer, _ = drawn()
+    first, second, table = scaling(normal(4)), scaling(normal(5)), normal(4, 5)
+    for step in range(1, 8):
+        optimizer.update(
+            lambda x, n: F.sum(first(second(model(x)))) * table[0, 0] / n, X[:step], step
+        )
+    for length, own in (3, 9), (4, 4), (6, 6), (2, 2), (5, 5):
+        table = normal(own, 1)
+        optimizer.update(lambda x: F.sum(model(x)) * table.sum(), X[:length])  # noqa: B023
+    assert optimizer.t == 12
+
+
+@pytest.mark.filterwarnings("ignore::catenary.CompileWarning")
+def test_a_loss_of_the_whole_batch_from_before_the_update_is_refused(path):
+    model, optimizer, batches = drawn()
+    x, t = next(batches)
+    whole = F.mean_squared_error(model(x), t)
+    for loss in lambda x: whole, lambda x: whole + F.sum(model(x)):
+        with refused("whole"):
+            optimizer.update(loss, x)
+    public = F.sum(model(normal(2, 3)))
+    optimizer.update(lambda x: public + F.sum(model(x)), x)
+
+
+def test_a_classifier_may_still_hold_its_results_for_the_batch(path):
+    model = L.Classifier(L.Linear(3, 3), F.mean_squared_error)
+    model.compute_accuracy, model.inputs = False, ct.Variable(X)
+    optimizer = private(model, noise_multiplier=1, batch_size=10, dataset_size=40, seed=0)
+    for batch in optimizer.batches(DATASET, 4):
+        loss = model(*batch)
+        assert optimizer.update(model, *batch).item() == pytest.approx(loss.item())
+        assert model.loss is loss and model.inputs.array is X
 
 
 def test_data_within_reach_that_the_loss_does_not_read_is_no_fault(path):

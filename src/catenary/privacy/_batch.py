@@ -34,6 +34,13 @@ class Batch:
             )
         self.size = sizes[0]
 
+    def shared(self) -> Iterator[tuple[str, Any]]:
+        """Each argument that all the examples get as it is, after a name for it."""
+        args, kwargs = self._arguments
+        for key, value in [*enumerate(args), *kwargs.items()]:
+            if _is_shared(value):
+                yield f"its argument {key!r}", as_array(value)
+
     def refuse_outputs_of(self, weights: Iterable[Iterable[Variable]]) -> None:
         """Such an argument would give no gradient, or else that of other examples too."""
         roots = [x.node for x in _variables(self._arguments) if x.creator_node is not None]
@@ -65,13 +72,17 @@ class Batch:
         return args, kwargs, columns
 
 
+def _is_shared(value: Any) -> bool:
+    return isinstance(value, _SHARED) or getattr(value, "shape", None) == ()
+
+
 def _each_column(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, tuple):
         items = [_each_column(function, item) for item in value]
         return getattr(type(value), "_make", tuple)(items)
     if isinstance(value, dict):
         return {key: _each_column(function, item) for key, item in value.items()}
-    if isinstance(value, _SHARED) or getattr(value, "shape", None) == ():
+    if _is_shared(value):
         return value
     if isinstance(value, list | Variable) or hasattr(value, "__array_function__"):
         return function(value)

@@ -304,6 +304,9 @@ class PrivateOptimizer:
         secrecy = self._secrecy(Use.DROPOUT, self._ledger.count)
         data.begin_update(batch.columns, batch.size, target)
         try:
+            for name, value in batch.shared():
+                if data.is_private(name, value):
+                    raise PrivateDataRead(name, {name})
             weights = weights_for(target, lossfun, batch, secrecy)
             scale, bounds = self._optimizer._loss_scale, mechanism.loss_bounds
             example = Example(lossfun, tuple(weights.values()), scale, bounds)
@@ -311,8 +314,8 @@ class PrivateOptimizer:
             settings = self._max_norm, self._batch_size, secrecy
             sums = clipped_sums(self._each_example, example, batch, plan, *settings)
         except PrivateDataRead as error:
-            if any(map(data.follows_the_batch, error.names)):  # it showed only at a second length
-                had = f"a loss that read {error.names[0]}, which was made from the whole batch"
+            if data.lengths.following & error.places:  # earlier updates will have read it too
+                had = f"a loss that read {error.name}, which was made from the whole batch"
                 self._ledger.note_mismatch(self._ledger.count, had)
             raise
         data.end_update()

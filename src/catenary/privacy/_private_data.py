@@ -3,15 +3,18 @@
 import collections
 import functools
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy
 
+from catenary._autograd.backward import ancestors
+from catenary._autograd.variable import Variable
 from catenary._backend import gpu
 from catenary._backend.arrays import Array
 from catenary.dataset._base import DatasetMixin
 from catenary.links._link import Link
+from catenary.privacy._lengths import LengthWatch
 
 #: An allocation with more private views than this is private as a whole.
 _MOST_VIEWS = 8
@@ -64,10 +67,7 @@ class PrivateData:
         self._drawn: dict[int, tuple[weakref.ref[Any], int]] = {}
         self.last_drawn: Any = []
         self._model = Link()
-        self._length = 0
-        #: The names of arrays that were as long as the batch, in this update and in earlier ones.
-        self._as_long: set[str] = set()
-        self._earlier_lengths: dict[str, int] = {}
+        self.lengths = LengthWatch()
 
     def note_dataset(self, dataset: Any) -> None:
         if dataset is not self._dataset:
@@ -89,41 +89,51 @@ class PrivateData:
 
     def begin_update(self, columns: list[Any], length: int, model: Link) -> None:
         self._in_batch = Memory(part for column in columns for part in _with_items(column))
-        self._length, self._model, self._as_long = length, model, set()
+        self._model = model
+        self.lengths.begin_update(length)
 
     def end_update(self) -> None:
         """Called once a loss has got through its whole batch."""
-        self._earlier_lengths |= dict.fromkeys(self._as_long, self._length)
+        self.lengths.end_update()
         self._in_batch = Memory(())
 
-    def is_private(self, name: str, value: Any) -> bool:
-        """Whether `value`, which the loss can reach as `name`, holds private examples."""
-        batch, dataset = self._in_batch, self._in_dataset
-        if not _is_array(value):
-            return value in batch or value in dataset or value is self.last_drawn
-        allocation = _allocation(value)
-        if batch.overlaps(value, allocation) or dataset.overlaps(value, allocation):
+    def is_private(self, place: Hashable, value: Any) -> bool:
+        """Whether `value`, which the loss finds in `place`, holds or tells of private examples."""
+        kind = type(value)
+        if kind is int:
+            return self.lengths.count_follows(place, value)
+        if _is_array(value):
+            return self._holds_examples(value) or self.lengths.shape_follows(place, value.shape)
+        if issubclass(kind, Variable):
+            return self._is_computed_from_examples(place, value)
+        if value in self._in_batch or value in self._in_dataset or value is self.last_drawn:
+            return True
+        return kind in (list, tuple) and self.lengths.count_follows(place, len(value))
+
+    def _holds_examples(self, array: Array) -> bool:
+        batch, dataset, allocation = self._in_batch, self._in_dataset, _allocation(array)
+        if batch.overlaps(array, allocation) or dataset.overlaps(array, allocation):
             return True
         if id(allocation) in self._drawn:
             return True
-        if not value.ndim:
+        alike = batch.shaped_like(array) + dataset.shaped_like(array) if array.ndim else []
+        if not alike or self._is_in_a_parameter(array):
             return False
-        if len(value) == self._length:
-            self._as_long.add(name)
-        alike = batch.shaped_like(value) + dataset.shaped_like(value)
-        if alike and not self._is_in_a_parameter(value) and any(_is_copy(value, x) for x in alike):
-            return True
-        return self.follows_the_batch(name)
+        return any(_is_copy(array, other) for other in alike)
+
+    def _is_computed_from_examples(self, place: Hashable, variable: Variable) -> bool:
+        """As a loss of the whole batch is, if it was computed before the update."""
+        for number, function in enumerate(ancestors([variable.node])):
+            if any(map(self._holds_examples, filter(_is_array, function._retained_inputs))):
+                return True
+            for index, node in enumerate(function.inputs):
+                if self.lengths.shape_follows(place, node.shape or (), (number, index)):
+                    return True
+        return False
 
     def _is_in_a_parameter(self, array: Array) -> bool:
         """A weight may equal simple data, such as the identity, by chance."""
         return any(array is each.array or array is each.grad for each in self._model.params())
-
-    def follows_the_batch(self, name: str) -> bool:
-        """Whether the array of this name has been as long as two batches of different lengths."""
-        return (
-            name in self._as_long and self._earlier_lengths.get(name, self._length) != self._length
-        )
 
 
 def _is_array(value: object) -> bool:
@@ -153,12 +163,14 @@ def _with_items(value: Any) -> Iterator[Any]:
     """An array or a container, and the arrays and containers in it."""
     if _is_array(value):
         yield value
+        if value.dtype.hasobject:
+            yield from _with_items(value.ravel().tolist())
     elif isinstance(value, list | tuple | dict) and value:
         yield value
         for item in value.values() if isinstance(value, dict) else value:
             yield from _with_items(item)
-    elif _is_array(array := getattr(value, "array", None)):  # a Variable
-        yield array
+    elif isinstance(value, Variable):
+        yield from _with_items(value.array)
 
 
 def _dataset_parts(dataset: Any) -> Iterator[Any]:

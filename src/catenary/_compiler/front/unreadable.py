@@ -42,7 +42,7 @@ class Routes:
             if slot.kind is Kind.ALIAS:
                 self._aliases[slot.expected].append(slot)
         self._users_functions = {
-            slot.parent for slot in layout if slot.key == "__code__" and slot.is_users_code
+            slot.parent for slot in layout if slot.is_users_code and slot.key == "__code__"
         }
         self._filed: set[tuple[Slot, bool]] = set()
         for slot in layout:

@@ -77,7 +77,7 @@ class _ChunkEntry(Entry):
     def private_slots(self, registers: tuple[Any, ...], job: Job) -> set[Slot]:
         """Guards admit any array of the right shape, so this is asked for each batch."""
         is_private = job.secrecy.is_private
-        return {slot for slot in self._holders if is_private(slot.name, registers[slot.number])}
+        return {slot for slot in self._holders if is_private(slot.path, registers[slot.number])}
 
     def missing_lengths(self, job: Job) -> set[int]:
         plan, programs = job.plan, self.programs

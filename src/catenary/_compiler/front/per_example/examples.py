@@ -52,7 +52,7 @@ class Secrecy(NamedTuple):
             results get noise, and then nothing that one example does may outlast it.
     """
 
-    is_private: IsPrivate = lambda name, value: False
+    is_private: IsPrivate = lambda place, value: False
     drawing: Drawing | None = None
 
     @property

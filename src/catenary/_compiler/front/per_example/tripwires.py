@@ -10,7 +10,7 @@ import functools
 import gc
 import itertools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
 from catenary._autograd.variable import Variable
@@ -18,8 +18,8 @@ from catenary._compiler.front import places, substitution
 from catenary._compiler.front.slots import Kind, Layout, Slot
 from catenary._compiler.front.snapshot import Bindings
 
-#: Takes a name and the value there, and tells whether that holds other examples than the loss's.
-IsPrivate = Callable[[str, Any], bool]
+#: Takes a place and the value there, and tells whether that holds other examples than the loss's.
+IsPrivate = Callable[[Hashable, Any], bool]
 
 #: How many objects are searched within one of another library's.
 _SEARCHED = 512
@@ -34,19 +34,19 @@ _SPECIAL_METHODS = [
 
 
 class PrivateDataRead(ValueError):
-    """A loss read the batch or the data set under one of `names`."""
+    """A loss read the batch or the data set, as `name`, from one of `places`."""
 
-    def __init__(self, names: list[str]) -> None:
-        super().__init__(names)
-        self.names = names
-
-    def __str__(self) -> str:
-        return (
-            f"the loss reads {' or '.join(self.names[:3])}, which holds the batch or the data set, "
-            "or part of it. One example could then move every example's gradient, and clipping "
-            "would bound nothing. Let the loss take all that is private from its own arguments, as "
-            "in update(lambda x, t: ..., x, t), and give public data an array of its own."
+    def __init__(self, name: str, places: set[Hashable]) -> None:
+        super().__init__(
+            f"the loss reads {name}, which holds the batch or the data set, or was made from it. "
+            "One example could then move every example's gradient, and clipping would bound "
+            "nothing. Let the loss take all that is private from its one example, as in "
+            "update(lambda x, t: ..., x, t), and give public data an array of its own."
         )
+        self.name, self.places = name, places
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ValueError, self.args  # places mean nothing in another process
 
 
 class PrivateValue:
@@ -74,10 +74,13 @@ for _name in _SPECIAL_METHODS:  # Python looks these up on the class
 
 
 def may_hold_data(slot: Slot, value: Any) -> bool:
-    """Whether the slot is worth testing: an array, a container or a data set."""
-    if slot.kind is Kind.VALUE or slot.place is places.NAMESPACE:
-        return False
-    return hasattr(type(value), "__getitem__") and not issubclass(type(value), Variable)
+    """Whether the slot is worth testing: an array, a container, a data set, a count or a graph."""
+    kind = type(value)
+    if issubclass(kind, Variable):  # its array is a slot of its own
+        return value.creator_node is not None
+    if slot.kind in (Kind.VALUE, Kind.NUMBER):
+        return kind is int
+    return slot.place is not places.NAMESPACE and hasattr(kind, "__getitem__")
 
 
 class Tripwires:
@@ -85,14 +88,18 @@ class Tripwires:
 
     def __init__(self, layout: Layout, values: tuple[Any, ...], is_private: IsPrivate) -> None:
         self._layout, self._values = layout, values
-        self._touched: list[str] | None = None
-        #: The names of each private value, by the number of its first slot.
-        self._names: dict[int, list[str]] = collections.defaultdict(list)
+        self._error: PrivateDataRead | None = None
+        #: The slots of each private value, by the number of the first slot that holds it.
+        self._private: dict[int, list[Slot]] = collections.defaultdict(list)
         for slot, value in zip(layout, values, strict=True):
-            is_data = may_hold_data(slot, value) and is_private(slot.name, value)
+            is_data = may_hold_data(slot, value) and is_private(slot.path, value)
             if is_data or self._hides_data(slot, is_private):
-                first = slot.expected if slot.kind is Kind.ALIAS else slot.number
-                self._names[first].append(slot.name)
+                # A Variable takes only real arrays, so it is swapped whole.
+                whole = (slot.place is places.VARIABLE_ARRAY and slot.parent) or slot
+                first = whole.expected if whole.kind is Kind.ALIAS else whole.number
+                self._private[first].append(slot)
+                if whole is not slot and slot.kind is not Kind.ALIAS:
+                    self._private[slot.number].append(slot)  # for the array's other names
 
     def _hides_data(self, slot: Slot, is_private: IsPrivate) -> bool:
         """Whether it is an object that discovery does not enter, with private data inside."""
@@ -102,11 +109,11 @@ class Tripwires:
         own = (self._values[other.number] for other in self._layout if other.holder is slot)
         skipped = {id(x) for x in own if x is not getattr(value, "__dict__", None)}
         parts = itertools.islice(_parts(value, skipped), _SEARCHED)
-        return any(is_private(f"{slot.name} (part {n})", part) for n, part in enumerate(parts))
+        return any(is_private((slot.path, n), x) for n, x in enumerate(parts) if type(x) is not int)
 
     @contextlib.contextmanager
     def armed(self) -> Iterator[None]:
-        if not self._names:
+        if not self._private:
             yield
             return
         bindings = Bindings(self._layout, self._values)
@@ -116,30 +123,25 @@ class Tripwires:
             installed = list(bindings.changes())
             yield
         except Exception:
-            if self._touched is None:
+            if self._error is None:
                 raise
         finally:
             bindings.restore(installed)
-        if self._touched is not None:  # even if the loss, or NumPy, has swallowed the error
-            raise PrivateDataRead(self._touched)
+        if self._error is not None:  # even if the loss, or NumPy, has swallowed the error
+            raise self._error
 
     def _install(self) -> None:
         held = list(self._values)
-        for number, names in self._names.items():
-            held[number] = PrivateValue(functools.partial(self._trip, names), held[number])
-        for slot in substitution.install(self._layout, self._values, held.copy()):
-            if not self._is_within_private(slot):  # as in a bound method: it cannot be swapped
-                self._trip([slot.name])
+        for number, slots in self._private.items():
+            held[number] = PrivateValue(functools.partial(self._trip, slots), held[number])
+        layout = [slot for slot in self._layout if slot.place is not places.VARIABLE_ARRAY]
+        for slot in substitution.install(layout, self._values, held):
+            self._trip([slot])  # as in a bound method, it cannot be swapped
 
-    def _is_within_private(self, slot: Slot | None) -> bool:
-        while slot is not None and (slot := slot.parent) is not None:
-            if slot.number in self._names:
-                return True
-        return False
-
-    def _trip(self, names: list[str]) -> NoReturn:
-        self._touched = self._touched or names
-        raise PrivateDataRead(names)
+    def _trip(self, slots: list[Slot]) -> NoReturn:
+        name = " or ".join(dict.fromkeys(slot.name for slot in slots[:3]))
+        self._error = self._error or PrivateDataRead(name, {slot.path for slot in slots})
+        raise self._error
 
 
 def _parts(value: object, skipped: set[int]) -> Iterator[Any]:
