@@ -61,6 +61,11 @@ def by_nest(x):
     return lambda: nest["a"][0][1]
 
 
+def by_object_array(x):
+    ragged = np.array([x, None], object)
+    return lambda: ragged[0]
+
+
 def by_variable(x):
     variable = ct.Variable(x)
     return lambda: variable + 0
@@ -121,6 +126,7 @@ def despite_errors(x):
         (by_attribute, "holder.held"),
         (by_link, "link.held"),
         (by_nest, "nest"),
+        (by_object_array, "ragged"),
         (by_variable, "variable"),
         (by_view, "view"),
         (by_copy, "copy"),
@@ -210,6 +216,7 @@ def test_a_compiled_loss_is_refused_once_its_array_is_the_batch():
         optimizer.update(loss, X[8:16])
 
 
+@pytest.mark.filterwarnings("ignore::catenary.CompileWarning")
 @pytest.mark.parametrize(
     ("make", "use", "updates"),
     [

@@ -67,6 +67,7 @@ class PrivateData:
         self._drawn: dict[int, tuple[weakref.ref[Any], int]] = {}
         self.last_drawn: Any = []
         self._model = Link()
+        self._in_parameters: set[int] | None = None
         self.lengths = LengthWatch()
 
     def note_dataset(self, dataset: Any) -> None:
@@ -89,7 +90,7 @@ class PrivateData:
 
     def begin_update(self, columns: list[Any], length: int, model: Link) -> None:
         self._in_batch = Memory(part for column in columns for part in _with_items(column))
-        self._model = model
+        self._model, self._in_parameters = model, None
         self.lengths.begin_update(length)
 
     def end_update(self) -> None:
@@ -116,6 +117,8 @@ class PrivateData:
             return True
         if id(allocation) in self._drawn:
             return True
+        if array.dtype.hasobject:
+            return any(map(self._holds_examples, filter(_is_array, array.flat)))
         alike = batch.shaped_like(array) + dataset.shaped_like(array) if array.ndim else []
         if not alike or self._is_in_a_parameter(array):
             return False
@@ -133,7 +136,10 @@ class PrivateData:
 
     def _is_in_a_parameter(self, array: Array) -> bool:
         """A weight may equal simple data, such as the identity, by chance."""
-        return any(array is each.array or array is each.grad for each in self._model.params())
+        if self._in_parameters is None:
+            parameters = self._model.params()
+            self._in_parameters = {id(x) for each in parameters for x in (each.array, each.grad)}
+        return id(array) in self._in_parameters
 
 
 def _is_array(value: object) -> bool:

@@ -24,7 +24,7 @@ from catenary._compiler.front.per_example.examples import Chunk, Job, Leftovers,
 from catenary._compiler.front.per_example.isolation import Isolation
 from catenary._compiler.front.per_example.public_level import PublicAbsorption
 from catenary._compiler.front.per_example.tripwires import may_hold_data
-from catenary._compiler.front.slots import Layout, Slot
+from catenary._compiler.front.slots import Kind, Layout, Slot
 from catenary._compiler.front.tracing import Trace, trace, unrepeatable
 from catenary._compiler.front.turns import turn_to_trace
 from catenary._compiler.front.variants import Call, Variants
@@ -36,6 +36,8 @@ from catenary._compiler.trace.rules import as_node
 
 #: How many examples of a batch are tried, since one that takes a rare path cannot be traced.
 _ATTEMPTS = 3
+#: Such a slot can come to hold private data only by failing its guard, or through another slot.
+_PINNED = (Kind.VALUE, Kind.ITEMS, Kind.SEQUENCE, Kind.MAPPING, Kind.ALIAS)
 
 
 class _Untraceable(Exception):
@@ -56,7 +58,8 @@ class _ChunkEntry(Entry):
         self.programs: dict[tuple[Plan, int], Any] = {}
         given = traced.recording.registers[: len(layout)]
         self.unread: set[Slot] = set()
-        self._holders = [slot for slot in layout if may_hold_data(slot, given[slot.number])]
+        unpinned = (slot for slot in layout if slot.kind not in _PINNED)
+        self._holders = [slot for slot in unpinned if may_hold_data(slot, given[slot.number])]
         places = {id(column): i for i, column in enumerate(columns)}
         self._columns = [
             (n, places[id(given[r])]) for n, r in self._arrays if id(given[r]) in places
