@@ -145,3 +145,25 @@ def test_a_users_loader_needs_no_base_class():
     for held, pattern in (arrays, "LLL"), (chainers_part(arrays), "fLLL"):
         (model := build(pattern)).serialize(Loader(held))
         assert weights(model) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("form", [Format("npz"), Format("hdf5")], ids=["npz", "hdf5"])
+def test_a_chain_list_and_a_sequential_load_each_others_files(form):
+    source = build("LfLfLfL", True)
+    assert weights(form.copy(source, ct.ChainList(*build("LLLL")))) == [1, 2, 3, 4]
+    assert weights(form.copy(ct.ChainList(*source.children()), build("LfLLL"))) == [1, 2, 3, 4]
+
+
+def test_a_users_rename_is_matched_in_order_unless_it_renumbers():
+    def prefixed(key):
+        return f"module.{pytorch_key(key)}"
+
+    save_safetensors(file := io.BytesIO(), build("fLLL", True), rename=prefixed)
+    load_safetensors(file, model := build("LLL"), rename=prefixed)
+    assert weights(model) == [1, 2, 3]
+    table = {"0/W": "module.3.weight", "1/W": "module.2.weight", "2/W": "module.1.weight"}
+    for rename in table, table.__getitem__, lambda key: table.get(key, prefixed(key)):
+        load_safetensors(file, model := build("LLL"), rename=rename)
+        assert weights(model) == [3, 2, 1]
+    with pytest.warns(UserWarning, match=r"passed over 'module\.3\.'"):
+        load_safetensors(file, build("fLL"), rename=prefixed)

@@ -125,6 +125,29 @@ def test_the_error_names_both_kinds(form):
         form.copy(source, run("MSVAG"))
 
 
+def test_another_models_optimizer_matches_no_more_than_its_counts():
+    train((source := run("Adam")).optimizer, 1)
+    other = ct.optimizers.Adam().setup(ct.Chain(head=layer()))
+    with pytest.raises(KeyError, match="head/W/t"):
+        NpzDeserializer(state(source.optimizer), strict=False).load(other)
+
+
+@each_format
+def test_state_that_a_users_rule_makes_during_its_updates_is_loaded(form):
+    class Rule(ct.UpdateRule):
+        def update_core(self, param):
+            self.state["total"] = self.state.get("total", 0) + param.grad
+
+    class Method(ct.GradientMethod):
+        def create_update_rule(self):
+            return Rule()
+
+    first, second = (Run(Method().setup(L.Linear(2))) for _ in range(2))
+    train(first.optimizer, 2)
+    assert "optimizer/W/total" in state(first)
+    assert_same(state(form.copy(first, second)), state(first))
+
+
 def tied(how):
     """Returns the model, and whether `b/W` is the transpose of `a/W`."""
     a = L.Linear(None if how == "lazy copy" else 2, 2, nobias=True, initialW=0.0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+from typing import Any, Self
 
 from catenary._serialization.transaction import transaction
 
@@ -85,7 +85,7 @@ class Deserializer(AbstractSerializer):
     def _claim(self, owner: Owner) -> None:
         """Have the load check that each entry directly under this path was read."""
 
-    def _strictly(self) -> Deserializer:
+    def _strictly(self) -> Self:
         """A deserializer for the same path that raises for a key which the file lacks."""
         return self
 
@@ -96,8 +96,15 @@ class Deserializer(AbstractSerializer):
         except KeyError:
             return None
 
-    def _subfolders(self) -> list[str]:
-        """The parts that the file has directly under this path, in its order, if that is known."""
+    def _subfolders(self, expected: list[str]) -> list[str]:
+        """The parts that the file has directly under this path, in its order.
+
+        There are none if that is not known, as when some of them or of `expected` are renamed.
+        """
+        return []
+
+    def _entries(self) -> list[str]:
+        """The keys of the values that the file has directly under this path, if that is known."""
         return []
 
     def _lists_in_layer_order(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from catenary._serialization.base import AbstractSerializer
 from catenary.links._link import Link
-from catenary.links._numbering import saved_names
+from catenary.links._numbering import list_names, sequential_names
 
 Layer = Callable[..., Any]
 
@@ -98,6 +98,11 @@ class ChainList(Link, MutableSequence[Any]):
     def _named_children(self) -> list[tuple[str, Link]]:
         return [(str(index), child) for index, child in enumerate(self._children)]
 
+    def _saved_children(
+        self, serializer: AbstractSerializer, is_stored: Callable[[Link], bool]
+    ) -> list[tuple[str, Link]]:
+        return list_names(self._children, serializer, is_stored)
+
     def __len__(self) -> int:
         return len(self._items)
 
@@ -162,7 +167,8 @@ class Sequential(ChainList):
         self, serializer: AbstractSerializer, is_stored: Callable[[Link], bool]
     ) -> list[tuple[str, Link]]:
         positions = [i for i, layer in enumerate(self) if isinstance(layer, Link)]
-        return saved_names(dict(zip(positions, self._children, strict=True)), serializer, is_stored)
+        links = dict(zip(positions, self._children, strict=True))
+        return sequential_names(links, serializer, is_stored)
 
     def forward(self, *x: Any) -> Any:
         """The output of the last layer."""

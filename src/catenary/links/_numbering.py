@@ -12,14 +12,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from catenary._serialization.base import BY_POSITION, LAYERS_KEY, AbstractSerializer, Deserializer
+from catenary._serialization.base import (
+    BY_POSITION,
+    LAYERS_KEY,
+    AbstractSerializer,
+    Deserializer,
+    Serializer,
+)
 from catenary._serialization.entries import key_error, optional
 
 if TYPE_CHECKING:
     from catenary.links._link import Link
 
 
-def saved_names(
+def sequential_names(
     links: Mapping[int, Link], serializer: Any, is_stored: Callable[[Link], bool]
 ) -> list[tuple[str, Link]]:
     """Each link with its name in the serializer's file. A save also records those names.
@@ -38,7 +44,7 @@ def saved_names(
     in_file = None
     if isinstance(serializer, Deserializer):
         in_file = _parsed(serializer._layers(), serializer)
-        if in_file is None and (present := _numbers_in(serializer)):
+        if in_file is None and (present := _numbers_in(serializer, list(links))):
             if form == BY_POSITION:
                 in_file = {position: position for position in sorted(present)}
             else:
@@ -51,6 +57,23 @@ def saved_names(
     if in_file is not None:
         names = _matched(list(links), stored, in_file, serializer)
     return [(names[position], link) for position, link in links.items()]
+
+
+def list_names(
+    links: list[Link], serializer: Any, is_stored: Callable[[Link], bool]
+) -> list[tuple[str, Link]]:
+    """The same for a `ChainList`. Its record lets it and a `Sequential` load each other's files."""
+    names = {position: str(position) for position in range(len(links))}
+    stored = [position for position, link in enumerate(links) if is_stored(link)]
+    if isinstance(serializer, Deserializer):
+        in_file = _parsed(serializer._layers(), serializer)
+        if in_file and any(position != number for position, number in in_file.items()):
+            names = _matched(list(names), stored, in_file, serializer)
+    elif isinstance(serializer, Serializer) and serializer._numbering != BY_POSITION:
+        is_ambiguous = len(links) > 2  # for fewer links, Chainer's numbers are in order too
+        if stored and is_ambiguous:
+            serializer(LAYERS_KEY, numpy.array([(p, p) for p in stored], numpy.int32))
+    return [(names[position], link) for position, link in enumerate(links)]
 
 
 def _chainer_number(index: int, count: int, first: int) -> int:
@@ -75,9 +98,10 @@ def _parsed(record: Any, serializer: Any) -> dict[int, int] | None:
     raise key_error(serializer, LAYERS_KEY, problem)
 
 
-def _numbers_in(serializer: Deserializer) -> list[int]:
+def _numbers_in(serializer: Deserializer, positions: list[int]) -> list[int]:
     """The numbers that have entries in the file, in the file's order."""
-    return [int(name) for name in serializer._subfolders() if name.isdecimal() and len(name) < 10]
+    names = serializer._subfolders([str(position) for position in positions])
+    return [int(name) for name in names if name.isdecimal() and len(name) < 10]
 
 
 def _without_record(
@@ -123,6 +147,6 @@ def _matched(
             )
     taken = set(in_file.values())
     if isinstance(serializer, Deserializer):
-        taken.update(_numbers_in(serializer))
+        taken.update(_numbers_in(serializer, positions))
     beyond = max(taken, default=0) + 1  # a link that the file lacks must not get another's name
     return {p: str(in_file.get(p, p + beyond if p in taken else p)) for p in positions}

@@ -40,7 +40,10 @@ def serialize_optimizer(optimizer: Optimizer, serializer: AbstractSerializer) ->
         scaling.growth = optional(serializer, "_loss_scale_growth", scaling.growth)
     updated = {id(member): group[0][1] for group in tied_groups(target) for _, member in group}
     loaded = set()
-    for path, member in saved_parameters(target, serializer):
+    paths = list(saved_parameters(target, serializer))
+    if isinstance(serializer, Deserializer) and serializer._supplies("t"):
+        _require_some_rule([path for path, p in paths if p.update_rule is not None], serializer)
+    for path, member in paths:
         parameter = updated.get(id(member), member)
         if parameter.update_rule is None or id(parameter) in loaded:
             continue
@@ -59,11 +62,14 @@ def serialize_rule(rule: UpdateRule, serializer: AbstractSerializer) -> None:
     rule.t = serializer("t", rule.t)
     _serialize_hooks(rule, serializer)
     if isinstance(serializer, Deserializer):
+        is_same_kind = False
         if serializer._supplies("t"):
-            _require_same_kind(rule, serializer)
+            is_same_kind = _check_kind(rule, serializer)
             serializer = serializer._strictly()  # a count without its state would be a wrong step
         path, parameter = _subject.get() or ("", None)
         _load_state(rule, serializer, path, parameter)
+        if is_same_kind:
+            _load_late_state(rule, serializer)
         rule._master = optional(serializer, "_fp32_value", None)
         return
     if rule.t or rule.state:
@@ -76,6 +82,13 @@ def serialize_rule(rule: UpdateRule, serializer: AbstractSerializer) -> None:
         serializer("_fp32_value", rule._master)
 
 
+def _require_some_rule(paths: list[str], serializer: Deserializer) -> None:
+    """Refuse the file of another model's optimizer, in which only the counts would match."""
+    strict = serializer._strictly()
+    if strict is not serializer and paths and not any(strict._supplies(f"{p}/t") for p in paths):
+        strict(f"{paths[0]}/t", 0)  # raises, unless the key is ignored
+
+
 def _kind(rule: UpdateRule) -> str:
     """The name of the class that gives the state its meaning: the nearest built-in one, if any."""
     *built_in, _base = (
@@ -86,13 +99,17 @@ def _kind(rule: UpdateRule) -> str:
     return (built_in[0] if built_in else type(rule)).__name__
 
 
-def _require_same_kind(rule: UpdateRule, serializer: Deserializer) -> None:
-    """Refuse another optimizer's state: by its kind, or in Chainer's files by the keys it has."""
+def _check_kind(rule: UpdateRule, serializer: Deserializer) -> bool:
+    """Refuse another optimizer's state: by its kind, or in Chainer's files by the keys it has.
+
+    Returns whether the file states its kind.
+    """
     stored, kind = optional(serializer, "_kind", None), _kind(rule)
     if stored is not None and (saved := stored.tobytes().decode(errors="replace")) != kind:
         problem = f"says that this is the state of {saved:.60}, which {kind} cannot use"
         raise serializer._error("_kind", f"{problem}: another kind of optimizer wrote the file")
     serializer._claim(Owner.RULE)
+    return stored is not None
 
 
 def _serialize_hooks(owner: Hookable, serializer: AbstractSerializer) -> None:
@@ -138,6 +155,16 @@ def _load_state(
         rule._state = loaded
         if lazy and parameter is not None:
             at_end(functools.partial(_fit_state, rule, path, parameter))
+
+
+def _load_late_state(rule: UpdateRule, serializer: Deserializer) -> None:
+    """Load the state that a user's rule made during its updates, and not in `init_state`."""
+    is_users = not type(rule).__module__.startswith(__package__)
+    if is_users and rule.state is not None and rule.serialize.__module__.startswith(__package__):
+        for key in serializer._entries():
+            is_state = key != "t" and not key.startswith("_")
+            if is_state and key not in rule.state and serializer._supplies(key):
+                rule.state[key] = serializer(key, None)
 
 
 def _first_state(rule: UpdateRule, parameter: Parameter | None) -> dict[str, Any]:

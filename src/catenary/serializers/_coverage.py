@@ -41,6 +41,8 @@ class Coverage:
         reader = self._reader
         handled = {reader.name_of(key) for key in self.found | self.ignored}
         entered = {folder for name in handled if name for folder in reader.folders_above(name)}
+        if folders.get("", Owner.RULE) is not Owner.RULE and reader.folder_of("") is None:
+            folders = dict.fromkeys(entered) | folders  # a renamed model may be in any folder
         passed_over: dict[str, None] = {}
         for name in reader.names():
             above = reader.folders_above(name)
@@ -50,8 +52,11 @@ class Coverage:
             owner = folders.get(above[-1])
             if owner is Owner.RULE:
                 if not last.startswith("_"):
-                    problem = "is state that this optimizer lacks: another kind of optimizer"
-                    raise reader.error_at(name, f"{problem} wrote the file")
+                    raise reader.error_at(
+                        name,
+                        "is state that this optimizer lacks, so another kind seems to have "
+                        "written the file. If the rest does fit, put such keys in ignore_names",
+                    )
             elif owner is Owner.LINK and self._may_be_parameter(name):
                 raise reader.error_at(
                     name,

@@ -95,9 +95,11 @@ class FileDeserializer(Deserializer):
         stored = reader.find_name(name)
         return None if stored is None else reader.load(self._whole(LAYERS_KEY), stored, None)
 
-    def _subfolders(self) -> list[str]:
-        folder = self._reader.folder_of(self.path)
-        return [] if folder is None else list(self._reader.subfolders.get(folder, ()))
+    def _subfolders(self, expected: list[str]) -> list[str]:
+        return self._reader.subfolders(self.path, expected)
+
+    def _entries(self) -> list[str]:
+        return self._reader.entries(self.path)
 
     def _lists_in_layer_order(self) -> bool:
         # Only our snapshots have this key, and sorting the keys would put it before the updater's.

@@ -76,6 +76,7 @@ class _GroupReader(Reader):
         super().__init__(group.file.filename)
         self._group = group
         self._size = group.file.id.get_filesize()
+        self._latest: tuple[str | None, Any] = None, None  # each key is looked up several times
 
     @contextlib.contextmanager
     def _reading(self, key: str) -> Iterator[None]:
@@ -110,6 +111,11 @@ class _GroupReader(Reader):
 
     def follow(self, path: str) -> Any:
         """The group or dataset at `path`, or None."""
+        if self._latest[0] != path:
+            self._latest = path, self._follow(path)
+        return self._latest[1]
+
+    def _follow(self, path: str) -> Any:
         h5py, node = _h5py(), self._group
         with self._reading(path):
             for name in filter(None, path.split("/")):

@@ -26,6 +26,7 @@ Rename: TypeAlias = Callable[[str], str | None] | Mapping[str, str | None] | Non
 
 #: The format has no text, None or complex128, so they go in this entry of its metadata, as JSON.
 _EXTRAS = "catenary"
+_UNUSED_NUMBER = "987654321"
 _DTYPES = {
     **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
     "F16": "<f2",
@@ -271,9 +272,26 @@ class _Reader(Reader):
             return path
         return path.replace("/", ".") if self._rename is pytorch_key else None
 
-    @functools.cached_property
-    def subfolders(self) -> dict[str, dict[str, None]]:
-        return self._subfolders_of([*self.names(), *self._aliases])
+    def subfolders(self, path: str, expected: list[str]) -> list[str]:
+        if not callable(self._rename) or self._rename is pytorch_key:
+            return super().subfolders(path, expected)
+        # A user's function is probed. If it leaves the numbers alone, as one that adds a prefix
+        # does, the numbers in the file can be matched in order.
+        folder = self._folder_before(path, _UNUSED_NUMBER)
+        found = self._inside(folder, are_folders=True)
+        numbers = filter(str.isdecimal, [*found, *expected])
+        return found if all(self._folder_before(path, n) == folder for n in numbers) else []
+
+    def _folder_before(self, path: str, number: str) -> str | None:
+        """The folder that holds `number` once a key under `path/number` is renamed, if any does."""
+        try:
+            above = self.folders_above(self._renamed(f"{path}{number}/W") or "")
+        except Exception:  # the function need only know the model's own keys
+            return None
+        return above[-2] if len(above) > 1 and above[-1][len(above[-2]) : -1] == number else None
+
+    def _listed_names(self) -> list[str]:
+        return [*self.names(), *self._aliases]
 
     def missing(self, key: str) -> KeyError:
         known = ", ".join(map(repr, itertools.islice(self._tensors, 3)))

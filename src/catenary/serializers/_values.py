@@ -117,17 +117,30 @@ class Reader:
         """Each folder on the way to an entry: '', 'a/' and 'a/b/' for 'a/b/W'."""
         return ["", *(name[: i + 1] for i, x in enumerate(name) if x in self.separators)]
 
-    @functools.cached_property
-    def subfolders(self) -> dict[str, dict[str, None]]:
-        """For each folder, the last parts of those directly inside it, in the file's order."""
-        return self._subfolders_of(self.names())
+    def subfolders(self, path: str, expected: list[str]) -> list[str]:
+        """The folders directly under `path`. See `Deserializer._subfolders`."""
+        return self._inside(self.folder_of(path), are_folders=True)
 
-    def _subfolders_of(self, names: list[str]) -> dict[str, dict[str, None]]:
-        inside: dict[str, dict[str, None]] = {}
-        for name in names:
-            for outer, inner in itertools.pairwise(self.folders_above(name)):
-                inside.setdefault(outer, {})[inner[len(outer) : -1]] = None
-        return inside
+    def entries(self, path: str) -> list[str]:
+        """The entries directly under `path`."""
+        return self._inside(self.folder_of(path), are_folders=False)
+
+    def _inside(self, folder: str | None, are_folders: bool) -> list[str]:
+        return list(self._tree.get((folder, are_folders), ()))
+
+    def _listed_names(self) -> list[str]:
+        return self.names()
+
+    @functools.cached_property
+    def _tree(self) -> dict[tuple[str | None, bool], dict[str, None]]:
+        """The last parts of the folders, and of the entries, in each folder in the file's order."""
+        tree: dict[tuple[str | None, bool], dict[str, None]] = {}
+        for name in self._listed_names():
+            above = self.folders_above(name)
+            for outer, inner in itertools.pairwise(above):
+                tree.setdefault((outer, True), {})[inner[len(outer) : -1]] = None
+            tree.setdefault((above[-1], False), {})[name[len(above[-1]) :]] = None
+        return tree
 
     def __contains__(self, key: str) -> bool:
         return (name := self.name_of(key)) is not None and self.has_name(name)
