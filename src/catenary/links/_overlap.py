@@ -25,7 +25,7 @@ def refuse_overlap(named: Iterable[tuple[str, Parameter]]) -> None:
     ]
     if all(array.base is None for array, _, _ in real):
         return
-    located = [(_addresses(array), path, p) for array, path, p in real]
+    located = [(addresses_of(array), path, p) for array, path, p in real]
     located.sort(key=lambda item: byte_bounds(item[0]))
     reaching: list[tuple[Array, str, Parameter]] = []
     for addresses, path, p in located:
@@ -43,7 +43,7 @@ def refuse_overlap(named: Iterable[tuple[str, Parameter]]) -> None:
             reaching.append((addresses, path, p))
 
 
-def _addresses(array: Array) -> Array:
+def addresses_of(array: Array) -> Array:
     """A NumPy array at the same addresses. For a GPU array, its elements must not be read."""
     if not gpu.is_gpu_array(array):
         return array

@@ -14,6 +14,7 @@ from catenary._backend import gpu
 from catenary._backend.arrays import Array
 from catenary.dataset._base import DatasetMixin
 from catenary.links._link import Link
+from catenary.links._overlap import addresses_of
 from catenary.privacy._lengths import LengthWatch
 
 #: An allocation with more private views than this is private as a whole.
@@ -31,17 +32,17 @@ class Memory:
         self._parts = {id(part): part for part in parts}
         self._views: dict[int, list[Array]] = collections.defaultdict(list)
         for array in filter(_is_array, self._parts.values()):
-            self._views[id(_allocation(array))].append(array)
+            self._views[_allocation_key(array)].append(array)
 
     def __contains__(self, value: object) -> bool:
         return id(value) in self._parts
 
-    def overlaps(self, array: Array, allocation: object) -> bool:
-        if not (views := self._views.get(id(allocation))):
+    def overlaps(self, array: Array, allocation: int) -> bool:
+        if not (views := self._views.get(allocation)):
             return False
-        if array in self or len(views) > _MOST_VIEWS or gpu.is_gpu_array(array):
+        if array in self or len(views) > _MOST_VIEWS:
             return True
-        return any(numpy.shares_memory(array, view) for view in views)
+        return any(numpy.shares_memory(addresses_of(array), addresses_of(view)) for view in views)
 
     @functools.cached_property
     def _by_shape(self) -> dict[tuple[int, int], list[Array]]:
@@ -80,12 +81,13 @@ class PrivateData:
         for array in filter(_is_array, fields if isinstance(batch, tuple | dict) else [batch]):
             allocation = _allocation(array)
             if _is_array(allocation) and allocation.size == array.size:
-                forget = functools.partial(self._drawn.pop, id(allocation))
-                self._drawn[id(allocation)] = weakref.ref(allocation, forget), number
+                key = _allocation_key(array)
+                forget = functools.partial(self._drawn.pop, key)
+                self._drawn[key] = weakref.ref(allocation, forget), number
 
     def draw_of(self, value: object) -> int | None:
         """The number of the draw that made this array, or the array that it is a view of."""
-        found = self._drawn.get(id(_allocation(value))) if _is_array(value) else None
+        found = self._drawn.get(_allocation_key(value)) if _is_array(value) else None
         return None if found is None else found[1]
 
     def begin_update(self, columns: list[Any], length: int, model: Link) -> None:
@@ -112,10 +114,10 @@ class PrivateData:
         return kind in (list, tuple) and self.lengths.count_follows(place, len(value))
 
     def _holds_examples(self, array: Array) -> bool:
-        batch, dataset, allocation = self._in_batch, self._in_dataset, _allocation(array)
+        batch, dataset, allocation = self._in_batch, self._in_dataset, _allocation_key(array)
         if batch.overlaps(array, allocation) or dataset.overlaps(array, allocation):
             return True
-        if id(allocation) in self._drawn:
+        if allocation in self._drawn:
             return True
         if array.dtype.hasobject:
             return any(map(self._holds_examples, filter(_is_array, array.flat)))
@@ -152,6 +154,12 @@ def _allocation(array: Any) -> Any:
     while (base := getattr(array, "base", None)) is not None:
         array = base
     return array
+
+
+def _allocation_key(array: Any) -> int:
+    """A number that views of one allocation share, for as long as that lives."""
+    owner = _allocation(array)
+    return owner.data.ptr if type(owner) is gpu.array_type() and owner.size else id(owner)
 
 
 def _is_copy(a: Array, b: Array) -> bool:
