@@ -201,8 +201,7 @@ class Observer:
                 self._reads.follow(name, value, [*path, *reference.attributes], reference)
             if not starts and reference.scope is not Scope.CONSTANT:
                 first = 1 if self._is_other_attribute(frame, line, reference) else 0
-                for attribute in reference.attributes[first:]:
-                    self._reads.read_attribute(attribute)
+                self._reads.read_attributes(reference.attributes[first:], reference)
         if line.matches_by_position:
             self._reads.reflect()
         if line.may_read_whole_objects:
@@ -227,7 +226,7 @@ class Observer:
 
         Each comes with its name, and with the attributes that lead from it to the reference's name.
         """
-        name, starts = reference.name, []
+        name, keys, starts = reference.name, reference.keys.get(0, ()), []
         if reference.scope in (Scope.CONSTANT, Scope.RESULT):
             return []
         is_imported = any(name == each.target for each in references.imports(frame.f_code))
@@ -239,14 +238,14 @@ class Observer:
                 else:
                     self._reads.miss(module)
         if reference.scope is Scope.CELL:
-            starts += [(name, value, ()) for value in self._reads.read_cell(name)]
+            starts += [(name, value, ()) for value in self._reads.read_cell(name, keys)]
         elif reference.scope is Scope.GLOBAL:
             if name not in frame.f_globals and name in frame.f_builtins:
                 starts.append(("builtins", sys.modules["builtins"], (name,)))
             elif purity.is_module_or_class(frame.f_globals.get(name)):
                 starts.append((name, frame.f_globals[name], ()))
             else:
-                self._reads.read_global(frame.f_globals, name)
+                self._reads.read_global(frame.f_globals, name, keys)
         return starts
 
 

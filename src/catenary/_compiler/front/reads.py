@@ -21,7 +21,7 @@ from catenary._compiler.front.discovery import PLAIN_OBJECTS, is_immutable
 from catenary._compiler.front.readings import Reading, entry_of, logger_level
 from catenary._compiler.front.references import Reference
 from catenary._compiler.front.slots import Kind, Layout, Slot
-from catenary._compiler.front.unreadable import Routes
+from catenary._compiler.front.unreadable import Route, Routes
 from catenary._compiler.front.walk import REFLECTION
 from catenary._compiler.trace import stand_ins
 from catenary._compiler.trace.recording import Recording
@@ -140,23 +140,28 @@ class Reads:
         for slot in self._routes.nameless:
             self._reach(slot)
 
-    def read_global(self, namespace: dict[str, Any], name: str) -> None:
-        if (found := self._routes.by_global.get((id(namespace), name))) is not None:
-            self._reach(found)
+    def read_global(self, namespace: dict[str, Any], name: str, keys: Sequence[str] = ()) -> None:
+        if routes := self._routes.by_global.get((id(namespace), name)):
+            self._take(routes, keys)
         elif (id(namespace), name) not in self._globals:
             self.miss(name, name)
 
-    def read_cell(self, name: str) -> list[Any]:
+    def read_cell(self, name: str, keys: Sequence[str]) -> list[Any]:
         """Judge a closure variable. If it may be a module or a class, give those to `follow`."""
-        for found in self._routes.by_cell.get(name, ()):
+        for route in self._routes.by_cell.get(name, ()):
+            found = route.found
             if not (found.name == name and purity.is_module_or_class(self._values[found.number])):
-                self._reach(found)
+                self._take([route], keys)
         return self._cells.get(name, [])
 
-    def read_attribute(self, name: str) -> None:
+    def read_attributes(self, names: Sequence[str], use: Reference) -> None:
+        """Judge the last attributes of a reference, whose objects are not known."""
+        for position, name in enumerate(names, 1):
+            self.read_attribute(name, use.keys_before(len(names) - position))
+
+    def read_attribute(self, name: str, keys: Sequence[str] = ()) -> None:
         """Judge an attribute of an object that is not known."""
-        for _, found in self._routes.by_attribute.get(name, ()):
-            self._reach(found)
+        self._take(self._routes.by_attribute.get(name, []), keys)
         for cls, members in self._our_classes.items():  # a program may have patched one
             if name in members and not hasattr(type(members[name]), "__set__"):
                 self.guard(f"{cls.__name__}.{name}", entry_of, members, name)
@@ -172,7 +177,7 @@ class Reads:
     def read_on_our_objects(self, names: Sequence[str]) -> None:
         """Catenary's code may call what the user has put in its objects, such as a layer."""
         for name in self._routes.by_attribute.keys() & names:
-            for owner, found in self._routes.by_attribute[name]:
+            for found, _, owner in self._routes.by_attribute[name]:
                 ours = [x.__module__ for x in type(owner).__mro__ if code.is_catenarys(x)]
                 if ours and not ours[0].startswith(_OWN_BOOKKEEPING):
                     self._reach(found)
@@ -191,6 +196,12 @@ class Reads:
             self._reach(found)
         elif self._unguarded:
             self.miss("an attribute by a computed name", REFLECTION)
+
+    def _take(self, routes: list[Route], keys: Sequence[str]) -> None:
+        """Judge what a name leads to, when a line looks up `keys` in its value."""
+        for route in sorted(routes, key=lambda route: not route.found.is_unreadable):
+            if route.is_open_to(keys):
+                self._reach(route.found)
 
     def _reach(self, slot: Slot) -> None:
         if slot.is_unreadable:
@@ -235,8 +246,7 @@ class Reads:
         if purity.is_module_or_class(found):
             self.follow(f"{name}.{attribute}", found, rest, use)
         else:
-            for each in rest:
-                self.read_attribute(each)
+            self.read_attributes(rest, use)
 
     def _library_attribute(self, owner: Any, attribute: str, name: str) -> Any:
         """An attribute of a library's module or class, guarded against being replaced."""

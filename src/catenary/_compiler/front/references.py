@@ -6,7 +6,7 @@ This is the only module that reads bytecode.
 import dis
 import enum
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
@@ -31,6 +31,8 @@ class Reference:
         is_assigned_to: An attribute of the value is then set or deleted.
         is_class_test: The value is only the class in `isinstance(x, cls)`.
         is_conditional: The line may run without loading it, as for the message of an `assert`.
+        keys: The constant keys that are looked up in it, as in `options["model"].get("size")`.
+            They are filed under the number of attributes that are loaded before them.
     """
 
     scope: Scope
@@ -39,6 +41,11 @@ class Reference:
     is_assigned_to: bool = False
     is_class_test: bool = False
     is_conditional: bool = False
+    keys: dict[int, tuple[str, ...]] = field(default_factory=dict)
+
+    def keys_before(self, remaining: int) -> tuple[str, ...]:
+        """The keys that are looked up in the value which lacks the last `remaining` attributes."""
+        return self.keys.get(len(self.attributes) - remaining, ())
 
 
 @dataclass
@@ -127,7 +134,8 @@ def source_lines(code: CodeType) -> dict[int, SourceLine]:
     lines: dict[int, SourceLine] = {}
     branching: set[int] = set()  # the lines that have had a conditional jump so far
     current: Reference | None = None
-    for name, argument, number, is_jump_target in instructions(code):
+    steps = instructions(code)
+    for following, (name, argument, number, is_jump_target) in enumerate(steps, 1):
         line = lines.setdefault(number, SourceLine())
         previous, current = current, None
         if name in _SCOPES:
@@ -159,7 +167,26 @@ def source_lines(code: CodeType) -> dict[int, SourceLine]:
             line.may_read_whole_objects |= any(type(x.name) is str for x in _constants(line))
         else:
             line.may_read_whole_objects |= name.startswith("FORMAT_")
+        if current is not None:
+            current.keys[len(current.attributes)] = tuple(_keys_from(steps, following))
     return lines
+
+
+def _keys_from(steps: Sequence[Instruction], start: int) -> Iterator[str]:
+    """The constant keys that the instructions from `start` on look up, each in the last result."""
+    while True:
+        match [(x.name, x.argument) for x in steps[start : start + 4]]:
+            case [("LOAD_CONST", str(key)), ("BINARY_SUBSCR", _) | ("BINARY_OP", "[]"), *_]:
+                start += 2
+            case [("LOAD_ATTR", "get"), ("LOAD_CONST", str(key)), ("CALL", 1), *_]:
+                start += 3
+            case [("LOAD_ATTR", "get"), ("LOAD_CONST", str(key)), (default, _), ("CALL", 2)] if (
+                default in _SCOPES
+            ):
+                start += 4
+            case _:
+                return
+        yield key
 
 
 def _constants(line: SourceLine) -> Iterator[Reference]:

@@ -2,13 +2,36 @@
 
 import collections
 import types
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from catenary._compiler.front import code, places, purity, substitution
 from catenary._compiler.front.slots import Kind, Layout, Slot
 from catenary._compiler.trace.stand_ins import StandIn
 
 _ATTRIBUTES = (places.ATTRIBUTE, places.SLOT, places.CLASS_ATTRIBUTE)
+#: The mappings in which a lookup gives the item under its key, and nothing else.
+_PLAIN_DICTS = (dict, collections.OrderedDict)
+#: How many nested keys a route tells apart. A dict may hold itself.
+_MOST_KEYS = 3
+
+
+class Route(NamedTuple):
+    """The way from a name to an unreadable value.
+
+    Attributes:
+        found: The value's slot.
+        keys: The keys with which the way starts, if the name holds a dict.
+        owner: The object that has the name, if that is an attribute.
+    """
+
+    found: Slot
+    keys: tuple[str, ...]
+    owner: Any = None
+
+    def is_open_to(self, keys: Sequence[str]) -> bool:
+        """Whether code that only looks up these keys, each in the last result, may get there."""
+        return all(ours == theirs for ours, theirs in zip(self.keys, keys, strict=False))
 
 
 class Routes:
@@ -25,7 +48,7 @@ class Routes:
     Attributes:
         by_global: By the `id` of the globals and the name.
         by_cell: By the name of a closure variable of the user's.
-        by_attribute: By the attribute's name, each with the object that has the attribute.
+        by_attribute: By the attribute's name.
         nameless: Those that need no name, such as arguments.
     """
 
@@ -33,9 +56,9 @@ class Routes:
         self._values = values
         with_stand_ins = {slot for slot in layout if issubclass(type(held[slot.number]), StandIn)}
         self._stood_in = substitution.replaceable(layout, with_stand_ins)
-        self.by_global: dict[tuple[int, str], Slot] = {}
-        self.by_cell: dict[str, list[Slot]] = collections.defaultdict(list)
-        self.by_attribute: dict[str, list[tuple[Any, Slot]]] = collections.defaultdict(list)
+        self.by_global: dict[tuple[int, str], list[Route]] = collections.defaultdict(list)
+        self.by_cell: dict[str, list[Route]] = collections.defaultdict(list)
+        self.by_attribute: dict[str, list[Route]] = collections.defaultdict(list)
         self.nameless: list[Slot] = []
         self._aliases: dict[int, list[Slot]] = collections.defaultdict(list)
         for slot in layout:
@@ -44,43 +67,49 @@ class Routes:
         self._users_functions = {
             slot.parent for slot in layout if slot.is_users_code and slot.key == "__code__"
         }
-        self._filed: set[tuple[Slot, bool]] = set()
+        self._filed: set[tuple[Slot, bool, tuple[str, ...]]] = set()
         for slot in layout:
             if slot.is_unreadable or code.is_reflector(values[slot.number]):
                 self._file(slot, slot)
 
-    def _file(self, slot: Slot, found: Slot) -> None:
+    def _file(self, slot: Slot, found: Slot, keys: tuple[str, ...] = ()) -> None:
         """Note that whoever gets the value in `slot` may come to the one in `found`."""
-        if slot in self._stood_in or (slot, found.is_unreadable) in self._filed:
+        if slot in self._stood_in or (slot, found.is_unreadable, keys) in self._filed:
             return
-        self._filed.add((slot, found.is_unreadable))
+        self._filed.add((slot, found.is_unreadable, keys))
         for alias in self._aliases[slot.number]:
-            self._file(alias, found)
+            self._file(alias, found, keys)
         parent = slot.parent
         if parent is None:
             self.nameless.append(found)
         elif slot.place is places.GLOBAL:
-            key = id(self._values[parent.number]), slot.key
-            if found.is_unreadable or key not in self.by_global:
-                self.by_global[key] = found
+            self.by_global[id(self._values[parent.number]), slot.key].append(Route(found, keys))
         elif slot.place is places.CELL and parent in self._users_functions:
-            self.by_cell[slot.name].append(found)
+            self.by_cell[slot.name].append(Route(found, keys))
         elif slot.place is places.CLASS_ATTRIBUTE and slot.key.startswith("__"):
             if type(self._values[found.number]) is not types.FunctionType:  # whose call is seen
                 self.nameless.append(found)  # any instance may call it
         elif slot.place in _ATTRIBUTES and not slot.key.startswith("__"):
             holder = slot.holder
             assert holder is not None
-            self.by_attribute[slot.key].append((self._values[holder.number], found))
+            self.by_attribute[slot.key].append(Route(found, keys, self._values[holder.number]))
             if holder.is_foreign:  # its library needs no line of the user's to read it
                 self._file(holder, found)
+        elif slot.place is places.CELL_CONTENTS and parent.place is places.CELL:
+            self._file(parent, found, keys)
+        elif self._is_item_of_plain_dict(slot, parent):
+            self._file(parent, found, (slot.key, *keys)[:_MOST_KEYS])
         else:
             self._file(parent, found)
+
+    def _is_item_of_plain_dict(self, slot: Slot, parent: Slot) -> bool:
+        is_item = slot.place is places.DICT_ITEM and type(slot.key) is str
+        return is_item and type(self._values[parent.number]) in _PLAIN_DICTS
 
     def by_reflection(self) -> Slot | None:
         """One that `vars` may give. Imports and catenary's private attributes do not count."""
         for name, routes in self.by_attribute.items():
-            for owner, found in routes:
+            for found, _, owner in routes:
                 value = self._values[found.number]
                 is_import = isinstance(owner, types.ModuleType) and purity.is_code(value)
                 is_private = name.startswith("_") and code.is_catenarys(type(owner))
