@@ -796,3 +796,17 @@ def test_a_private_loss_that_reads_a_file_is_current(world):
             change(level)
             optimizer.update(loss, np.ones((2, 1), "f"))
             assert_same(model.W.grad, np.full((1, 1), level, "f"))
+
+
+@pytest.mark.parametrize("make", [list, np.array])
+def test_data_that_a_program_keeps_on_one_of_our_classes_is_current(make, monkeypatch):
+    def scenario(wrap):
+        monkeypatch.setattr(ct.Link, "gains", make([1.0]), raising=False)
+        link = ct.Chain()
+        step = wrap(lambda x: x * link.gains[0])
+        for gain in 1.0, 2.0:
+            link.gains[0] = gain
+            yield [step(np.ones(3)) for _ in range(SETTLE)]
+
+    (warning,) = warnings_like_eager(scenario)
+    assert "Link.gains" in warning

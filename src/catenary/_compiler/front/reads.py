@@ -165,6 +165,8 @@ class Reads:
         for cls, members in self._our_classes.items():  # a program may have patched one
             if name in members and not hasattr(type(members[name]), "__set__"):
                 self.guard(f"{cls.__name__}.{name}", entry_of, members, name)
+                if not name.startswith("_") and _is_changeable_data(members[name]):
+                    self._use_unreadable(f"{cls.__name__}.{name}", members[name])
         if name in purity.IMPURE_ATTRIBUTES:
             self.use_impure(name)
         elif name in code.REFLECTIVE_ATTRIBUTES or name in ("format", "format_map"):
@@ -293,6 +295,11 @@ class Reads:
                 self.use_impure(purity.name_of(value) if purity.draws(value) else name)
         elif not _is_fixed_part(owner, value):
             self._use_unreadable(name, value)
+
+
+def _is_changeable_data(member: object) -> bool:
+    """Whether a class's member may change while it stays the same object, as a list may."""
+    return not (hasattr(type(member), "__get__") or is_immutable(member) or purity.is_code(member))
 
 
 def _is_front_lookup(module: Any, attribute: str) -> bool:
