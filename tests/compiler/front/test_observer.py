@@ -12,6 +12,7 @@ import enum
 import fractions
 import functools
 import gc
+import inspect
 import io
 import itertools
 import logging
@@ -158,6 +159,8 @@ ORDINARY = {
     "text": lambda x: x * int(PATTERN.findall("layer{}".format(len(x)))[0]),  # noqa: UP032
     "paths": lambda x: x * len((SETTINGS.folder / "a.txt").suffix),
     "typing": lambda x: typing.cast(typing.Any, x) * 2,
+    "signature": lambda x: x * len(inspect.signature(matches).parameters),
+    "kind of function": lambda x: x * inspect.isfunction(matches) + inspect.isclass(Mode),
     "class test": lambda x: x if isinstance(x, io.StringIO) else -x,
     "imports": imports_inside,
     "quiet logger": lambda x: (LOGGER.debug("%s", x), x * 2)[1],

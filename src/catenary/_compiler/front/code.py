@@ -54,7 +54,7 @@ def mentions(code: CodeType) -> Mentions:
     for part in with_nested(code):
         imports |= {each.module: None for each in references.imports(part)}
         instructions = references.instructions(part)
-        for i, (name, argument, _, _) in enumerate(instructions):
+        for i, (name, argument, *_) in enumerate(instructions):
             if name.endswith("_GLOBAL"):
                 globals_[argument] = None
             if name in ("LOAD_GLOBAL", "LOAD_ATTR") and argument in _REFLECTIVE:

@@ -27,6 +27,9 @@ from catenary._compiler.trace.tracer import Tracer
 
 _TraceFunction = Callable[[FrameType, str, Any], Any]
 _Handler = Callable[[FrameType], _TraceFunction | None]
+#: Whether Python reports each instruction of a frame that asks for it. Later versions keep that
+#: switch on the code, which other frames share, and an instruction left out would go unjudged.
+SEES_INSTRUCTIONS = sys.version_info < (3, 12)
 
 
 class Observer:
@@ -38,6 +41,7 @@ class Observer:
         self._callees: dict[int, tuple[CodeType, _Handler | None]] = {}
         self._ours: set[int] = set()  # those among them that need no handler
         self._checked_lines: set[tuple[int, int]] = set()
+        self._checked_offsets: set[tuple[int, int]] = set()
         #: For each name that an import statement binds: the module, and the attributes from it.
         self._imports: dict[str, list[tuple[str, tuple[str, ...]]]] = collections.defaultdict(list)
         self._skipped: FrameType | None = None  # a call within which nothing is watched
@@ -97,7 +101,7 @@ class Observer:
         if reads.is_walked(frame.f_code):
             for target, module, attributes in references.imports(frame.f_code):
                 self._imports[target].append((code.absolute(module, frame.f_globals), attributes))
-            return lambda _: self._on_line
+            return self._on_walked_call
         if code.is_generated_by_namedtuple(frame.f_globals):
             return None
         if code.is_users(frame.f_globals, reads.package):
@@ -117,6 +121,11 @@ class Observer:
         if package == "catenary" or purity.draws(name) or not purity.is_known_package(package):
             return lambda _: reads.use_impure(name)
         return self._on_library_call
+
+    def _on_walked_call(self, frame: FrameType) -> _TraceFunction:
+        if SEES_INSTRUCTIONS and references.conditional(frame.f_code):
+            frame.f_trace_opcodes = True
+        return self._on_line
 
     def _on_library_call(self, frame: FrameType) -> _TraceFunction | None:
         """Judge a call of NumPy, SciPy or the standard library."""
@@ -184,6 +193,9 @@ class Observer:
     # The user's lines
 
     def _on_line(self, frame: FrameType, event: str, detail: Any) -> _TraceFunction:
+        if event == "opcode":
+            self._check_instruction(frame)
+            return self._on_line
         if event == "exception":
             rerun_if_refused(self._recording, detail[1].with_traceback(detail[2]), is_caught=True)
         key = id(frame.f_code), frame.f_lineno
@@ -196,16 +208,30 @@ class Observer:
 
     def _check_line(self, frame: FrameType, line: references.SourceLine) -> None:
         for reference in line.references:
-            starts = self._starts(frame, reference)
-            for name, value, path in starts:
-                self._reads.follow(name, value, [*path, *reference.attributes], reference)
-            if not starts and reference.scope is not Scope.CONSTANT:
-                first = 1 if self._is_other_attribute(frame, line, reference) else 0
-                self._reads.read_attributes(reference.attributes[first:], reference)
+            if not (SEES_INSTRUCTIONS and reference.is_conditional):
+                self._check_reference(frame, line, reference)
         if line.matches_by_position:
             self._reads.reflect()
         if line.may_read_whole_objects:
             self._reads.read_whole_namespaces()
+
+    def _check_instruction(self, frame: FrameType) -> None:
+        """Judge what a line may skip, as in `if verbose: print(x)`, just before it is loaded."""
+        key = id(frame.f_code), frame.f_lasti
+        if key not in self._checked_offsets and not self._recording.is_abandoned:
+            self._checked_offsets.add(key)
+            for line, reference in references.conditional(frame.f_code).get(frame.f_lasti, ()):
+                self._check_reference(frame, line, reference)
+
+    def _check_reference(
+        self, frame: FrameType, line: references.SourceLine, reference: Reference
+    ) -> None:
+        starts = self._starts(frame, reference)
+        for name, value, path in starts:
+            self._reads.follow(name, value, [*path, *reference.attributes], reference)
+        if not starts and reference.scope is not Scope.CONSTANT:
+            first = 1 if self._is_other_attribute(frame, line, reference) else 0
+            self._reads.read_attributes(reference.attributes[first:], reference)
 
     def _is_other_attribute(
         self, frame: FrameType, line: references.SourceLine, reference: Reference
@@ -216,6 +242,7 @@ class Observer:
         if not reference.attributes or not self._reads.may_be_unreadable(reference.attributes[0]):
             return False
         self._checked_lines.discard((id(frame.f_code), frame.f_lineno))  # the variable may change
+        self._checked_offsets.discard((id(frame.f_code), reference.offset))
         value = frame.f_locals.get(reference.name)
         if issubclass(type(value), Variable):
             return hasattr(Variable, reference.attributes[0])

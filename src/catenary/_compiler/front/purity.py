@@ -22,6 +22,8 @@ _PURE = """
     configparser contextlib contextvars copy copyreg dataclasses datetime.timedelta enum fractions
     functools heapq itertools json keyword math numbers operator re reprlib statistics string struct
     textwrap types typing typing_extensions unicodedata weakref weakrefset
+    inspect.Parameter inspect.Signature inspect.isclass inspect.isfunction inspect.ismethod
+    inspect.signature
     genericpath._splitext pathlib.PurePath pathlib._abc.PurePathBase pathlib._local.PurePath
     posixpath.basename posixpath.dirname posixpath.join posixpath.splitext
     thread._local threading.Event.is_set threading.RLock
@@ -33,7 +35,7 @@ _PURE = """
     numpy.random.bit_generator.SeedSequence
     scipy._lib scipy.constants scipy.fft scipy.integrate scipy.interpolate scipy.linalg
     scipy.ndimage scipy.signal scipy.sparse scipy.spatial scipy.special scipy.stats
-    cuda cupy cupy_backends cupyx optree
+    cuda cupy cupy_backends cupyx optree six
 
     catenary chainer chainermn chainerx mxnet
     catenary.datasets._combined catenary.datasets._splits.SubDataset catenary.training._step

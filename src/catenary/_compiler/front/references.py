@@ -28,6 +28,7 @@ class Reference:
     """A name, and the attributes that are loaded from it in a row.
 
     Attributes:
+        offset: Where the instruction that starts it is, in the bytecode.
         is_assigned_to: An attribute of the value is then set or deleted.
         is_class_test: The value is only the class in `isinstance(x, cls)`.
         is_conditional: The line may run without loading it, as for the message of an `assert`.
@@ -37,6 +38,7 @@ class Reference:
 
     scope: Scope
     name: Any
+    offset: int
     attributes: list[str] = field(default_factory=list)
     is_assigned_to: bool = False
     is_class_test: bool = False
@@ -82,6 +84,7 @@ class Instruction(NamedTuple):
     argument: Any
     line: int
     is_jump_target: bool
+    offset: int
 
 
 _SKIPPED = frozenset({"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"})
@@ -112,7 +115,10 @@ def instructions(code: CodeType) -> tuple[Instruction, ...]:
 
 def _instructions(code: CodeType) -> Iterator[Instruction]:
     line, is_target = code.co_firstlineno, False
+    offset, is_extended = 0, False
     for each in dis.get_instructions(code):
+        offset = offset if is_extended else each.offset  # an instruction starts at its prefix
+        is_extended = each.opname == "EXTENDED_ARG"
         line = (each.positions and each.positions.lineno) or line
         is_target |= each.is_jump_target
         if each.opname in _SKIPPED:
@@ -120,11 +126,11 @@ def _instructions(code: CodeType) -> Iterator[Instruction]:
         name = each.opname.replace("_BORROW", "")
         if name.count("_FAST") == 2:
             first, second = name.replace("FAST_", "FAST ").split()
-            yield Instruction(first, each.argval[0], line, is_target)
-            yield Instruction(second, each.argval[1], line, False)
+            yield Instruction(first, each.argval[0], line, is_target, offset)
+            yield Instruction(second, each.argval[1], line, False, offset)
         else:
             argument = each.argrepr if name == "BINARY_OP" else each.argval
-            yield Instruction(_SYNONYMS.get(name, name), argument, line, is_target)
+            yield Instruction(_SYNONYMS.get(name, name), argument, line, is_target, offset)
         is_target = False
 
 
@@ -135,17 +141,17 @@ def source_lines(code: CodeType) -> dict[int, SourceLine]:
     branching: set[int] = set()  # the lines that have had a conditional jump so far
     current: Reference | None = None
     steps = instructions(code)
-    for following, (name, argument, number, is_jump_target) in enumerate(steps, 1):
+    for following, (name, argument, number, is_jump_target, offset) in enumerate(steps, 1):
         line = lines.setdefault(number, SourceLine())
         previous, current = current, None
         if name in _SCOPES:
-            current = Reference(_SCOPES[name], argument, is_conditional=number in branching)
+            current = Reference(_SCOPES[name], argument, offset, is_conditional=number in branching)
             line.references.append(current)
             line.may_read_whole_objects |= name == "LOAD_GLOBAL" and argument in _FORMATTERS
         elif name == "LOAD_ATTR":
             current = None if is_jump_target else previous
             if current is None:
-                current = Reference(Scope.RESULT, None)
+                current = Reference(Scope.RESULT, None, offset)
                 line.references.append(current)
             current.attributes.append(argument)
             line.may_read_whole_objects |= argument in _FORMATTERS
@@ -159,7 +165,7 @@ def source_lines(code: CodeType) -> dict[int, SourceLine]:
         elif "JUMP" in name and "_IF_" in name:
             branching.add(number)
         elif name == "MATCH_CLASS" and previous is not None:
-            line.references.append(Reference(Scope.RESULT, None, list(previous.name)))
+            line.references.append(Reference(Scope.RESULT, None, offset, list(previous.name)))
             line.matches_by_position |= argument > 0
         elif name == "COMPARE_OP" and argument in ("==", "!="):
             line.may_read_whole_objects |= previous is None or previous.scope is not Scope.CONSTANT
@@ -170,6 +176,17 @@ def source_lines(code: CodeType) -> dict[int, SourceLine]:
         if current is not None:
             current.keys[len(current.attributes)] = tuple(_keys_from(steps, following))
     return lines
+
+
+@functools.lru_cache(maxsize=4096)
+def conditional(code: CodeType) -> dict[int, list[tuple[SourceLine, Reference]]]:
+    """The references that a line may skip, each with that line, by their offsets."""
+    found: dict[int, list[tuple[SourceLine, Reference]]] = {}
+    for line in source_lines(code).values():
+        for reference in line.references:
+            if reference.is_conditional:
+                found.setdefault(reference.offset, []).append((line, reference))
+    return found
 
 
 def _keys_from(steps: Sequence[Instruction], start: int) -> Iterator[str]:
@@ -199,7 +216,7 @@ def imports(code: CodeType) -> tuple[Import, ...]:
     found, steps = [], instructions(code)
     module, is_from = "", False
     attributes: list[str] | None = None
-    for i, (name, argument, _, _) in enumerate(steps):
+    for i, (name, argument, *_) in enumerate(steps):
         if name == "IMPORT_NAME":
             level, is_from = steps[i - 2].argument, bool(steps[i - 1].argument)
             module = "." * level + (argument if is_from else argument.partition(".")[0])
