@@ -166,6 +166,9 @@ def _is_copy(a: Array, b: Array) -> bool:
     """Whether evenly spaced rows agree in float32, and are not all the same."""
     if a.dtype.kind not in "biuf" or b.dtype.kind not in "biuf":
         return False
+    last, other_last = (float(x[(-1,) * x.ndim]) for x in (a, b))
+    if abs(last - other_last) > 1e-6 * abs(last) + 1e-37:  # most arrays are told apart by this
+        return False
     step = -(-len(a) // _COMPARED_ROWS)
     with numpy.errstate(all="ignore"):
         a, b = (numpy.asarray(gpu.to_host(x[::step]), numpy.float32) for x in (a, b))
