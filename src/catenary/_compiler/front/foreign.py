@@ -144,7 +144,8 @@ def is_extension_type(cls: type) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _hides_state(kind: type) -> bool:
+def hides_state(kind: type) -> bool:
+    """Whether its instances may keep state in compiled code."""
     return any(base not in _NAMESPACES and is_extension_type(base) for base in kind.__mro__)
 
 
@@ -181,7 +182,7 @@ def _parts(value: Any, skipped: Collection[str], most: int) -> list[Any] | Hasha
         return [value._bit_generator.state]
     if kind is random.Random:
         return value.getstate()
-    if purity.is_code(value) or _hides_state(kind):
+    if purity.is_code(value) or hides_state(kind):
         return UNREADABLE
     return _attributes(value, kind, skipped)
 

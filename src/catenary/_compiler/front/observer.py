@@ -17,7 +17,7 @@ from typing import Any
 
 from catenary._autograd.variable import Variable
 from catenary._compiler import errors
-from catenary._compiler.front import code, lookups, purity, references
+from catenary._compiler.front import cached, code, lookups, purity, references
 from catenary._compiler.front.readings import entry_of
 from catenary._compiler.front.reads import Reads
 from catenary._compiler.front.real_numbers import rerun_if_refused
@@ -27,6 +27,8 @@ from catenary._compiler.trace.tracer import Tracer
 
 _TraceFunction = Callable[[FrameType, str, Any], Any]
 _Handler = Callable[[FrameType], _TraceFunction | None]
+#: The modules whose functions only pass on the user's calls.
+_RELAYS = (cached, lookups)
 #: Whether Python reports each instruction of a frame that asks for it. Later versions keep that
 #: switch on the code, which other frames share, and an instruction left out would go unjudged.
 SEES_INSTRUCTIONS = sys.version_info < (3, 12)
@@ -72,6 +74,7 @@ class Observer:
             if self._is_watching and sys.gettrace() != self._on_call:
                 # Python drops a trace function that raises, as it may for a RecursionError.
                 self._reads.miss("code that could not be watched")
+            self._reads.check_for_changes()
             return result
         finally:  # in this very frame, so that `previous` sees no return without its call
             if sys.gettrace() in (None, self._on_call):  # unless the step has started a debugger
@@ -131,7 +134,7 @@ class Observer:
         """Judge a call of NumPy, SciPy or the standard library."""
         callers, origin = [], frame.f_back  # libraries' frames, and the one that led to them
         while origin is not None and not self._reads.is_walked(origin.f_code):
-            if origin.f_globals is not vars(lookups):  # those only pass on the user's calls
+            if not any(origin.f_globals is vars(relay) for relay in _RELAYS):
                 if id(origin.f_code) in self._ours:
                     break
                 callers.append(origin)

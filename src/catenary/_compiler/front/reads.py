@@ -68,6 +68,7 @@ class Reads:
         self._unguarded_in_namespaces: set[str] = set()
         self._our_classes: dict[type, Any] = {}  # each with its namespace
         self._followed: set[tuple[int, str]] = set()  # libraries' attributes that lines named
+        self._unchanging: dict[Hashable, Reading] = {}
         for slot, value in zip(layout, values, strict=True):
             self._index(slot, value, held[slot.number])
 
@@ -97,6 +98,16 @@ class Reads:
         """Have each native call check that `function(*args)` gives what it gives now."""
         if (key := (function, exact(args))) not in self.readings:
             self.readings[key] = Reading.take(name, function, *args)
+
+    def forbid_changes(self, name: str, read: Callable[..., Any], value: object) -> None:
+        """Stay eager if the step changes `read(value)`, which native code would not do again."""
+        if id(value) not in self._unchanging:
+            self._unchanging[id(value)] = Reading.take(name, read, value)
+
+    def check_for_changes(self) -> None:
+        for reading in self._unchanging.values():
+            if not reading.holds():
+                self.stay_eager(f"changes {reading.name}")
 
     def miss(self, name: str, *missed: object) -> None:
         """Abandon the trace, so that the next one has a guard for what this one lacked."""
@@ -265,6 +276,14 @@ class Reads:
         elif is_immutable(value):
             self.guard(name, getattr, owner, attribute, places.MISSING)
         return value
+
+    def read_class(self, cls: type) -> None:
+        """Judge a class that the step came to by way of a value outside the layout."""
+        module = sys.modules.get(cls.__module__)
+        if module and code.is_users(vars(module), self.package) and not self.is_walked(cls):
+            self.miss(cls.__name__, cls)
+        else:
+            self._judge(None, cls, cls.__name__)
 
     def read_through_stand_in(self, owner: Any, attribute: str, value: Any) -> None:
         """Judge what a stand-in hands out where no line shows its module: `self.xp.load`."""

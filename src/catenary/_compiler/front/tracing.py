@@ -12,7 +12,7 @@ from catenary._backend.exchanges import EndOfRehearsal
 from catenary._backend.source import Line
 from catenary._compiler import errors
 from catenary._compiler.cuda.program import Placement
-from catenary._compiler.front import interrupts, lookups, places, substitution
+from catenary._compiler.front import cached, interrupts, lookups, places, substitution
 from catenary._compiler.front.blame import raising_line
 from catenary._compiler.front.discovery import GRAPH_ATTRIBUTES
 from catenary._compiler.front.effects import CompiledCall, Effects
@@ -232,7 +232,7 @@ def _stand_in(slot: Slot, values: tuple[Any, ...], recording: Recording) -> Any:
     if slot.parent is not None and values[slot.number] is gpu.loaded.get("cupy", gpu):
         return recording.gpu_namespace
     if slot.kind in (Kind.IDENTITY, Kind.OBJECT) and slot.parent is not None:
-        return lookups.stand_in_for(stand_in_for(values[slot.number]))
+        return cached.stand_in_for(stand_in_for(values[slot.number]))
     return values[slot.number]
 
 
