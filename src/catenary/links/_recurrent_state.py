@@ -6,8 +6,11 @@ It belongs to a run and not to a model, so it is in a snapshot and not in a mode
 from __future__ import annotations
 
 import contextlib
+import dis
+import functools
+import inspect
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from catenary._autograd.variable import Variable
@@ -17,12 +20,14 @@ from catenary.links._link import Link
 from catenary.links._parameter import Parameter
 
 _INDEX = "_names"
+_CONTAINERS = (list, tuple, dict)
+_NUMBERS = (bool, int, float)
 
 
 def serialize_recurrent_state(model: Link, serializer: Any, key: str) -> None:
-    """Save or load the Variables that each link with a `reset_state` method holds as attributes.
+    """Save or load the state that each link with a `reset_state` method holds as attributes.
 
-    They may be in lists and tuples. A loaded Variable has its value, and no graph.
+    It may be in lists, tuples and dicts. A loaded Variable has its value, and no graph.
     """
     links = dict(_recurrent_links(model))
     if not links:
@@ -33,7 +38,7 @@ def serialize_recurrent_state(model: Link, serializer: Any, key: str) -> None:
             path: {
                 name: _save(value, serializer, f"{path.rstrip('/')}/{name}")
                 for name, value in sorted(vars(link).items())
-                if _is_state(value) or (value is not None and _is_blank(value))
+                if _is_state(link, name, value) or (value is not None and _is_blank(value))
             }
             for path, link in links.items()
         }
@@ -53,32 +58,104 @@ def recurrent_state_kept(models: Iterable[Link]) -> Iterator[None]:
         vars(link).update({name: attributes.get(name) for name in _state_of(link)})
 
 
+def copied_state(link: Link) -> dict[str, Any]:
+    """Copies of those parts of one link's recurrent state that may change in place."""
+    return {
+        name: _copied(value)
+        for name, value in vars(link).items()
+        if (type(value) in _CONTAINERS or is_array(value))
+        and (_is_blank(value) or _is_state(link, name, value))
+    }
+
+
+def restore_state(link: Link, attributes: dict[str, Any], copies: dict[str, Any]) -> None:
+    """Give a link the state that it had among `attributes`, when `copied_state` made `copies`."""
+    earlier = attributes | copies
+    for name in {*_state_of(link), *(k for k, x in earlier.items() if _is_state(link, k, x))}:
+        if name in earlier:
+            setattr(link, name, earlier[name])
+        else:
+            delattr(link, name)
+
+
 def _recurrent_links(model: Link) -> list[tuple[str, Link]]:
     return [(path, link) for path, link in model.namedlinks() if hasattr(link, "reset_state")]
 
 
 def _state_of(link: Link) -> list[str]:
-    return [name for name, value in vars(link).items() if _is_state(value)]
+    return [name for name, value in vars(link).items() if _is_state(link, name, value)]
 
 
-def _is_state(value: Any) -> bool:
-    if type(value) in (list, tuple):
-        return not _is_blank(value) and all(_is_blank(x) or _is_state(x) for x in value)
-    return isinstance(value, Variable) and not isinstance(value, Parameter)
+def _is_state(link: Link, name: str, value: Any) -> bool:
+    """Whether it is made of Variables or, if `reset_state` assigns it, also arrays and numbers.
+
+    Any other array or number may be a constant or a setting, which a load must not replace.
+    """
+    if name in link._persistent or _is_blank(value):
+        return False
+    return _is_made_of_state(value, name in _assigned_by_reset(type(link)))
+
+
+def _is_made_of_state(value: Any, may_be_plain: bool) -> bool:
+    if type(value) in _CONTAINERS:
+        return _holds_only(value, lambda item: _is_made_of_state(item, may_be_plain))
+    if isinstance(value, Variable):
+        return not isinstance(value, Parameter)
+    return value is None or (may_be_plain and (is_array(value) or type(value) in _NUMBERS))
+
+
+@functools.lru_cache(maxsize=256)
+def _assigned_by_reset(kind: type) -> frozenset[str]:
+    """The attributes that a class's `reset_state` assigns, or that of one of its bases."""
+    methods = [
+        inspect.unwrap(vars(x)["reset_state"]) for x in kind.__mro__ if "reset_state" in vars(x)
+    ]
+    return frozenset(
+        instruction.argval
+        for method in filter(inspect.isfunction, methods)
+        for instruction in dis.get_instructions(method)
+        if instruction.opname == "STORE_ATTR"
+    )
+
+
+def _items(value: Any) -> Iterable[Any]:
+    return value.values() if type(value) is dict else value
+
+
+def _holds_only(container: Any, is_wanted: Callable[[Any], bool]) -> bool:
+    """Whether all items are wanted, and any keys are of the kinds that JSON can hold."""
+    keys = container if type(container) is dict else ()
+    return all(map(is_wanted, _items(container))) and all(type(key) in (str, int) for key in keys)
 
 
 def _is_blank(value: Any) -> bool:
     """Whether it is what `reset_state` may leave: None, `[]` or `(None, None)`."""
-    return value is None or (type(value) in (list, tuple) and all(map(_is_blank, value)))
+    return value is None or (type(value) in _CONTAINERS and _holds_only(value, _is_blank))
+
+
+def _copied(value: Any) -> Any:
+    """State that later changes in place do not reach. Variables stay, with their graphs."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    return value.copy() if is_array(value) else value
 
 
 def _save(value: Any, serializer: Any, key: str) -> Any:
     """Save the arrays in `value`, and return its structure as JSON data."""
     if value is None:
         return None
-    if type(value) in (list, tuple):
-        items = [_save(item, serializer, f"{key}/{i}") for i, item in enumerate(value)]
-        return {type(value).__name__: items}
+    if type(value) in _NUMBERS:
+        return {"number": value}
+    if type(value) in _CONTAINERS:
+        saved = [_save(item, serializer, f"{key}/{i}") for i, item in enumerate(_items(value))]
+        if type(value) is dict:
+            saved = list(zip(value, saved, strict=True))
+        return {type(value).__name__: saved}
+    if is_array(value):
+        serializer(key, value)
+        return {"array": None}
     serializer(key, value.array)
     return value.requires_grad
 
@@ -87,9 +164,10 @@ def _load_state(link: Link, structures: dict[str, Any], serializer: Any, path: s
     for name in sorted({*_state_of(link), *structures}):
         key, held = f"{path}/{name}", getattr(link, name, None)
         value = _load(structures.get(name), link, serializer, key)
-        if _is_state(held) or (_is_state(value) and (_is_blank(held) or is_array(held))):
+        is_state = _is_state(link, name, value)
+        if _is_state(link, name, held) or (is_state and (_is_blank(held) or is_array(held))):
             setattr(link, name, value)
-        elif _is_state(value):
+        elif is_state:
             problem = f"is recurrent state, but the link has a {type(held).__name__} there"
             raise key_error(serializer, key, problem)
 
@@ -102,5 +180,11 @@ def _load(structure: Any, link: Link, serializer: Any, key: str) -> Any:
             return None
         return Variable(link.device.send(array), requires_grad=structure)
     ((kind, items),) = structure.items()
+    if kind == "number":
+        return items
+    if kind == "array":
+        return None if (array := serializer(key, None)) is None else link.device.send(array)
+    if kind == "dict":
+        return {k: _load(x, link, serializer, f"{key}/{i}") for i, (k, x) in enumerate(items)}
     loaded = [_load(item, link, serializer, f"{key}/{i}") for i, item in enumerate(items)]
     return tuple(loaded) if kind == "tuple" else loaded

@@ -153,6 +153,8 @@ class GradientMethod(Optimizer):
     _use_cleargrads = True
     _use_fp32_update = False
     _owned: OwnedRules | None = None
+    #: One item for each coming step that has been taken already, while a trainer repeats an update.
+    _steps_to_pass = range(0)
 
     def __init__(self) -> None:
         super().__init__()
@@ -235,6 +237,10 @@ class GradientMethod(Optimizer):
         if lossfun is not None:
             self._differentiate(lossfun, args, kwds)
         self.reallocate_cleared_grads()
+        if self._steps_to_pass:
+            tracing.abandon()
+            self._steps_to_pass = self._steps_to_pass[1:]
+            return
         groups = tied_groups(target)
         refuse_overlap([group[0] for group in groups])
         with self._own_rules([p for group in groups for _, p in group]) as step:

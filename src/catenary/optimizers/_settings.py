@@ -2,10 +2,12 @@
 
 A file holds each such value with the one that it had at the first update. A load restores it only
 into an optimizer that starts from that same value, so a user who picks another one keeps it.
+Whether a parameter is frozen counts as such a value.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
 import json
 import weakref
@@ -17,6 +19,8 @@ import numpy
 from catenary._backend import gpu, tracing
 from catenary._backend.arrays import is_array
 from catenary._serialization.entries import is_loading, optional_json
+from catenary._serialization.transaction import at_end
+from catenary.links._parameter import Parameter
 from catenary.optimizers._hyperparameter import Hyperparameter
 
 if TYPE_CHECKING:
@@ -115,6 +119,9 @@ def _restore(optimizer: Optimizer, changes: dict[str, Values]) -> None:
 
 
 def _set(owner: Any, name: str, encoded: Any, place: str) -> None:
+    if isinstance(owner, Parameter):
+        at_end(functools.partial(_set_frozen, owner, name, encoded is not None))
+        return
     if name.startswith("_") or ("_hooks/" in place and name not in _arguments(owner)):
         raise ValueError(f"the saved setting {name!r} is no hyperparameter")
     if encoded is None:
@@ -129,6 +136,19 @@ def _settings(optimizer: Optimizer) -> Iterator[tuple[str, Any, Values]]:
     for path, parameter in optimizer._require_target().namedparams():
         if parameter.update_rule is not None:
             yield from _settings_of(f"{path}/", parameter.update_rule)
+            yield f"{path}/_frozen", parameter, _ways_frozen(parameter)
+
+
+def _ways_frozen(parameter: Parameter) -> Values:
+    ways = {"disabled": parameter._is_disabled, "no_gradient": not parameter.requires_grad}
+    return {way: _encoded(True) for way, holds in ways.items() if holds}
+
+
+def _set_frozen(parameter: Parameter, way: str, is_frozen: bool) -> None:
+    if way == "disabled":
+        parameter.update_rule.enabled = not is_frozen
+    else:
+        parameter.requires_grad = not is_frozen
 
 
 def _settings_of(place: str, owner: Hookable) -> Iterator[tuple[str, Any, Values]]:

@@ -1,7 +1,8 @@
 """Taking back an update that raised, so that a resumed run trains on its batches.
 
 Weights are too large to copy before each update. What is noted is all that changes before an
-optimizer steps: iterators, the global generators, running statistics and recurrent state.
+optimizer steps: iterators, the global generators, running statistics and recurrent state. A step
+that was taken stays, and is passed over when the update is made again.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from catenary._backend.devices import overwrite
 from catenary._serialization.base import Deserializer, Serializer
 from catenary.links._link import Link
 from catenary.links._parameter import Parameter
+from catenary.links._recurrent_state import copied_state, restore_state
+from catenary.optimizers._optimizer import GradientMethod
 from catenary.optimizers._rule import UpdateRule
 from catenary.training._state import marked_random_state
 
@@ -32,12 +35,20 @@ class Rollback:
 
     def __init__(self, updater: Any) -> None:
         self._updater = updater
-        self._optimizers = list(updater.get_all_optimizers().values())
-        self._links = [link for each in self._optimizers for link in each.target.links()]
+        self._named_optimizers = {str(k): x for k, x in updater.get_all_optimizers().items()}
+        self._optimizers = list(self._named_optimizers.values())
+        self._links: list[Link] = []
+        self._structure: list[Any] = []
         self._iterators: dict[int, _IteratorState] = {}
 
-    def mark(self) -> None:
-        """Note the state. An update is about to begin."""
+    def mark(self, steps_taken: dict[str, int]) -> None:
+        """Note the state. An update is about to begin.
+
+        Args:
+            steps_taken: The steps of each optimizer in earlier attempts at this update. They are
+                passed over until `release` or `settle`, which keep this dict up to date.
+        """
+        self._steps_taken = steps_taken
         self._iteration = self._updater.iteration
         self._step_counts = self._count_steps()
         self._epochs = [getattr(each, "epoch", None) for each in self._optimizers]
@@ -45,8 +56,25 @@ class Rollback:
             id(each): _IteratorState(each, self._iterators.get(id(each)))
             for each in _iterators_of(self._updater)
         }
+        self._follow_links()
         self._link_states = [*map(_note_link, self._links)]
         self._restore_random_state = marked_random_state()
+        for name, count in steps_taken.items():
+            if name in self._named_optimizers:
+                self._named_optimizers[name]._steps_to_pass = range(count)
+
+    def _follow_links(self) -> None:
+        """List the links again if one has been added or replaced since the last update."""
+        if not self._links or any(tuple(x.children()) != old for x, old in self._structure):
+            self._links = [link for each in self._optimizers for link in each.target.links()]
+            containers = [link for link in self._links if hasattr(link, "_children")]
+            self._structure = [(link, tuple(link.children())) for link in containers]
+
+    def release(self) -> None:
+        """Let the optimizers step as usual. The update is over."""
+        for name in self._steps_taken.keys() & self._named_optimizers.keys():
+            vars(self._named_optimizers[name]).pop("_steps_to_pass", None)
+        self._steps_taken.clear()
 
     def _count_steps(self) -> list[int]:
         return [getattr(each, "t", 0) for each in self._optimizers]
@@ -62,11 +90,17 @@ class Rollback:
 
         It counts only if nothing was left to learn from its batch. In doubt a batch is repeated.
         """
-        is_counted = self._has_used_its_batch(error)
+        finished = self._finished_steps(error)
+        self.release()
+        batches = sum(state.batches_taken() for state in self._iterators.values())
+        is_counted = bool(finished) and all(finished.values()) and batches <= 1
         if self._updater.iteration != self._iteration + is_counted:  # it may have no setter
             self._updater.iteration = self._iteration + is_counted
         if is_counted:
             return True
+        for name, count in finished.items():
+            if count and isinstance(self._named_optimizers[name], GradientMethod):
+                self._steps_taken[name] = int(count)
         for state in self._iterators.values():
             is_put_back = state.restore() or _hold_batch(self._updater, state.iterator)
             if not is_put_back and state.batches_taken():
@@ -82,13 +116,22 @@ class Rollback:
         self._restore_random_state()
         return False
 
-    def _has_used_its_batch(self, error: BaseException) -> bool:
-        """Whether the update took one batch, and each optimizer has finished a step since."""
-        steps = [a != b for a, b in zip(self._step_counts, self._count_steps(), strict=True)]
-        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-        is_half_done = any(isinstance(frame.f_locals.get("self"), UpdateRule) for frame in frames)
-        batches = sum(state.batches_taken() for state in self._iterators.values())
-        return bool(steps) and all(steps) and not is_half_done and batches <= 1
+    def _finished_steps(self, error: BaseException) -> dict[str, int]:
+        """How many steps each optimizer has finished, in all attempts at this update."""
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        inside = [frame.f_locals.get("self") for frame in frames]
+        # An error in `_begin` leaves no trace. A later one leaves a step that counts in `t`.
+        is_half_done = any(isinstance(each, UpdateRule) for each in inside) and not any(
+            frame.f_code is GradientMethod._begin.__code__ for frame in frames
+        )
+        finished = {}
+        counts = zip(self._step_counts, self._count_steps(), strict=True)
+        for (name, optimizer), (before, now) in zip(
+            self._named_optimizers.items(), counts, strict=True
+        ):
+            is_broken = is_half_done and any(each is optimizer for each in inside)
+            finished[name] = self._steps_taken.get(name, 0) + max(now - before - is_broken, 0)
+        return finished
 
 
 def _iterators_of(updater: Any) -> Iterator[Any]:
@@ -199,6 +242,7 @@ class _LinkState(NamedTuple):
     attributes: dict[str, Any]
     #: Copies of the small persistent arrays, which a forward pass may change in place.
     contents: dict[str, Any]
+    recurrent: dict[str, Any] | None
 
 
 def _note_link(link: Link) -> _LinkState:
@@ -206,7 +250,8 @@ def _note_link(link: Link) -> _LinkState:
     for name in link._persistent:
         if is_array(value := attributes.get(name)) and not _is_large(value):
             contents[name] = attributes[name].copy()
-    return _LinkState(attributes, contents)
+    recurrent = copied_state(link) if hasattr(link, "reset_state") else None
+    return _LinkState(attributes, contents, recurrent)
 
 
 def _restore_link(link: Link, state: _LinkState) -> None:
@@ -216,6 +261,8 @@ def _restore_link(link: Link, state: _LinkState) -> None:
         is_persistent = name in link._persistent and old is not None
         if new is not old and (is_persistent or _is_activation(old) or _is_activation(new)):
             setattr(link, name, old)
+    if state.recurrent is not None:
+        restore_state(link, state.attributes, state.recurrent)
     for name, content in state.contents.items():
         if (state.attributes[name] != content).any():  # an array that is unchanged may be read-only
             overwrite(state.attributes[name], content)

@@ -73,6 +73,8 @@ class Trainer:
         self._extensions: dict[str, _Entry] = {}
         self._open_iteration: _state.OpenIteration | None = None
         self._called_before_training: list[str] = []
+        #: By optimizer, the steps of an update that raised, which its repeat must not take again.
+        self._steps_taken: dict[str, int] = {}
         #: The iteration of the snapshot that `autoload` has loaded for this call of `run`.
         self._autoloaded: int | None = None
         self._start_at: float | None = None
@@ -222,7 +224,7 @@ class Trainer:
     def _update(self, names: list[str], rollback: Rollback, interrupts: Interrupts) -> None:
         """Make an update and open its iteration, or leave the run as it was before."""
         interrupts.deliver()
-        rollback.mark()
+        rollback.mark(self._steps_taken)
         try:
             interrupts.is_safe = rollback.is_exact
             self.updater.update()
@@ -232,6 +234,7 @@ class Trainer:
             if rollback.settle(error):
                 self._open_iteration = _state.OpenIteration(names.copy())
             raise
+        rollback.release()
         self._open_iteration = _state.OpenIteration(names.copy())
 
     def _finish_iteration(self, interrupts: Interrupts) -> None:
@@ -303,6 +306,8 @@ class Trainer:
         serializer("_snapshot_elapsed_time", 0.0 if is_secret else seconds)
         if self.is_before_training and self._called_before_training:
             as_json(serializer, "_called_before_training", self._called_before_training)
+        if self._steps_taken:
+            as_json(serializer, "_steps_taken", self._steps_taken)
         if (iteration := self._open_iteration) is not None:
             scalars = _state.encode_scalars(self.observation)
             waiting = iteration.waiting
@@ -318,6 +323,8 @@ class Trainer:
 
     def _load_own_state(self, serializer: Any) -> None:
         self._snapshot_elapsed_time = serializer("_snapshot_elapsed_time", 0.0)
+        steps = optional_json(serializer, "_steps_taken") or {}
+        self._steps_taken = {name: int(count) for name, count in steps.items()}
         called = optional_json(serializer, "_called_before_training")
         self._called_before_training, self._open_iteration = list(called or ()), None
         if opened := optional_json(serializer, "_open_iteration"):
