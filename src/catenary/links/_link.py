@@ -34,6 +34,7 @@ from catenary.links._overlap import refuse_overlap
 from catenary.links._parameter import Parameter
 from catenary.links._serialize import serialize_link
 from catenary.links._unregistered import PLAIN_CONTAINERS
+from catenary.links._views import Views
 
 if TYPE_CHECKING:
     from catenary.links._containers import Sequential
@@ -77,6 +78,24 @@ class Link(tracing.StateOwner, HookOwner):
         for name, spec in params.items():
             has_dtype = isinstance(spec, tuple) and len(spec) == 2 and _is_dtype(spec[1])
             self.add_param(name, *(spec if has_dtype else (spec,)))
+
+    def __getstate__(self) -> Any:
+        state = super().__getstate__()
+        own, *slots = state if isinstance(state, tuple) else (state,)
+        if own is None or "_params" not in own:
+            return state
+        own = {name: value for name, value in own.items() if name != "_views"}
+        if (views := Views(self._held_parameters())).blocks:
+            own["_views"] = views  # last, so that the parameters are copied before it
+        return (own, *slots) if slots else own
+
+    def _held_parameters(self) -> Iterator[Parameter]:
+        """Like `params`, but also where a layer has been replaced by a function, or by None."""
+        values = (vars(self).get(name) for name in self._params)
+        yield from (value for value in values if isinstance(value, Parameter))
+        for child in self.children():
+            if isinstance(child, Link):
+                yield from child._held_parameters()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._local_hooks or config._link_hooks:
@@ -139,8 +158,8 @@ class Link(tracing.StateOwner, HookOwner):
     def init_scope(self) -> Iterator[None]:
         """A context in which assigning a Parameter, or a link to a Chain, registers it.
 
-        A plain list or dict registers nothing, and an optimizer refuses a model that has layers
-        only there. Use a `ChainList`.
+        A plain list or dict registers nothing, and a model that has layers only there is neither
+        trained nor saved, but refused. Use a `ChainList`.
         """
         if "_params" not in vars(self):
             kind = type(self).__name__
@@ -318,6 +337,8 @@ class Link(tracing.StateOwner, HookOwner):
             if self._local_hooks is not None:
                 twin._local_hooks = dict(self._local_hooks)
             return twin
+        if mode == "init":
+            refuse_overlap(self.namedparams())  # filling each afresh would untie them
         # An initializer keeps drawing from its generator: a copy of it would repeat the numbers.
         generators = [getattr(p.initializer, "rng", None) for p in self.params()]
         twin = copy.deepcopy(self, {id(rng): rng for rng in generators if rng is not None})

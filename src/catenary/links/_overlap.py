@@ -1,7 +1,8 @@
-"""Refusing parameters that share memory without holding the same array."""
+"""Finding and refusing parameters that share memory without holding the same array."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy
 from numpy.lib.array_utils import byte_bounds
@@ -12,35 +13,66 @@ from catenary._backend.tracing import Traced
 from catenary.links._parameter import Parameter
 
 
+class Located(NamedTuple):
+    """A parameter with its path, and a NumPy array that has the addresses of its own."""
+
+    addresses: Array
+    path: str
+    parameter: Parameter
+
+
 def refuse_overlap(named: Iterable[tuple[str, Parameter]]) -> None:
     """Raise if two different arrays have an element in common, unless both are frozen.
 
     Each would be updated as a weight of its own, with its own state, decay and share of a norm.
     Disjoint parts of one buffer are separate weights.
     """
-    real = [
-        (array, path, p)
-        for path, p in named
-        if (array := p._array._original if isinstance(p._array, Traced) else p._array) is not None
-    ]
-    if all(array.base is None for array, _, _ in real):
-        return
-    located = [(addresses_of(array), path, p) for array, path, p in real]
-    located.sort(key=lambda item: byte_bounds(item[0]))
-    reaching: list[tuple[Array, str, Parameter]] = []
-    for addresses, path, p in located:
-        reaching = [item for item in reaching if numpy.may_share_memory(item[0], addresses)]
-        for earlier, other_path, other in reaching:
-            is_harmless = p._array is other._array or (p._is_frozen and other._is_frozen)
-            if not is_harmless and numpy.shares_memory(earlier, addresses):
+    for run in _runs(named):
+        for (_, path, p), (_, other_path, other) in _overlapping_pairs(run):
+            if not (p._is_frozen and other._is_frozen):
                 raise ValueError(
                     f"{min(path, other_path)} and {max(path, other_path)} share memory through a "
                     "view, such as a transpose, so they are neither one weight nor two. To tie "
                     "them, keep one Parameter and take the view in forward, as in "
                     "F.linear(x, W.T). To separate them, assign a copy."
                 )
-        if addresses.size:
-            reaching.append((addresses, path, p))
+
+
+def overlapping_runs(named: Iterable[tuple[str, Parameter]]) -> list[list[Located]]:
+    """The parameters of each stretch of memory in which two different arrays share an element."""
+    return [run for run in _runs(named) if any(_overlapping_pairs(run))]
+
+
+def _runs(named: Iterable[tuple[str, Parameter]]) -> list[list[Located]]:
+    """The parameters in the order of their addresses, split where no array reaches across."""
+    real = [
+        (array, path, p)
+        for path, p in named
+        if (array := p._array._original if isinstance(p._array, Traced) else p._array) is not None
+    ]
+    if all(array.base is None for array, _, _ in real):
+        return []
+    located = [Located(addresses_of(array), path, p) for array, path, p in real if array.size]
+    bounded = [(byte_bounds(each.addresses), each) for each in located]
+    runs: list[list[Located]] = []
+    reach = 0
+    for (start, stop), each in sorted(bounded, key=lambda item: item[0]):
+        if start >= reach:
+            runs.append([])
+        runs[-1].append(each)
+        reach = max(reach, stop)
+    return [run for run in runs if len(run) > 1]
+
+
+def _overlapping_pairs(run: list[Located]) -> Iterator[tuple[Located, Located]]:
+    reaching: list[Located] = []
+    for later in run:
+        reaching = [x for x in reaching if numpy.may_share_memory(x.addresses, later.addresses)]
+        for earlier in reaching:
+            is_same = earlier.parameter._array is later.parameter._array
+            if not is_same and numpy.shares_memory(earlier.addresses, later.addresses):
+                yield earlier, later
+        reaching.append(later)
 
 
 def addresses_of(array: Array) -> Array:

@@ -93,7 +93,8 @@ def _is_state(link: Link, name: str, value: Any) -> bool:
     """
     if name in link._persistent or _is_blank(value):
         return False
-    return _is_made_of_state(value, name in _assigned_by_reset(type(link)))
+    kind: type = type(link)
+    return _is_made_of_state(value, name in _assigned_by_reset(kind))
 
 
 def _is_made_of_state(value: Any, may_be_plain: bool) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +17,29 @@ from catenary._serialization.casting import CannotHold, cast_array
 from catenary._serialization.entries import key_error
 from catenary.links._parameter import Parameter
 from catenary.links._tied_loading import TiedValues
+from catenary.links._unregistered import refuse_unregistered
 
 if TYPE_CHECKING:
     from catenary.links._link import Link
 
+_is_inside_model = contextvars.ContextVar("is_inside_model", default=False)
+
 
 def serialize_link(link: Link, serializer: AbstractSerializer) -> None:
     """Save or load a link's parameters, its persistent values and its children."""
+    if not isinstance(serializer, Serializer) or _is_inside_model.get():
+        _serialize_link(link, serializer)
+        return
+    if not _saves_its_own_way(link):
+        refuse_unregistered(link, is_exempt=_saves_its_own_way)
+    token = _is_inside_model.set(True)
+    try:
+        _serialize_link(link, serializer)
+    finally:
+        _is_inside_model.reset(token)
+
+
+def _serialize_link(link: Link, serializer: AbstractSerializer) -> None:
     names = [*sorted(link._params), *sorted(link._persistent)]
     if isinstance(serializer, Deserializer) and transaction.is_open():
         serializer._claim(Owner.LINK)

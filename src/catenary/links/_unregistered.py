@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from catenary._backend import tracing
 from catenary.links._parameter import Parameter
 
 if TYPE_CHECKING:
     from catenary.links._link import Link
 
 PLAIN_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+#: How many of a container's last items are looked at again when its length changes.
+_RECENT = 64
 
 
-def refuse_unregistered(model: Link) -> None:
+def refuse_unregistered(
+    model: Link, is_exempt: Callable[[Link], bool] = lambda link: False
+) -> None:
     """Raise if something assigned in `init_scope` holds a parameter that `model` does not list.
 
     It is checked on the whole model, since a list may repeat layers that are registered elsewhere.
     """
-    registered = set(model.params())
-    for path, link in model.namedlinks():
+    holders = [(path, x) for path, x in model.namedlinks() if x._unregistered and not is_exempt(x)]
+    registered = set(model.params()) if holders else set()
+    for path, link in holders:
         for name in link._unregistered:
             value = vars(link).get(name)
             if any(p not in registered and not p._is_frozen for p in _parameters_in(value, set())):
@@ -31,6 +38,43 @@ def refuse_unregistered(model: Link) -> None:
                     "in a ChainList or a Sequential. If they are not part of this model, assign "
                     f"{name} outside init_scope."
                 )
+
+
+class PlainContainers:
+    """Those that a model's links were given in `init_scope`, to which layers may yet be added."""
+
+    def __init__(self, model: Link) -> None:
+        self._model = model
+        self._places = [(link, name) for link in model.links() for name in link._unregistered]
+        self._lengths = [_length(vars(link).get(name)) for link, name in self._places]
+
+    def check(self) -> None:
+        """Refuse layers that have been added. A list of numbers that keeps growing costs little."""
+        if self._places and tracing.current() is not None:  # a trace must leave no mark here
+            refuse_unregistered(self._model)
+            return
+        for i, (link, name) in enumerate(self._places):
+            value = vars(link).get(name)
+            if (length := _length(value)) != self._lengths[i]:
+                recent = _last_items(value, max(length - self._lengths[i], _RECENT))
+                if any(True for _ in _parameters_in(recent, set())):
+                    refuse_unregistered(self._model)
+                self._lengths[i] = length
+
+
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, PLAIN_CONTAINERS) else 0
+
+
+def _last_items(container: Any, count: int) -> list[Any]:
+    items: Iterable[Any] = ()
+    if isinstance(container, set | frozenset):
+        items = container
+    elif isinstance(container, dict):
+        items = reversed(container.values())
+    elif isinstance(container, list | tuple | collections.deque):
+        items = reversed(container)
+    return list(itertools.islice(items, count))
 
 
 def _parameters_in(value: Any, visited: set[int]) -> Iterator[Parameter]:

@@ -18,7 +18,7 @@ from catenary._serialization.base import AbstractSerializer
 from catenary.links._link import Link
 from catenary.links._overlap import refuse_overlap
 from catenary.links._parameter import Parameter
-from catenary.links._unregistered import refuse_unregistered
+from catenary.links._unregistered import PlainContainers, refuse_unregistered
 from catenary.optimizers._hookable import Hook, Hookable
 from catenary.optimizers._hyperparameter import Hyperparameter
 from catenary.optimizers._loss_scale import LossScale
@@ -153,6 +153,7 @@ class GradientMethod(Optimizer):
     _use_cleargrads = True
     _use_fp32_update = False
     _owned: OwnedRules | None = None
+    _plain_containers: PlainContainers | None = None
     #: One item for each coming step that has been taken already, while a trainer repeats an update.
     _steps_to_pass = range(0)
 
@@ -166,7 +167,7 @@ class GradientMethod(Optimizer):
 
     def setup(self, link: Link) -> Self:
         super().setup(link)
-        self._owned = OwnedRules()
+        self._owned, self._plain_containers = OwnedRules(), PlainContainers(link)
         for parameter in link.params():
             self._owned.install(parameter, self._new_rule())
         return self
@@ -192,6 +193,8 @@ class GradientMethod(Optimizer):
         with contextlib.ExitStack() as undo:
             if any(parameter not in self._owned.displaced for parameter in others):
                 refuse_unregistered(target)  # layers have joined
+                tracing.abandon()
+                self._plain_containers = PlainContainers(target)
             self._owned.show(others, self._new_rule, undo)
             return undo.pop_all()
 
@@ -241,6 +244,8 @@ class GradientMethod(Optimizer):
             tracing.abandon()
             self._steps_to_pass = self._steps_to_pass[1:]
             return
+        if self._plain_containers is not None:
+            self._plain_containers.check()
         groups = tied_groups(target)
         refuse_overlap([group[0] for group in groups])
         with self._own_rules([p for group in groups for _, p in group]) as step:

@@ -1,0 +1,61 @@
+"""Keeping parameters that overlap through a view tied in a deep copy or a pickle.
+
+NumPy copies each view by itself, so the copies are put back into one block of memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy
+from numpy.lib.array_utils import byte_bounds
+
+from catenary._backend import gpu
+from catenary._backend.arrays import Array, get_array_module
+from catenary.links._overlap import overlapping_runs
+from catenary.links._parameter import Parameter
+
+
+class _Place(NamedTuple):
+    """Where an array lies in its block, in bytes, and the parameters that hold it."""
+
+    offset: int
+    strides: tuple[int, ...]
+    holders: list[Parameter]
+
+
+class Views:
+    """The parameters that overlap. Copying this after them ties their copies in the same way."""
+
+    def __init__(self, parameters: Iterable[Parameter]) -> None:
+        self.blocks: list[tuple[int, list[_Place]]] = []
+        for run in overlapping_runs(("", parameter) for parameter in parameters):
+            start = byte_bounds(run[0].addresses)[0]
+            size = max(byte_bounds(each.addresses)[1] for each in run) - start
+            places: dict[int, _Place] = {}
+            for addresses, _, parameter in run:
+                place = _Place(addresses.ctypes.data - start, addresses.strides, [])
+                places.setdefault(id(parameter._array), place).holders.append(parameter)
+            self.blocks.append((size, list(places.values())))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _tie, (self.blocks,)
+
+
+def _tie(blocks: list[tuple[int, list[_Place]]]) -> None:
+    for size, places in blocks:
+        first = places[0].holders[0]
+        with first.device.create_context():
+            block = get_array_module(first.array).zeros(size, numpy.uint8)
+        for offset, strides, holders in places:
+            view = _view(block, holders[0].array, offset, strides)
+            view[...] = holders[0].array
+            for parameter in holders:
+                parameter.array = view
+
+
+def _view(block: Array, like: Array, offset: int, strides: tuple[int, ...]) -> Array:
+    if gpu.is_gpu_array(block):
+        return gpu.namespace().ndarray(like.shape, like.dtype, block.data + offset, strides)
+    return numpy.ndarray(like.shape, like.dtype, block, offset, strides)
