@@ -1,5 +1,8 @@
 """Runs with several optimizers, state of their own or changing layers, against unbroken ones."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -172,3 +175,32 @@ def test_steps_outside_the_trainer_are_never_passed_over(tmp_path):
     optimizer = trainer.updater.get_optimizer("main")
     optimizer.update(optimizer.target, DATA)
     assert optimizer.t == 3
+
+
+COPIES = [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+
+
+@pytest.mark.parametrize("duplicate", COPIES)
+def test_an_optimizer_keeps_its_state_when_its_target_is_replaced_by_a_copy(duplicate):
+    def weights(replace):
+        optimizer = ct.optimizers.Adam(0.1).setup(Net())
+        for batch in np.split(DATA, 3):
+            optimizer.update(optimizer.target, batch)
+            optimizer.target = replace(optimizer.target)
+        return [parameter.array.tolist() for parameter in optimizer.target.params()]
+
+    assert weights(duplicate) == weights(lambda model: model)
+
+
+@pytest.mark.parametrize("duplicate", COPIES)
+def test_a_copy_of_a_trainer_runs_and_reports(tmp_path, duplicate):
+    model = L.Classifier(L.Linear(3, 2))
+    batches = SerialIterator([(x, np.int32(x[0] > 0)) for x in DATA], 4, shuffle=False)
+    updater = StandardUpdater(batches, ct.optimizers.Adam().setup(model))
+    trainer = Trainer(updater, (2, "epoch"), tmp_path, [X.LogReport(), X.snapshot(n_retains=1)])
+    twin = duplicate(trainer)
+    twin.out = tmp_path / "twin"
+    assert final_values(twin) == final_values(trainer)
+    logs = [each.get_extension("LogReport").log for each in (twin, trainer)]
+    assert logs[0][-1]["main/loss"] == logs[1][-1]["main/loss"]
+    assert sorted(path.name for path in twin.out.iterdir()) == ["log", "snapshot_iter_6"]

@@ -44,21 +44,21 @@ class PlainContainers:
     """Those that a model's links were given in `init_scope`, to which layers may yet be added."""
 
     def __init__(self, model: Link) -> None:
-        self._model = model
+        self.model = model
         self._places = [(link, name) for link in model.links() for name in link._unregistered]
         self._lengths = [_length(vars(link).get(name)) for link, name in self._places]
 
     def check(self) -> None:
         """Refuse layers that have been added. A list of numbers that keeps growing costs little."""
         if self._places and tracing.current() is not None:  # a trace must leave no mark here
-            refuse_unregistered(self._model)
+            refuse_unregistered(self.model)
             return
         for i, (link, name) in enumerate(self._places):
             value = vars(link).get(name)
             if (length := _length(value)) != self._lengths[i]:
                 recent = _last_items(value, max(length - self._lengths[i], _RECENT))
                 if any(True for _ in _parameters_in(recent, set())):
-                    refuse_unregistered(self._model)
+                    refuse_unregistered(self.model)
                 self._lengths[i] = length
 
 

@@ -194,7 +194,9 @@ class GradientMethod(Optimizer):
             if any(parameter not in self._owned.displaced for parameter in others):
                 refuse_unregistered(target)  # layers have joined
                 tracing.abandon()
-                self._plain_containers = PlainContainers(target)
+                known, self._plain_containers = self._plain_containers, PlainContainers(target)
+                if known is not None and known.model is not target:  # `target` has been assigned
+                    self._owned.claim_copies(others, type(self.create_update_rule()))
             self._owned.show(others, self._new_rule, undo)
             return undo.pop_all()
 

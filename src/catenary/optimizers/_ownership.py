@@ -47,6 +47,12 @@ class OwnedRules(tracing.StateOwner):
             vars(parameter).pop("_starts_disabled", None)
         parameter.update_rule, parameter._rule_owner = rule, self.owner
 
+    def claim_copies(self, parameters: Iterable[Parameter], kind: type[UpdateRule]) -> None:
+        """Take over the rules of this kind that belong to no optimizer, as in a copied model."""
+        for parameter in parameters:
+            if type(parameter.update_rule) is kind and parameter._rule_owner not in _by_owner:
+                parameter._rule_owner = self.owner
+
     def show(
         self,
         parameters: Iterable[Parameter],

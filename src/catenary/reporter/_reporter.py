@@ -52,6 +52,10 @@ class Reporter(tracing.StateOwner):
         # Holding each observer keeps another object from taking its id.
         self._observers: dict[int, tuple[str, object]] = {}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._observers = {id(entry[1]): entry for entry in self._observers.values()}  # copies
+
     def __enter__(self) -> None:
         _thread.stack.append(_Entry(self, tracing.current()))
 

@@ -84,6 +84,13 @@ class Trainer:
         for extension in extensions or ():
             self.extend(extension)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of version 0.1 has only `_waiting` of these.
+        waiting = state.get("_waiting")
+        self._open_iteration = None if waiting is None else _state.OpenIteration(list(waiting))
+        self._called_before_training, self._steps_taken = [], {}
+        vars(self).update({name: value for name, value in state.items() if name != "_waiting"})
+
     @property
     def is_before_training(self) -> bool:
         """Whether there has been no update yet, in this run or the one that it resumes."""

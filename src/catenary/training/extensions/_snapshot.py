@@ -89,7 +89,12 @@ class Snapshot(Extension):
         self._has_started = self._has_warned = False
         self._error_file: str | None = None  # its weights may be unsound, so it displaces no file
         self._written: dict[str, int] = {}  # the iteration of each file of this run, by its name
-        self._delete_old_files: Callable[[], None] = lambda: None
+        self._newest: tuple[SnapshotFiles, str] | None = None  # what `n_retains` counts back from
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._has_started = self._has_warned = False  # a pickle of version 0.1 lacks all these
+        self._error_file, self._written, self._newest = None, {}, None
+        vars(self).update({name: value for name, value in state.items() if name != "_files"})
 
     def initialize(self, trainer: Trainer) -> None:
         has_started, self._has_started = self._has_started, True
@@ -108,7 +113,7 @@ class Snapshot(Extension):
             name, self._error_file = self._save(trainer), None
             if self.n_retains > 0:
                 self._written[name] = trainer.updater.iteration
-                self._delete_old_files = functools.partial(self._retain, self._files(trainer), name)
+                self._newest = self._files(trainer), name
                 self._delete_old_files()
 
     def on_error(self, trainer: Trainer, exc: Exception, tb: TracebackType | None) -> None:
@@ -130,8 +135,11 @@ class Snapshot(Extension):
         assert isinstance(self.filename, str)
         return SnapshotFiles(self.filename, trainer, self._written)
 
-    def _retain(self, files: SnapshotFiles, newest: str) -> None:
-        """Of the files up to `newest`, delete all but the last `n_retains`."""
+    def _delete_old_files(self) -> None:
+        """Of the files up to the newest of this run, delete all but the last `n_retains`."""
+        if self._newest is None:
+            return
+        files, newest = self._newest
         if (now := files.progress(newest)) is None:
             return
         ranked = sorted(
