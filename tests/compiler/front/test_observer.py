@@ -20,6 +20,7 @@ import math
 import operator
 import os
 import pathlib
+import pickle
 import pstats
 import re
 import sys
@@ -161,6 +162,7 @@ ORDINARY = {
     "typing": lambda x: typing.cast(typing.Any, x) * 2,
     "signature": lambda x: x * len(inspect.signature(matches).parameters),
     "kind of function": lambda x: x * inspect.isfunction(matches) + inspect.isclass(Mode),
+    "a library's tuple of classes": lambda x: x * isinstance(b"", pickle.bytes_types),
     "class test": lambda x: x if isinstance(x, io.StringIO) else -x,
     "imports": imports_inside,
     "quiet logger": lambda x: (LOGGER.debug("%s", x), x * 2)[1],

@@ -312,6 +312,9 @@ class Reads:
         elif purity.is_code(value):
             if value is numpy or not purity.is_pure(value):  # `numpy` itself leads to `random`
                 self.use_impure(purity.name_of(value) if purity.draws(value) else name)
+        elif type(value) is tuple:  # such as the classes for an `isinstance`
+            for item in value:
+                self._judge(None, item, name)
         elif not _is_fixed_part(owner, value):
             self._use_unreadable(name, value)
 
