@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 
 from catenary._backend import native, tracing
-from catenary._backend.arrays import Array, at_least_single, get_array_module
+from catenary._backend.arrays import Array, at_least_single, get_array_module, is_array
 from catenary.links._parameter import Parameter
 from catenary.optimizers._rule import UpdateRule
 
@@ -33,6 +33,13 @@ class BuiltinRule(UpdateRule):
 
     def update_core_gpu(self, param: Parameter) -> None:
         self.update_core_cpu(param)
+
+    def _is_outgrown(self, param: Parameter) -> bool:
+        moment: Array = next(iter(self._state.values())) if self._state else None
+        if param._array is None or not is_array(moment) or moment.shape == param.shape:
+            return False
+        # The state that a user's subclass makes may have any shape.
+        return type(self).init_state.__module__.startswith(__package__)
 
     @property
     def _method(self) -> str:

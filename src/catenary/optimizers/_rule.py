@@ -107,6 +107,8 @@ class UpdateRule(Hookable):
     def _begin(self, param: Parameter, undo: contextlib.ExitStack) -> None:
         """Count the step, make the state and run the 'pre' hooks. `undo` takes that back."""
         undo.callback(vars(self).update, t=self.t, _state=self._state)
+        if self._is_outgrown(param):
+            self.t, self._state = 0, None
         self.t += 1
         if self._state is None and param.array is not None:
             tracing.abandon()
@@ -116,6 +118,10 @@ class UpdateRule(Hookable):
         before_write(param.array)
         for hook in self._hooks_at("pre"):
             hook(self, param)
+
+    def _is_outgrown(self, param: Parameter) -> bool:
+        """Whether `param` has been given an array of another shape since `state` was made."""
+        return False
 
     def _largest_gradient(self, param: Parameter) -> float | Array | None:
         """The most that `state` can take in, for all elements or for each. None is no limit."""
