@@ -17,6 +17,14 @@ from catenary.training import extensions as X
 from tests.training.scenarios import make_trainer, model_of, saved
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_interrupts():
+    """A job that a shell starts in the background inherits a SIGINT that is ignored."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
 def error():
     raise OSError("the drive is away")
 
