@@ -126,3 +126,45 @@ def test_a_trainer_that_goes_on_after_an_error_repeats_the_batch(tmp_path):
         return optimizer.target.W.grad.item(), optimizer.epsilon(1e-5)
 
     assert run([OSError(), KeyboardInterrupt()]) == run([])
+
+
+@each_form
+@pytest.mark.parametrize(("size", "least"), [(1, 1), (10, 11)])
+def test_dropping_batches_by_length_across_calls_ends_the_accounting(size, least, prepared):
+    optimizer = small(batch_size=size)
+    next(optimizer.batches(DATA))
+    batches = (next(optimizer.batches(DATA)) for _ in range(60 if size == 1 else 300))
+    train(optimizer, (x for x in batches if len(x) >= least), prepared)
+    with pytest.raises(RuntimeError, match="skipped for their lengths"):
+        optimizer.epsilon(1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_look_before_every_tiny_batch_costs_nothing(seed):
+    optimizer = small(batch_size=1, seed=seed)
+    for _ in range(100):
+        next(optimizer.batches(DATA))
+        train(optimizer, optimizer.batches(DATA, 1))
+    assert optimizer.epsilon(1e-5) == epsilon_for(
+        2, 1e-5, batch_size=1, dataset_size=200, steps=100
+    )
+
+
+@each_form
+def test_a_batch_of_the_same_length_does_not_vouch_for_a_repeat(prepared):
+    optimizer = small()
+    batches = [prepared(x) for x in optimizer.batches(DATA, 60)]
+    last = next(i for i in range(59) if len(batches[i]) == len(batches[i + 1]))
+    train(optimizer, [*batches[: last + 1], batches[last]])
+    with pytest.raises(RuntimeError, match="an earlier update had the same batch"):
+        optimizer.epsilon(1e-5)
+
+
+def test_a_buffer_that_is_filled_anew_is_no_repeat():
+    optimizer, buffers = small(), {}
+
+    def buffered(x):
+        return np.multiply(x, 2, out=buffers.setdefault(len(x), np.empty_like(x)))
+
+    train(optimizer, optimizer.batches(DATA, 30), buffered)
+    assert len(buffers) < 30 and optimizer.epsilon(1e-5) == spent(30)

@@ -5,9 +5,9 @@ import math
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-#: Skipped batches count as picked by length if chance gives such a total less often than this.
+#: Unused batches count as picked by length if chance gives such a total less often than this.
 _IMPLAUSIBLE = 1e-9
-#: The same, if they were all empty, which is the usual slip.
+#: The same, for skipped batches that were all empty, which is the usual slip.
 _IMPLAUSIBLE_IF_EMPTY = 0.02
 
 
@@ -26,21 +26,62 @@ class Draw(NamedTuple):
     expected: float
 
 
+class _Lengths:
+    """The lengths of some batches, which are a fair sample unless they were picked by length."""
+
+    def __init__(self) -> None:
+        self.count, self.total, self.expected = 0, 0, 0.0
+
+    def add(self, draw: Draw, times: int = 1) -> None:
+        self.count += times
+        self.total += times * draw.length
+        self.expected += times * draw.expected
+
+    def chance(self) -> float:
+        """Chernoff's bound on the chance of a total so far from its mean. One batch is no sign."""
+        total, mean = self.total, self.expected
+        if self.count < 2 or mean <= 0:
+            return 1.0
+        return math.exp(total - mean - (total * math.log(total / mean) if total else 0))
+
+
+class _EmptyStreak:
+    """The latest run of batches in which just the empty ones went unused."""
+
+    def __init__(self) -> None:
+        self._unused, self._log_chance = 0, 0.0
+
+    def add(self, draw: Draw, is_used: bool) -> None:
+        if is_used != bool(draw.length):
+            self._unused, self._log_chance = 0, 0.0
+        elif is_used:
+            self._log_chance += math.log(-math.expm1(-draw.expected))
+        else:
+            self._unused += 1
+            self._log_chance -= draw.expected
+
+    def chance(self) -> float:
+        return math.exp(self._log_chance) if self._unused >= 2 else 1.0
+
+
 class Draws:
     """The batches that no update has used yet.
 
     One that is passed over for a later batch of its own stream is *skipped*. Those of a stream that
-    was abandoned just go on waiting.
+    was abandoned just go on waiting. Both are *unused* once a later batch of any stream is used.
     """
 
     def __init__(self) -> None:
         self._waiting: dict[int, Draw] = {}
         self._streams: dict[Hashable, collections.deque[Draw]] = {}
         self._last_used: Hashable = None
-        self._skipped, self._skipped_length, self._skipped_expected = 0, 0, 0.0
+        #: The draws after the latest one that has been used.
+        self._ahead: collections.deque[Draw] = collections.deque()
+        self._skipped, self._unused, self._empty = _Lengths(), _Lengths(), _EmptyStreak()
 
     def add(self, draw: Draw) -> None:
         self._waiting[draw.number] = draw
+        self._ahead.append(draw)
         self._streams.setdefault(draw.stream, collections.deque()).append(draw)
 
     def waiting_in(self, stream: Hashable) -> int:
@@ -49,13 +90,13 @@ class Draws:
     def is_waiting(self, number: int, stream: Hashable) -> bool:
         return number in self._waiting and self._waiting[number].stream is stream
 
-    def candidates(self, length: int, known: Iterable[int | None]) -> list[int]:
+    def candidates(self, length: int, known: Iterable[int]) -> list[int]:
         """The numbers of the draws that a batch of this length may be, the most likely first.
 
         `known` are those that its very arrays came from. A batch that was transformed has none.
         """
         queues = self._queues()
-        draws = [self._waiting[n] for n in known if n is not None and n in self._waiting]
+        draws = [self._waiting[n] for n in known if n in self._waiting]
         draws += [queue[place] for place in (0, 1) for queue in queues if place < len(queue)]
         draws += [queue[-1] for queue in queues]
         return [draw.number for draw in draws if draw.length == length]
@@ -72,14 +113,22 @@ class Draws:
 
     def take(self, number: int) -> None:
         """Use this draw up, and those that it skips."""
+        self._note_use(self._waiting[number])
         stream = self._last_used = self._waiting[number].stream
         queue = self._streams[stream]
         while (draw := self._waiting.pop(queue.popleft().number)).number != number:
-            self._skipped += 1
-            self._skipped_length += draw.length
-            self._skipped_expected += draw.expected
+            self._skipped.add(draw)
         if not queue:
             del self._streams[stream]
+
+    def _note_use(self, used: Draw) -> None:
+        while self._ahead and self._ahead[0].number <= used.number:
+            draw = self._ahead.popleft()
+            self._unused.add(draw)
+            if draw is not used:
+                self._empty.add(draw, is_used=False)
+        self._unused.add(used, -1)
+        self._empty.add(used, is_used=True)
 
     def drop_next(self) -> int | None:
         """Use up the batch that was due, for an update that matched none, and give its length."""
@@ -90,10 +139,8 @@ class Draws:
         return draw.length
 
     def are_skips_biased(self) -> bool:
-        """Whether the skipped batches were too short or long for chance, by Chernoff's bound."""
-        total, mean = self._skipped_length, self._skipped_expected
-        if self._skipped < 2:
-            return False
-        if not total:
-            return math.exp(-mean) < _IMPLAUSIBLE_IF_EMPTY
-        return math.exp(total - mean - total * math.log(total / mean)) < _IMPLAUSIBLE
+        """Whether the skipped batches, or all the unused ones, were too short or long."""
+        if not self._skipped.total and self._skipped.chance() < _IMPLAUSIBLE_IF_EMPTY:
+            return True
+        tests = self._skipped, self._unused, self._empty
+        return any(test.chance() < _IMPLAUSIBLE for test in tests)

@@ -29,6 +29,7 @@ from catenary.privacy._mechanism import Mechanism, Released
 from catenary.privacy._private_data import PrivateData
 from catenary.privacy._randomness import Use
 from catenary.privacy._release import Release
+from catenary.privacy._repeats import Repeats
 from catenary.privacy._reports import NoisyLoss, Reports, checked_reports, report_loss
 from catenary.privacy._settings import is_near, real, sample_rate
 from catenary.privacy._styles import QuantileClipping
@@ -40,6 +41,7 @@ class _Unsaved:
     """What an optimizer knows of the data. No checkpoint, pickle or copy holds it."""
 
     draws: Draws = field(default_factory=Draws)
+    repeats: Repeats = field(default_factory=Repeats)
     data: PrivateData = field(default_factory=PrivateData)
     noisy_loss: float | None = None
 
@@ -343,11 +345,18 @@ class PrivateOptimizer:
     def _charge(self, batch: Batch) -> None:
         """Spend for an update on this batch, and for the batches that it skips."""
         unsaved, ledger = self._unsaved.open(), self._ledger
-        draws, known = unsaved.draws, map(unsaved.data.draw_of, batch.columns)
-        number, skipped = self._matched(draws, draws.candidates(batch.size, known))
+        draws, repeats = unsaved.draws, unsaved.repeats
+        known = {n for n in map(unsaved.data.draw_of, batch.columns) if n is not None}
+        # At a rate of 1 every sample is the whole data set.
+        is_repeat = self._rate < 1 and repeats.is_repeat(batch.columns, known)
+        candidates = [] if is_repeat else draws.candidates(batch.size, sorted(known))
+        number, skipped = self._matched(draws, candidates)
         self._require_budget(1 + skipped)
         ledger.spend(Level(self._rate, self._noise_multiplier), skipped)
-        if number is None:
+        repeats.note(batch.columns, known)
+        if is_repeat:
+            fault = "an earlier update had the same batch"
+        elif number is None:
             length = draws.drop_next()
             fault = "no batch was waiting" if length is None else f"the next batch had {length}"
         else:

@@ -3,7 +3,7 @@
 import collections
 import functools
 import weakref
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy
@@ -12,10 +12,10 @@ from catenary._autograd.backward import ancestors
 from catenary._autograd.variable import Variable
 from catenary._backend import gpu
 from catenary._backend.arrays import Array
-from catenary.dataset._base import DatasetMixin
 from catenary.links._link import Link
 from catenary.links._overlap import addresses_of
 from catenary.privacy._lengths import LengthWatch
+from catenary.privacy._parts import dataset_parts, is_array, with_items
 
 #: An allocation with more private views than this is private as a whole.
 _MOST_VIEWS = 8
@@ -31,7 +31,7 @@ class Memory:
     def __init__(self, parts: Iterable[Any]) -> None:
         self._parts = {id(part): part for part in parts}
         self._views: dict[int, list[Array]] = collections.defaultdict(list)
-        for array in filter(_is_array, self._parts.values()):
+        for array in filter(is_array, self._parts.values()):
             self._views[_allocation_key(array)].append(array)
 
     def __contains__(self, value: object) -> bool:
@@ -48,7 +48,7 @@ class Memory:
     def _by_shape(self) -> dict[tuple[int, int], list[Array]]:
         """A few arrays for each length and size."""
         found: dict[tuple[int, int], list[Array]] = {}
-        for array in filter(_is_array, self._parts.values()):
+        for array in filter(is_array, self._parts.values()):
             if array.ndim and array.size >= _SMALLEST_COPY:
                 alike = found.setdefault((len(array), array.size), [])
                 alike += [array][: _MOST_VIEWS - len(alike)]
@@ -73,25 +73,24 @@ class PrivateData:
 
     def note_dataset(self, dataset: Any) -> None:
         if dataset is not self._dataset:
-            self._dataset, self._in_dataset = dataset, Memory(_dataset_parts(dataset))
+            self._dataset, self._in_dataset = dataset, Memory(dataset_parts(dataset))
 
     def note_draw(self, batch: Any, number: int) -> None:
         self.last_drawn = batch
         fields = batch.values() if isinstance(batch, dict) else batch
-        for array in filter(_is_array, fields if isinstance(batch, tuple | dict) else [batch]):
-            allocation = _allocation(array)
-            if _is_array(allocation) and allocation.size == array.size:
-                key = _allocation_key(array)
+        for array in filter(is_array, fields if isinstance(batch, tuple | dict) else [batch]):
+            allocation, key = _allocation(array), _allocation_key(array)
+            if is_array(allocation) and (allocation.size == array.size or key in self._drawn):
                 forget = functools.partial(self._drawn.pop, key)
                 self._drawn[key] = weakref.ref(allocation, forget), number
 
     def draw_of(self, value: object) -> int | None:
         """The number of the draw that made this array, or the array that it is a view of."""
-        found = self._drawn.get(_allocation_key(value)) if _is_array(value) else None
+        found = self._drawn.get(_allocation_key(value)) if is_array(value) else None
         return None if found is None else found[1]
 
     def begin_update(self, columns: list[Any], length: int, model: Link) -> None:
-        self._in_batch = Memory(part for column in columns for part in _with_items(column))
+        self._in_batch = Memory(part for column in columns for part in with_items(column))
         self._model, self._in_parameters = model, None
         self.lengths.begin_update(length)
 
@@ -105,7 +104,7 @@ class PrivateData:
         kind = type(value)
         if kind is int:
             return self.lengths.count_follows(place, value)
-        if _is_array(value):
+        if is_array(value):
             return self._holds_examples(value) or self.lengths.shape_follows(place, value.shape)
         if issubclass(kind, Variable):
             return self._is_computed_from_examples(place, value)
@@ -120,7 +119,7 @@ class PrivateData:
         if allocation in self._drawn:
             return True
         if array.dtype.hasobject:
-            return any(map(self._holds_examples, filter(_is_array, array.flat)))
+            return any(map(self._holds_examples, filter(is_array, array.flat)))
         alike = batch.shaped_like(array) + dataset.shaped_like(array) if array.ndim else []
         if not alike or self._is_in_a_parameter(array):
             return False
@@ -129,7 +128,7 @@ class PrivateData:
     def _is_computed_from_examples(self, place: Hashable, variable: Variable) -> bool:
         """As a loss of the whole batch is, if it was computed before the update."""
         for number, function in enumerate(ancestors([variable.node])):
-            if any(map(self._holds_examples, filter(_is_array, function._retained_inputs))):
+            if any(map(self._holds_examples, filter(is_array, function._retained_inputs))):
                 return True
             for index, node in enumerate(function.inputs):
                 if self.lengths.shape_follows(place, node.shape or (), (number, index)):
@@ -142,11 +141,6 @@ class PrivateData:
             parameters = self._model.params()
             self._in_parameters = {id(x) for each in parameters for x in (each.array, each.grad)}
         return id(array) in self._in_parameters
-
-
-def _is_array(value: object) -> bool:
-    kind = type(value)
-    return issubclass(kind, numpy.ndarray) or kind is gpu.array_type()
 
 
 def _allocation(array: Any) -> Any:
@@ -163,7 +157,7 @@ def _allocation_key(array: Any) -> int:
 
 
 def _is_copy(a: Array, b: Array) -> bool:
-    """Whether evenly spaced rows agree in float32, and are not all the same."""
+    """Whether evenly spaced rows agree in float32, and are neither all the same nor indices."""
     if a.dtype.kind not in "biuf" or b.dtype.kind not in "biuf":
         return False
     last, other_last = (float(x[(-1,) * x.ndim]) for x in (a, b))
@@ -173,48 +167,6 @@ def _is_copy(a: Array, b: Array) -> bool:
     with numpy.errstate(all="ignore"):
         a, b = (numpy.asarray(gpu.to_host(x[::step]), numpy.float32) for x in (a, b))
     is_varied = len(a) > 1 and (a != a[0]).any()
-    return bool(is_varied and numpy.array_equal(a.ravel(), b.ravel(), equal_nan=True))
-
-
-def _with_items(value: Any) -> Iterator[Any]:
-    """An array or a container, and the arrays and containers in it."""
-    if _is_array(value):
-        yield value
-        if value.dtype.hasobject:
-            yield from _with_items(value.ravel().tolist())
-    elif isinstance(value, list | tuple | dict) and value:
-        yield value
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _with_items(item)
-    elif isinstance(value, Variable):
-        yield from _with_items(value.array)
-
-
-def _dataset_parts(dataset: Any) -> Iterator[Any]:
-    """A data set, and the data sets, lists and arrays that it takes its examples from.
-
-    An attribute that is shorter than the data set, such as its class weights, is not among them.
-    """
-    seen, queue = set(), [dataset]
-    while queue:
-        part = queue.pop()
-        if id(part) in seen:
-            continue
-        seen.add(id(part))
-        if _is_array(part) or isinstance(part, list | tuple):
-            yield from _with_items(part)
-            continue
-        yield part
-        for value in getattr(part, "__dict__", {}).values():
-            is_group = isinstance(value, tuple | Mapping) and len(value) < len(part)
-            members = value.values() if isinstance(value, Mapping) else value
-            for member in members if is_group else [value]:
-                if _has_examples_of(member, part, is_group):
-                    queue.append(member)
-
-
-def _has_examples_of(member: Any, dataset: Any, is_in_group: bool) -> bool:
-    if not isinstance(member, Sized) or isinstance(member, str) or getattr(member, "ndim", 1) == 0:
-        return False
-    is_joined = is_in_group and type(dataset).__module__.startswith("catenary.")
-    return is_joined or isinstance(member, DatasetMixin) or len(member) >= len(dataset)
+    is_range = a.size == len(a) and (numpy.diff(a.ravel()) == step).all()
+    is_equal = numpy.array_equal(a.ravel(), b.ravel(), equal_nan=True)
+    return bool(is_varied and not is_range and is_equal)

@@ -8,6 +8,7 @@ import collections
 import contextlib
 import functools
 import gc
+import inspect
 import itertools
 import types
 from collections.abc import Callable, Hashable, Iterator
@@ -65,6 +66,31 @@ class PrivateValue:
         _touch(self)
 
 
+class PrivateDataset(PrivateValue):
+    """A tripwire that also gives the attributes which `is_public` accepts, but no method."""
+
+    def __init__(
+        self, trip: Callable[[], NoReturn], value: Any, is_public: Callable[[str, Any], bool]
+    ) -> None:
+        super().__init__(trip, value)
+        object.__setattr__(self, "is_public", is_public)
+
+    def __getattribute__(self, name: str) -> Any:
+        trip, dataset = object.__getattribute__(self, "state")
+        if name in ("dtype", "ndim", "shape") or name.startswith("__"):
+            return PrivateValue.__getattribute__(self, name)
+        found = inspect.getattr_static(dataset, name, None)
+        if type(found) is property and found.fget is not None:
+            found = found.fget(self)
+        else:
+            found = getattr(dataset, name)
+        if issubclass(type(found), PrivateValue):
+            return found
+        if callable(found) or not object.__getattribute__(self, "is_public")(name, found):
+            trip()
+        return found
+
+
 def _touch(wire: PrivateValue, *args: Any, **kwargs: Any) -> None:
     object.__getattribute__(wire, "state")[0]()
 
@@ -87,7 +113,7 @@ class Tripwires:
     """The private values in a layout, and a context in which touching one is an error."""
 
     def __init__(self, layout: Layout, values: tuple[Any, ...], is_private: IsPrivate) -> None:
-        self._layout, self._values = layout, values
+        self._layout, self._values, self._is_private = layout, values, is_private
         self._error: PrivateDataRead | None = None
         #: The slots of each private value, by the number of the first slot that holds it.
         self._private: dict[int, list[Slot]] = collections.defaultdict(list)
@@ -133,10 +159,22 @@ class Tripwires:
     def _install(self) -> None:
         held = list(self._values)
         for number, slots in self._private.items():
-            held[number] = PrivateValue(functools.partial(self._trip, slots), held[number])
+            held[number] = self._wire(slots, held[number])
         layout = [slot for slot in self._layout if slot.place is not places.VARIABLE_ARRAY]
         for slot in substitution.install(layout, self._values, held):
             self._trip([slot])  # as in a bound method, it cannot be swapped
+
+    def _wire(self, slots: list[Slot], value: Any) -> PrivateValue:
+        def is_public(name: str, found: Any) -> bool:
+            return type(found) is int or not self._is_private((slots[0].path, name), found)
+
+        trip = functools.partial(self._trip, slots)
+        # Discovery has entered such a data set, so the private values within have wires too.
+        is_entered = not any(slot.is_foreign for slot in slots) and hasattr(value, "__dict__")
+        is_data = isinstance(value, Variable | list | tuple | dict) or hasattr(value, "__array__")
+        if is_entered and not is_data and hasattr(type(value), "__getitem__"):
+            return PrivateDataset(trip, value, is_public)
+        return PrivateValue(trip, value)
 
     def _trip(self, slots: list[Slot]) -> NoReturn:
         name = " or ".join(dict.fromkeys(slot.name for slot in slots[:3]))

@@ -1,0 +1,35 @@
+"""Noticing an update on the arrays that an earlier one had."""
+
+from typing import Any
+
+from catenary._backend import gpu
+from catenary.privacy._notes import Notes
+from catenary.privacy._parts import is_array
+
+
+class Repeats:
+    """The batches that updates have had, by their draws or else by their arrays."""
+
+    def __init__(self) -> None:
+        self._draws: set[int] = set()
+        self._contents: Notes[int] = Notes()
+
+    def is_repeat(self, columns: list[Any], known: set[int]) -> bool:
+        """Whether `note` has had these columns, whose arrays came from the `known` draws."""
+        if known:
+            return known <= self._draws
+        return all(_has_contents(x) and self._contents.get(x) == _contents(x) for x in columns)
+
+    def note(self, columns: list[Any], known: set[int]) -> None:
+        self._draws |= known
+        for column in [] if known else filter(_has_contents, columns):
+            self._contents.put(column, _contents(column))
+
+
+def _has_contents(column: Any) -> bool:
+    return is_array(column) and column.size > 0
+
+
+def _contents(column: Any) -> int:
+    """A hash of a few rows, which tells when a buffer has been filled anew."""
+    return hash(gpu.to_host(column[:: -(-len(column) // 8)]).tobytes())
