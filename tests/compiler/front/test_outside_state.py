@@ -393,6 +393,40 @@ def eager_code_in_a_string(_):
     return lambda: eval("level", levels), lambda x: levels.update(level=x)
 
 
+def eager_code_in_a_string_that_reads_locals(_):
+    levels = [1.0]
+
+    def read():
+        level = levels[0]  # noqa: F841
+        return eval("level")
+
+    return read, lambda x: levels.__setitem__(0, x)
+
+
+def eager_code_in_a_string_that_opens_a_file(world):
+    path = world.path()
+    path.write_text("1")
+    name = str(path)
+    source = "next(float(f.read()) + (f.close() or 0) for f in [open(name)])"
+    return lambda: eval(source, {"name": name}), lambda x: path.write_text(str(x))
+
+
+def native_code_in_a_string_that_changes(_):
+    sources = ["1.0"]
+    return lambda: eval(sources[0], {}), lambda x: sources.__setitem__(0, f"float({x})")
+
+
+def native_attribute_that_only_code_in_a_string_names(_):
+    options, source = types.SimpleNamespace(**{"un" + "named": 1.0}), " (lambda: o.un" + "named)()"
+    name = "".join(["un", "named"])
+    return lambda: eval(source, {"o": options}), lambda x: setattr(options, name, x)
+
+
+def native_number_in_a_module_that_code_in_a_string_gets(world):
+    world.patch.setattr(np, "level_", 1.0, raising=False)
+    return lambda: eval("m.level_", {}, {"m": np}), lambda x: setattr(np, "level_", x)
+
+
 def native_environment_variable(world):
     world.patch.setenv("LEVEL", "1")
     return lambda: float(os.environ["LEVEL"]), lambda x: os.environ.update(LEVEL=str(x))
@@ -723,6 +757,8 @@ NEVER_THE_SAME = {
     "clock called by compiled code": lambda: next(iter(time.perf_counter_ns, None)),
     "clock as a default": with_a_default,
     "clock as a field's factory": lambda: Stamped().time,
+    "clock in a string": lambda: eval("__import__('time').perf_counter_ns()", {}),
+    "clock handed to a string": lambda: eval("now()", {"now": time.perf_counter_ns}),
     "datetime": lambda: datetime.datetime.now().timestamp(),
     "urandom by map": lambda: int.from_bytes(*map(os.urandom, [4])),
     "secrets": lambda: secrets.randbits(32),

@@ -46,8 +46,26 @@ def _globals() -> dict[str, Any]:
     return namespace if current_reads() is None else _Globals(namespace)
 
 
+def _eval(source: Any, /, globals: Any = None, locals: Any = None) -> Any:
+    """An expression over a dict that the step has made is watched like the step's own lines."""
+    if (reads := current_reads()) is not None:
+        is_new = type(globals) is dict and (
+            "__builtins__" not in globals or reads.is_expression_namespace(globals)
+        )
+        if is_new and type(source) is str and (locals is None or type(locals) is dict):
+            source = compile(source.lstrip(" \t"), "<string>", "eval")
+            reads.admit_expression(source, globals)
+        else:
+            reads.stay_eager("uses eval, with other names than those of a dict that it has made")
+    if globals is None:
+        caller = sys._getframe(1)
+        globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
+    return eval(source, globals._namespace if type(globals) is _Globals else globals, locals)
+
+
 #: What goes into the user's globals during a trace, in front of the builtins of these names.
 BUILTINS = {
+    "eval": _eval,
     "getattr": _by_name(getattr),
     "globals": _globals,
     "hasattr": _by_name(hasattr),

@@ -270,11 +270,15 @@ class Observer:
         if reference.scope is Scope.CELL:
             starts += [(name, value, ()) for value in self._reads.read_cell(name, keys)]
         elif reference.scope is Scope.GLOBAL:
-            if name not in frame.f_globals and name in frame.f_builtins:
+            names = frame.f_globals
+            is_expression = self._reads.is_expression_namespace(names)
+            if is_expression and frame.f_code.co_name == "<module>":  # it may have locals too
+                names = {**names, **frame.f_locals}
+            if name not in names and name in frame.f_builtins:
                 starts.append(("builtins", sys.modules["builtins"], (name,)))
-            elif purity.is_module_or_class(frame.f_globals.get(name)):
-                starts.append((name, frame.f_globals[name], ()))
-            else:
+            elif purity.is_module_or_class(names.get(name)):
+                starts.append((name, names[name], ()))
+            elif not is_expression:
                 self._reads.read_global(frame.f_globals, name, keys)
         return starts
 

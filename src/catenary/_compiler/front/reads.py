@@ -68,6 +68,8 @@ class Reads:
         self._unguarded_in_namespaces: set[str] = set()
         self._our_classes: dict[type, Any] = {}  # each with its namespace
         self._followed: set[tuple[int, str]] = set()  # libraries' attributes that lines named
+        self._expressions: list[types.CodeType] = []  # kept alive, as they are known by `id`
+        self._expression_namespaces: dict[int, dict[str, Any]] = {}
         self._unchanging: dict[Hashable, Reading] = {}
         for slot, value in zip(layout, values, strict=True):
             self._index(slot, value, held[slot.number])
@@ -91,6 +93,15 @@ class Reads:
     def is_walked(self, value: object) -> bool:
         """Whether it is a code object, class or module of the user's that the layout covers."""
         return id(value) in self._walked
+
+    def admit_expression(self, expression: types.CodeType, namespace: dict[str, Any]) -> None:
+        """Count code for `eval` as the user's. Its names were judged as the step collected them."""
+        self._expressions.append(expression)
+        self._walked.update(map(id, code.with_nested(expression)))
+        self._expression_namespaces[id(namespace)] = namespace
+
+    def is_expression_namespace(self, namespace: dict[str, Any]) -> bool:
+        return id(namespace) in self._expression_namespaces
 
     # Verdicts
 
