@@ -7,6 +7,7 @@ import catenary as ct
 import catenary.functions as F
 import catenary.links as L
 from catenary.datasets import SubDataset, TransformDataset, TupleDataset
+from catenary.privacy._rows import RowSearch
 from tests.privacy.reference import assert_close, clipped_sum, one_by_one, private, summed
 
 RNG = np.random.default_rng(0)
@@ -116,3 +117,82 @@ def test_a_range_is_no_copy_of_a_data_sets_indices(loop_only):
         TransformDataset(np.arange(100), lambda i: both[i]),
     ):
         assert_trains(dataset, lambda x, t: entropy(x, t) * long.mean() / short.mean())
+
+
+class FromGlobals(ct.dataset.DatasetMixin):
+    def __len__(self):
+        return 100
+
+    def get_example(self, i):
+        return X[i], T[i]
+
+
+ORDER = RNG.permutation(100)
+SOURCES = {
+    "shuffled": lambda: TupleDataset(X[ORDER], T[ORDER]),
+    "cut": lambda: TupleDataset(X[5:].astype("f"), T[5:].astype("i")),
+    "globals": FromGlobals,
+    "transform": lambda: TransformDataset(np.arange(100), lambda i: (X[i], T[i])),
+}
+
+
+@pytest.mark.parametrize("make", SOURCES.values(), ids=SOURCES)
+def test_the_array_that_a_data_set_was_made_from_is_private(make, path):
+    assert_refused(make(), lambda x, t: entropy(x - X.mean(0), t), "X")
+
+
+def test_images_are_found_by_their_pixels_when_the_batch_is_scaled(loop_only):
+    images = np.pad(RNG.integers(0, 256, (100, 4, 4), np.uint8), [(0, 0), (2, 2), (2, 2)])
+    model = L.Linear(64, 1)
+    optimizer = private(model, batch_size=20, dataset_size=100, seed=0)
+    x = next(optimizer.batches(images[ORDER].reshape(100, 64).astype("f")))
+    with pytest.raises(ValueError, match="the loss reads images"):
+        optimizer.update(lambda x: model(x) * images.mean(), x / 255)
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda x, t: x.flatten(),
+        lambda x, t: x[t == 1],
+        lambda x, t: np.concatenate([x, x]),
+        lambda x, t: np.tile(x, (9, 1)),
+        lambda x, t: x[[3, 1]].astype("d"),
+    ],
+)
+def test_copied_rows_of_the_batch_are_refused_at_once(copy, path):
+    optimizer = private(MODEL, noise_multiplier=1, batch_size=20, dataset_size=100, seed=0)
+    x, t = next(optimizer.batches(Held()))
+    rows = copy(x, t)
+    with pytest.raises(ValueError, match="the loss reads rows"):
+        optimizer.update(lambda x, t: entropy(x, t) * rows.sum(), x, t)
+    assert optimizer.epsilon(1e-5) == 0
+
+
+def test_rows_of_short_batches_are_refused_later_and_end_the_accounting(loop_only):
+    optimizer = private(MODEL, noise_multiplier=1, batch_size=4, dataset_size=100, seed=0)
+    with pytest.raises(ValueError, match="the loss reads rows"):
+        for x, t in optimizer.batches(Held(), 200):
+            rows = x.flatten()
+            optimizer.update(lambda x, t: entropy(x, t) * rows.sum(), x, t)  # noqa: B023
+    with pytest.raises(RuntimeError, match="a loss that read rows"):
+        optimizer.epsilon(1e-5)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [TABLE[:3].copy(), np.eye(4, dtype="f"), RNG.integers(0, 9, (300, 4)).astype("f")],
+    ids=["prototypes", "one-hot", "counts"],
+)
+def test_a_table_whose_rows_are_in_the_batch_by_chance_is_public(table, loop_only):
+    dataset = TupleDataset(table[RNG.integers(0, len(table), 100)], T)
+    assert_trains(dataset, lambda x, t: entropy(x - table.mean(0), t))
+
+
+def test_an_array_is_searched_only_once(loop_only, monkeypatch):
+    searched, search = [], RowSearch.finds_rows
+    monkeypatch.setattr(RowSearch, "finds_rows", lambda *a: searched.append(a[2]) or search(*a))
+    optimizer = private(MODEL, batch_size=20, dataset_size=100, seed=0)
+    for batch in optimizer.batches(Held(), 5):
+        optimizer.update(lambda x, t: entropy(x - TABLE.mean(0), t), *batch)
+    assert sum(array is TABLE for array in searched) == 1

@@ -316,7 +316,7 @@ class PrivateOptimizer:
             settings = self._max_norm, self._batch_size, secrecy
             sums = clipped_sums(self._each_example, example, batch, plan, *settings)
         except PrivateDataRead as error:
-            if data.lengths.following & error.places:  # earlier updates will have read it too
+            if data.was_let_through(error.places):
                 had = f"a loss that read {error.name}, which was made from the whole batch"
                 self._ledger.note_mismatch(self._ledger.count, had)
             raise

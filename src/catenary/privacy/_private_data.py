@@ -16,6 +16,7 @@ from catenary.links._link import Link
 from catenary.links._overlap import addresses_of
 from catenary.privacy._lengths import LengthWatch
 from catenary.privacy._parts import dataset_parts, is_array, with_items
+from catenary.privacy._rows import RowSearch
 
 #: An allocation with more private views than this is private as a whole.
 _MOST_VIEWS = 8
@@ -70,15 +71,16 @@ class PrivateData:
         self._model = Link()
         self._in_parameters: set[int] | None = None
         self.lengths = LengthWatch()
+        self._rows = RowSearch(0)
 
     def note_dataset(self, dataset: Any) -> None:
         if dataset is not self._dataset:
             self._dataset, self._in_dataset = dataset, Memory(dataset_parts(dataset))
+            self._rows = RowSearch(len(dataset))
 
     def note_draw(self, batch: Any, number: int) -> None:
         self.last_drawn = batch
-        fields = batch.values() if isinstance(batch, dict) else batch
-        for array in filter(is_array, fields if isinstance(batch, tuple | dict) else [batch]):
+        for array in _arrays_of(batch):
             allocation, key = _allocation(array), _allocation_key(array)
             if is_array(allocation) and (allocation.size == array.size or key in self._drawn):
                 forget = functools.partial(self._drawn.pop, key)
@@ -93,10 +95,12 @@ class PrivateData:
         self._in_batch = Memory(part for column in columns for part in with_items(column))
         self._model, self._in_parameters = model, None
         self.lengths.begin_update(length)
+        self._rows.look_for([*columns, *_arrays_of(self.last_drawn)])
 
     def end_update(self) -> None:
         """Called once a loss has got through its whole batch."""
         self.lengths.end_update()
+        self._rows.look_for(())
         self._in_batch = Memory(())
 
     def is_private(self, place: Hashable, value: Any) -> bool:
@@ -105,7 +109,9 @@ class PrivateData:
         if kind is int:
             return self.lengths.count_follows(place, value)
         if is_array(value):
-            return self._holds_examples(value) or self.lengths.shape_follows(place, value.shape)
+            if self._holds_examples(value) or self.lengths.shape_follows(place, value.shape):
+                return True
+            return self._holds_rows(place, value)
         if issubclass(kind, Variable):
             return self._is_computed_from_examples(place, value)
         if value in self._in_batch or value in self._in_dataset or value is self.last_drawn:
@@ -125,6 +131,18 @@ class PrivateData:
             return False
         return any(_is_copy(array, other) for other in alike)
 
+    def _holds_rows(self, place: Hashable, array: Array) -> bool:
+        if (verdict := self._rows.verdict(array)) is not None:
+            return verdict
+        if self._is_in_a_parameter(array):
+            self._rows.accept(array)
+            return False
+        return self._rows.finds_rows(place, array)
+
+    def was_let_through(self, places: set[Hashable]) -> bool:
+        """Whether earlier updates could read what has now been found private in these places."""
+        return bool(places & self.lengths.following or places & self._rows.doubted)
+
     def _is_computed_from_examples(self, place: Hashable, variable: Variable) -> bool:
         """As a loss of the whole batch is, if it was computed before the update."""
         for number, function in enumerate(ancestors([variable.node])):
@@ -141,6 +159,11 @@ class PrivateData:
             parameters = self._model.params()
             self._in_parameters = {id(x) for each in parameters for x in (each.array, each.grad)}
         return id(array) in self._in_parameters
+
+
+def _arrays_of(batch: Any) -> list[Array]:
+    fields = batch.values() if isinstance(batch, dict) else batch
+    return list(filter(is_array, fields if isinstance(batch, tuple | dict) else [batch]))
 
 
 def _allocation(array: Any) -> Any:

@@ -18,7 +18,8 @@ class Repeats:
         """Whether `note` has had these columns, whose arrays came from the `known` draws."""
         if known:
             return known <= self._draws
-        return all(_has_contents(x) and self._contents.get(x) == _contents(x) for x in columns)
+        noted = [self._contents.get(column) for column in columns]
+        return None not in noted and noted == list(map(_contents, columns))
 
     def note(self, columns: list[Any], known: set[int]) -> None:
         self._draws |= known
