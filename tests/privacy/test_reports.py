@@ -9,7 +9,7 @@ import catenary as ct
 import catenary.functions as F
 import catenary.links as L
 from catenary.privacy import NoisyLoss, QuantileClipping, epsilon_for
-from catenary.training import extensions
+from catenary.training import extensions, triggers
 from tests.privacy.reference import private, summed
 
 
@@ -122,3 +122,59 @@ def test_the_gradient_the_count_and_the_loss_together_cost_the_noise_multiplier(
 def test_invalid_bounds_are_named(settings):
     with pytest.raises(ValueError, match=list(settings)[-1]):
         NoisyLoss(**settings)
+
+
+def small_trainer(folder, stop, size=100, **settings):
+    """As in `files_of_a_run`, the gradients are all zero."""
+    labels = np.random.default_rng(size).integers(0, 2, size, "i")
+    dataset = ct.datasets.TupleDataset(np.zeros((size, 2), "f"), labels)
+    layer = L.Linear(2, 2, nobias=True, initialW=0)
+    model = L.Classifier(ct.Sequential(layer, lambda y: y + np.arange(2.0, dtype="f")))
+    optimizer = private(model, noise_multiplier=1, seed=0, **settings)
+    updater = ct.training.StandardUpdater(optimizer.iterator(dataset), optimizer)
+    return ct.training.Trainer(updater, stop, folder)
+
+
+def test_a_withheld_value_is_missed_with_its_cause(tmp_path, loop_only):
+    each = 1, "iteration"
+    trainer = small_trainer(tmp_path, (2, "iteration"))
+    trainer.extend(extensions.snapshot(), trigger=triggers.MinValueTrigger("main/loss", each))
+    with pytest.raises(KeyError, match="reports=NoisyLoss"):
+        trainer.run(show_loop_exception_msg=False)
+    stop = triggers.EarlyStoppingTrigger(each, max_trigger=(2, "iteration"))
+    with pytest.warns(UserWarning, match="reports=NoisyLoss"):
+        small_trainer(tmp_path, stop).run()
+    pytest.importorskip("matplotlib")
+    trainer = small_trainer(tmp_path, (2, "iteration"), reports=NoisyLoss(3))
+    trainer.extend(extensions.PlotReport("main/loss", "elapsed_time", each))
+    with pytest.raises(KeyError, match=r"private run.*reports=.*exact"):
+        trainer.run(show_loop_exception_msg=False)
+
+
+@pytest.mark.filterwarnings("ignore:PlotReport")
+@pytest.mark.parametrize("priority", [-100, 1000], ids=["after", "before"])
+def test_resuming_from_exact_reports_carries_none_over(priority, tmp_path, loop_only, monkeypatch):
+    monkeypatch.setattr(extensions.PlotReport, "available", staticmethod(lambda: False))
+
+    def run(size, steps, reports):
+        folder, second = tmp_path / str(size), (2, "iteration")
+        stop = triggers.EarlyStoppingTrigger(second, patience=9, max_trigger=(steps, "iteration"))
+        trainer = small_trainer(folder, stop, size, reports=reports)
+        trainer.extend(lambda _: ct.report({"validation/score": 7.0}), "validation", priority=300)
+        trainer.extend(extensions.MicroAverage("main/loss", "main/accuracy", "ratio", second))
+        trainer.extend(extensions.LogReport(trigger=second))
+        trainer.extend(extensions.PlotReport("main/loss", trigger=second))
+        trainer.extend(lambda _: None, "best", triggers.MinValueTrigger("main/loss", second))
+        snapshot = extensions.snapshot(filename="snapshot")
+        trainer.extend(snapshot, trigger=(steps, "iteration"), priority=priority)
+        if reports != "exact":
+            ct.serializers.load_npz(folder / "snapshot", trainer)
+        trainer.run()
+        with np.load(folder / "snapshot") as saved:
+            return {key: saved[key].tobytes() for key in saved}, (folder / "log").read_text()
+
+    assert run(95, 3, "exact") != run(104, 3, "exact")
+    blind = NoisyLoss(upper=0, lower=-1)  # every loss counts as 0
+    (one, log), (other, other_log) = (run(size, 6, blind) for size in (95, 104))
+    assert one == other and log == other_log
+    assert log.count("validation/score") == 3 and "elapsed_time" not in log

@@ -43,7 +43,7 @@ def serialize_random_state(serializer: Any, key: str, updater: Any) -> None:
     if not is_loading(serializer):
         if not is_confidential(updater):
             serializer(key, json.dumps(_random_state(), default=numpy.ndarray.tolist))
-    elif state := optional_json(serializer, key):
+    elif (state := optional_json(serializer, key)) and not is_confidential(updater):
         at_end(lambda: _set_random_state(state))  # loading the rest may draw
 
 

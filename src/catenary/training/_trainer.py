@@ -18,7 +18,7 @@ from catenary._serialization.entries import (
     serialize_part,
 )
 from catenary.reporter import Reporter
-from catenary.training import _state
+from catenary.training import _state, _withheld
 from catenary.training._interrupts import Interrupts, never
 from catenary.training._rollback import Rollback
 from catenary.training._team import team_of
@@ -303,8 +303,19 @@ class Trainer:
         _state.serialize_random_state(serializer, "_random_state", self.updater)
         if is_loading(serializer):
             self._load_own_state(serializer)
+            # Only the snapshot of a run that was not confidential has a random state.
+            if _state.is_confidential(self.updater) and optional_json(serializer, "_random_state"):
+                self._withhold_exact_values()
         else:
             self._save_own_state(serializer)
+
+    def _withhold_exact_values(self) -> None:
+        is_public = _withheld.public_names(self._extensions)
+        self.observation = {key: x for key, x in self.observation.items() if is_public(key)}
+        _withheld.withhold(self.stop_trigger, is_public)
+        for entry in self._extensions.values():
+            _withheld.withhold(entry.extension, is_public)
+            _withheld.withhold(entry.trigger, is_public)
 
     def _save_own_state(self, serializer: Any) -> None:
         has_started = self._start_at is not None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from catenary._serialization.entries import serialize_part
+from catenary.training._withheld import IsPublic, withhold
 from catenary.training.extension import Extension
 from catenary.training.extensions._display import Display, Screen
 from catenary.training.extensions._reports import LogReport
@@ -55,6 +56,9 @@ class PrintReport(Extension):
 
     def serialize(self, serializer: Any) -> None:
         serialize_part(serializer, "_log_report", self._log_report)
+
+    def _withhold(self, is_public: IsPublic) -> None:
+        withhold(self._log_report, is_public)
 
 
 def _cell(value: Any, width: int) -> str:

@@ -12,6 +12,7 @@ from catenary._backend import gpu
 from catenary._serialization.entries import optional_part
 from catenary.links._link import Link
 from catenary.reporter import DictSummary, report
+from catenary.training._withheld import IsPublic
 from catenary.training.extension import PRIORITY_EDITOR, PRIORITY_WRITER, Extension, make_extension
 from catenary.training.triggers._schedule import TriggerLike, get_trigger
 
@@ -81,6 +82,10 @@ class MicroAverage(Extension):
         self._numerator = serializer("_numerator", float(self._numerator))
         self._denominator = serializer("_denominator", float(self._denominator))
         optional_part(serializer, "_trigger", self._trigger)
+
+    def _withhold(self, is_public: IsPublic) -> None:
+        if not all(map(is_public, self._keys)):
+            self._numerator = self._denominator = 0
 
 
 def _as_double(array: Any) -> Any:

@@ -15,6 +15,7 @@ from catenary._serialization.files import atomic_write
 from catenary.reporter import DictSummary
 from catenary.training._state import is_confidential
 from catenary.training._weights import weighted_observation
+from catenary.training._withheld import IsPublic, why_missing, withhold
 from catenary.training.extension import Extension
 from catenary.training.triggers._schedule import TriggerLike, get_trigger
 
@@ -53,6 +54,10 @@ class Report(Extension):
     def serialize(self, serializer: Any) -> None:
         serialize_part(serializer, "_trigger", self._trigger)
         serialize_part(serializer, "_summary", self._summary)
+
+    def _withhold(self, is_public: IsPublic) -> None:
+        withhold(self._summary, is_public)
+        withhold(self._trigger, is_public)
 
 
 class LogReport(Report):
@@ -100,6 +105,10 @@ class LogReport(Report):
         super().serialize(serializer)
         self._log = as_json(serializer, "_log", self._log)
 
+    def _withhold(self, is_public: IsPublic) -> None:
+        super()._withhold(is_public)
+        self._log = [{key: x for key, x in old.items() if is_public(key)} for old in self._log]
+
 
 class PlotReport(Report):
     """Plots the mean of observed numbers over each interval. Without matplotlib it only warns.
@@ -143,11 +152,22 @@ class PlotReport(Report):
         """Whether matplotlib is installed."""
         return importlib.util.find_spec("matplotlib") is not None
 
+    def __call__(self, trainer: Trainer) -> None:
+        self._why_no_x = why_missing(self._x_key, trainer.updater)
+        super().__call__(trainer)
+
+    def _withhold(self, is_public: IsPublic) -> None:
+        super()._withhold(is_public)
+        for key in self._data:
+            if not (is_public(key) and is_public(self._x_key)):
+                self._data[key] = []
+
     def _record(self, entry: dict[str, Any], folder: str | os.PathLike[str]) -> None:
         for key, points in self._data.items():
             if key in entry:
                 if self._x_key not in entry:
-                    raise KeyError(f"PlotReport's x_key, {self._x_key!r}, was not reported")
+                    fault = f"PlotReport's x_key, {self._x_key!r}, was not reported"
+                    raise KeyError(fault + self._why_no_x)
                 points.append([entry[self._x_key], entry[key]])
         if any(self._data.values()) and self.available():
             self._draw(os.path.join(folder, self._file_name))

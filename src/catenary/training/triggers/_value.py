@@ -12,6 +12,7 @@ from catenary._backend.checks import check_choice
 from catenary._serialization.entries import optional, optional_float, optional_part, serialize_part
 from catenary.reporter import DictSummary
 from catenary.training._weights import weighted_observation
+from catenary.training._withheld import IsPublic, why_missing
 from catenary.training.triggers._schedule import TriggerLike, get_trigger, is_past
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ class BestValueTrigger:
         means, self._summary = self._summary.compute_mean(), DictSummary()
         if self._key not in means:
             seen = sorted(trainer.observation)
-            raise KeyError(f"no number was reported as {self._key!r}; the last names were {seen}")
+            fault = f"no number was reported as {self._key!r}; the last names were {seen}"
+            raise KeyError(fault + why_missing(self._key, trainer.updater))
         value, best = float(means[self._key]), self._best_value
         # Nothing compares as better than NaN, so it must not stay the best.
         if (
@@ -60,6 +62,10 @@ class BestValueTrigger:
         serialize_part(serializer, "interval_trigger", self._interval_trigger)
         serialize_part(serializer, "summary", self._summary)
         self._best_value = optional_float(serializer, "best_value", self._best_value)
+
+    def _withhold(self, is_public: IsPublic) -> None:
+        if not is_public(self._key):
+            self._summary, self._best_value = DictSummary(), None
 
 
 class MaxValueTrigger(BestValueTrigger):
@@ -128,7 +134,8 @@ class EarlyStoppingTrigger:
             return False
         means, self._summary = self._summary.compute_mean(), DictSummary()
         if self.monitor not in means:
-            warnings.warn(f"{self.monitor} is not in observation", stacklevel=2)
+            cause = why_missing(self.monitor, trainer.updater)
+            warnings.warn(f"{self.monitor} is not in observation{cause}", stacklevel=2)
             return False
         value = float(means[self.monitor])
         if self._is_better(value, self.best):
@@ -139,6 +146,11 @@ class EarlyStoppingTrigger:
         if stops and self.verbose:
             print(f"Epoch {trainer.updater.epoch}: early stopping")
         return stops
+
+    def _withhold(self, is_public: IsPublic) -> None:
+        if not is_public(self.monitor):
+            self._summary, self.count = DictSummary(), 0
+            self.best = -math.inf if self._is_better is operator.gt else math.inf
 
     def _is_past(self, trainer: Trainer) -> bool:
         has_checked = self.count > 0 or math.isfinite(self.best)
