@@ -157,6 +157,7 @@ def test_images_are_found_by_their_pixels_when_the_batch_is_scaled(loop_only):
         lambda x, t: x[t == 1],
         lambda x, t: np.concatenate([x, x]),
         lambda x, t: np.tile(x, (9, 1)),
+        lambda x, t: x[2].copy(),
         lambda x, t: x[[3, 1]].astype("d"),
     ],
 )
@@ -189,10 +190,10 @@ def test_a_table_whose_rows_are_in_the_batch_by_chance_is_public(table, loop_onl
     assert_trains(dataset, lambda x, t: entropy(x - table.mean(0), t))
 
 
-def test_an_array_is_searched_only_once(loop_only, monkeypatch):
+def test_an_array_is_searched_only_once_and_an_argument_never(path, monkeypatch):
     searched, search = [], RowSearch.finds_rows
     monkeypatch.setattr(RowSearch, "finds_rows", lambda *a: searched.append(a[2]) or search(*a))
     optimizer = private(MODEL, batch_size=20, dataset_size=100, seed=0)
     for batch in optimizer.batches(Held(), 5):
         optimizer.update(lambda x, t: entropy(x - TABLE.mean(0), t), *batch)
-    assert sum(array is TABLE for array in searched) == 1
+    assert len(searched) == 1 and searched[0] is TABLE

@@ -54,11 +54,11 @@ class _EmptyStreak:
     def add(self, draw: Draw, is_used: bool) -> None:
         if is_used != bool(draw.length):
             self._unused, self._log_chance = 0, 0.0
-        elif is_used:
-            self._log_chance += math.log(-math.expm1(-draw.expected))
-        else:
+        elif not is_used:
             self._unused += 1
             self._log_chance -= draw.expected
+        elif self._unused:
+            self._log_chance += math.log(-math.expm1(-draw.expected))
 
     def chance(self) -> float:
         return math.exp(self._log_chance) if self._unused >= 2 else 1.0
@@ -95,8 +95,10 @@ class Draws:
 
         `known` are those that its very arrays came from. A batch that was transformed has none.
         """
-        queues = self._queues()
         draws = [self._waiting[n] for n in known if n in self._waiting]
+        if len(draws) == 1 and draws[0].length == length:
+            return [draws[0].number]
+        queues = self._queues()
         draws += [queue[place] for place in (0, 1) for queue in queues if place < len(queue)]
         draws += [queue[-1] for queue in queues]
         return [draw.number for draw in draws if draw.length == length]
@@ -122,6 +124,10 @@ class Draws:
             del self._streams[stream]
 
     def _note_use(self, used: Draw) -> None:
+        if len(self._ahead) == 1 and self._ahead[0] is used:
+            self._ahead.clear()
+            self._empty.add(used, is_used=True)
+            return
         while self._ahead and self._ahead[0].number <= used.number:
             draw = self._ahead.popleft()
             self._unused.add(draw)
@@ -140,6 +146,8 @@ class Draws:
 
     def are_skips_biased(self) -> bool:
         """Whether the skipped batches, or all the unused ones, were too short or long."""
+        if self._unused.count < 2:
+            return False
         if not self._skipped.total and self._skipped.chance() < _IMPLAUSIBLE_IF_EMPTY:
             return True
         tests = self._skipped, self._unused, self._empty

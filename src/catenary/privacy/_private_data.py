@@ -68,8 +68,11 @@ class PrivateData:
         #: For the allocation of each drawn array, a weak reference and the number of its draw.
         self._drawn: dict[int, tuple[weakref.ref[Any], int]] = {}
         self.last_drawn: Any = []
+        self._last_arrays: list[Array] = []
         self._model = Link()
         self._in_parameters: set[int] | None = None
+        #: Where weights and gradients were found. A gradient is a new array in each step.
+        self._parameter_places: set[Hashable] = set()
         self.lengths = LengthWatch()
         self._rows = RowSearch(0)
 
@@ -80,7 +83,8 @@ class PrivateData:
 
     def note_draw(self, batch: Any, number: int) -> None:
         self.last_drawn = batch
-        for array in _arrays_of(batch):
+        self._last_arrays = _arrays_of(batch)
+        for array in self._last_arrays:
             allocation, key = _allocation(array), _allocation_key(array)
             if is_array(allocation) and (allocation.size == array.size or key in self._drawn):
                 forget = functools.partial(self._drawn.pop, key)
@@ -95,12 +99,12 @@ class PrivateData:
         self._in_batch = Memory(part for column in columns for part in with_items(column))
         self._model, self._in_parameters = model, None
         self.lengths.begin_update(length)
-        self._rows.look_for([*columns, *_arrays_of(self.last_drawn)])
+        self._rows.look_for([*columns, *self._last_arrays])
 
     def end_update(self) -> None:
         """Called once a loss has got through its whole batch."""
         self.lengths.end_update()
-        self._rows.look_for(())
+        self._rows.look_for([])
         self._in_batch = Memory(())
 
     def is_private(self, place: Hashable, value: Any) -> bool:
@@ -132,10 +136,14 @@ class PrivateData:
         return any(_is_copy(array, other) for other in alike)
 
     def _holds_rows(self, place: Hashable, array: Array) -> bool:
+        if place in self._parameter_places:
+            return False
         if (verdict := self._rows.verdict(array)) is not None:
             return verdict
+        if self._rows.may_be_own_example(place, array):
+            return False
         if self._is_in_a_parameter(array):
-            self._rows.accept(array)
+            self._parameter_places.add(place)
             return False
         return self._rows.finds_rows(place, array)
 

@@ -1,10 +1,14 @@
 """Noticing an update on the arrays that an earlier one had."""
 
+import zlib
 from typing import Any
 
 from catenary._backend import gpu
 from catenary.privacy._notes import Notes
 from catenary.privacy._parts import is_array
+
+#: About how many elements of a column are compared, in two whole rows or more.
+_COMPARED = 2048
 
 
 class Repeats:
@@ -32,5 +36,6 @@ def _has_contents(column: Any) -> bool:
 
 
 def _contents(column: Any) -> int:
-    """A hash of a few rows, which tells when a buffer has been filled anew."""
-    return hash(gpu.to_host(column[:: -(-len(column) // 8)]).tobytes())
+    """A checksum of a few rows, which tells when a buffer has been filled anew."""
+    step = min(column.size // _COMPARED, len(column) // 2) or 1
+    return zlib.crc32(gpu.to_host(column[::step]).tobytes())

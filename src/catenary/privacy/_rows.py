@@ -1,7 +1,7 @@
 """Recognising an array that holds copies of a batch's rows, in any order."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy
@@ -13,8 +13,8 @@ from catenary.privacy._parts import is_array
 
 #: How many rows are looked for.
 _PROBES = 8
-#: The rows of a batch that are searched for repeats.
-_SURVEYED = 256
+#: The most rows that are compared whole.
+_SURVEYED = 64
 #: A row with less information than this may be equal by chance.
 _TELLING_BITS = 32
 #: The full batches after which an array that only resembles them is taken to be public.
@@ -32,19 +32,23 @@ class RowSearch:
         self._long = max(dataset_length // 2, _PROBES) if dataset_length else math.inf
         self._verdicts: Notes[bool] = Notes()
         self._doubts: Notes[int] = Notes()
-        self._columns: list[Array] = []
+        self._columns: list[Any] = []
         #: The places whose arrays were let through for want of proof.
         self.doubted: set[Hashable] = set()
 
-    def look_for(self, columns: Iterable[Any]) -> None:
-        self._columns = list(columns)
+    def look_for(self, columns: list[Any]) -> None:
+        self._columns = columns
 
     def verdict(self, array: Array) -> bool | None:
         """What an earlier search has settled."""
         return self._verdicts.get(array)
 
-    def accept(self, array: Array) -> None:
-        self._verdicts.put(array, False)
+    def may_be_own_example(self, place: Hashable, array: Array) -> bool:
+        """The loss's own arguments are copied rows too, and are new in each step."""
+        if array.shape[:1] != (1,):
+            return False
+        self.doubted.add(place)
+        return array.shape[1:] in [getattr(x, "shape", ())[1:] for x in self._columns]
 
     def finds_rows(self, place: Hashable, array: Array) -> bool:
         columns = {id(x): x for x in self._columns if _is_numeric(x)}.values()
@@ -58,7 +62,7 @@ class RowSearch:
         doubts = (self._doubts.get(array) or 0) + any(len(x) >= _PROBES for x in columns)
         self._doubts.put(array, doubts)
         if doubts >= _MOST_DOUBTS:
-            self.accept(array)
+            self._verdicts.put(array, False)
         return False
 
     def _holds_rows(self, array: Array, column: Array) -> bool | None:
@@ -74,7 +78,7 @@ class RowSearch:
             rows = _spaced(array, _PROBES)
             # A table of targets may be among a batch's rows too, but then those repeat.
             if all(_is_in(row, column) for row in rows) and len(array) < self._long:
-                return (len(column) >= _PROBES and _are_telling(rows, column, 2)) or None
+                return (len(column) >= _PROBES and _are_telling(rows, column, 1)) or None
         if len(array) < self._long:
             return False
         rows = _spaced(column, _PROBES)
@@ -112,17 +116,21 @@ def _is_in(row: numpy.ndarray, rows: Array) -> bool:
         left = numpy.flatnonzero(agrees) if isinstance(left, slice) else left[agrees]
         if len(left) <= _PROBES:
             break
-    numbers = numpy.arange(len(rows))[left][:_SURVEYED] if isinstance(left, slice) else left
+    numbers = range(len(rows)) if isinstance(left, slice) else left
     candidates = (_single(rows[int(number)]).ravel() for number in numbers[:_SURVEYED])
     return any(numpy.array_equal(row, other, equal_nan=True) for other in candidates)
 
 
 def _are_telling(rows: numpy.ndarray, column: Array, least: int) -> bool:
     """Whether `least` different rows are telling, and such rows seldom repeat in `column`."""
-    if len(numpy.unique(_telling(rows), axis=0)) < least:
+    if _count_different(_telling(rows)) < least:
         return False
     surveyed = _telling(_spaced(column, _SURVEYED))
-    return len(numpy.unique(surveyed, axis=0)) >= 0.9 * len(surveyed)
+    return _count_different(surveyed) >= 0.9 * len(surveyed)
+
+
+def _count_different(rows: numpy.ndarray) -> int:
+    return len({row.tobytes() for row in rows})
 
 
 def _telling(rows: numpy.ndarray) -> numpy.ndarray:
