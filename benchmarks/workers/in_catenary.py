@@ -139,5 +139,6 @@ def build(workload, variant, noise):
             optimizer.update()
             return value
 
-    run = step if variant == "eager" else ct.compile(step)
+    # A private update compiles itself, and the manual calls it directly.
+    run = step if variant == "eager" or workload.update == "private" else ct.compile(step)
     return lambda *batch: run(*batch).item(), lambda: ct.cuda.to_cpu(next(model.params()).array)
