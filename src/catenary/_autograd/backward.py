@@ -270,7 +270,7 @@ def propagate(
                 gradient = absorber.detached(gradient)
             pending[x] = gradient
     for node, gradient in pending.items():
-        found[node] = _rounded(node, gradient)
+        found[node] = _rounded(node, gradient) if node.dtype.itemsize == 2 else gradient
     return found
 
 

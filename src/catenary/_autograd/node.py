@@ -144,7 +144,7 @@ class FunctionNode(FunctionBase):
         if "cupy" in gpu.loaded:
             check_devices(self.label, arrays)
         nodes = [x._node for x in variables]
-        has_writer = any(node.writer for node in nodes)
+        has_writer = any(node.writer is not None for node in nodes)
         if has_writer and ongoing.thread.replay_inputs is not None:
             arrays = tuple(ongoing.thread.replay_inputs(arrays, nodes))
         if batching.thread.scope is not None:
@@ -198,15 +198,18 @@ class FunctionNode(FunctionBase):
     def _protect_retained(self, outputs: Sequence[Variable]) -> None:
         """Keep the retained arrays safe from later writes to the memory of the inputs."""
         if self._input_indexes:
-            nodes = self.inputs
-            writers = [
-                nodes[i].writer if self._needs_input(i) else None for i in self._input_indexes
-            ]
-            if any(writers):
+            nodes, writers, is_exposed = self.inputs, [], False
+            for index in self._input_indexes:
+                writer = nodes[index].writer
+                if writer is not None and not self._needs_input(index):
+                    writer = None
+                writers.append(writer)
+                is_exposed = is_exposed or writer is not None
+            if is_exposed:
                 self._retained_inputs = retention.protected(self._retained_inputs, writers)
         if self._output_indexes:
             writers = [outputs[i]._node.writer for i in self._output_indexes]
-            if any(writers):
+            if writers.count(None) < len(writers):
                 self._retained_outputs = retention.protected(self._retained_outputs, writers)
 
     def _check_unwritten(self) -> None:

@@ -135,7 +135,10 @@ def _no_nan_tests(arrays: list[Array]) -> list[tuple[Array, Array | bool]]:
     for x in arrays:
         if not x.size:
             continue
-        if isinstance(x, tracing.Traced):
+        if type(x) is numpy.ndarray and x.size < 512:  # for these, `argmax` is quicker than `max`
+            if math.isnan(x.item(x.argmax())):
+                return [(x, False)]
+        elif isinstance(x, tracing.Traced):
             # Clipping by norm takes the same sum, so in most compiled steps this costs nothing.
             with numpy.errstate(all="ignore"):
                 wide = force_array(x, numpy.float64)
@@ -143,7 +146,7 @@ def _no_nan_tests(arrays: list[Array]) -> list[tuple[Array, Array | bool]]:
             tests.append((x, squares == squares))
         elif gpu.is_gpu_array(x):
             on_gpu.append(x)
-        elif math.isnan(x.flat[x.argmax()] if x.size < 512 else x.max()):  # each is the quicker
+        elif math.isnan(x.max()):
             return [(x, False)]
     if on_gpu:  # wait for the device only once
         total = sum(abs(x.max()) for x in on_gpu)

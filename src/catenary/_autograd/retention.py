@@ -16,28 +16,28 @@ from catenary._backend.copy_on_write import Retained, memory_id, snapshot
 if TYPE_CHECKING:
     from catenary._autograd.node import FunctionNode
 
+_USER = Writer.USER
+
 
 def inherited_writer(
     output: Array, arrays: Sequence[Array], nodes: Sequence[VariableNode]
 ) -> Writer | None:
     """The writer of the input that `output` is a view of, if there is such an input."""
     memory = memory_id(output)
-    for array, node in zip(arrays, nodes, strict=True):
-        if node.writer is not None and memory_id(array) == memory:
+    for index, node in enumerate(nodes):
+        if node.writer is not None and memory_id(arrays[index]) == memory:
             return node.writer
     return None
 
 
 def protected(arrays: Sequence[Array], writers: Sequence[Writer | None]) -> Sequence[Array]:
     """`arrays`, in a list that goes on showing their present values."""
-    pairs = list(zip(arrays, writers, strict=True))
-    kept = [snapshot(x) if writer is Writer.USER else x for x, writer in pairs]
-    if Writer.LIBRARY not in writers:
-        return kept
-    retained = Retained(kept)
-    for x, writer in pairs:
-        if writer is Writer.LIBRARY:
-            retained.watch(x)
+    retained = Retained(arrays)
+    for index, writer in enumerate(writers):
+        if writer is _USER:
+            retained[index] = snapshot(arrays[index])
+        elif writer is not None:
+            retained.watch(arrays[index])
     return retained
 
 

@@ -16,7 +16,7 @@ import functools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy
@@ -37,13 +37,14 @@ from catenary._backend import tracing
 from catenary._backend.arrays import Array, Shape, force_array, get_array_module, is_array
 from catenary._backend.config import config
 from catenary._backend.copy_on_write import memory_id
+from catenary._backend.weak_groups import WeakGroups
 
 #: A boolean array that broadcasts to the shape of a value. None is the usual case, whose meaning
 #: depends on the analysis: a support that is everywhere, or poles that are nowhere.
 Mask: TypeAlias = Array | None
 
 #: The results of passes, by `memory_id`.
-_gradients: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+_gradients: WeakGroups[Array] = WeakGroups()
 
 
 class KnownSupport(FunctionNode):
@@ -109,9 +110,9 @@ def as_seed(v: Variable) -> Variable:
 
 def note_computed(gradient: Array) -> None:
     """Keep a pass's result from counting as a seed if the user hands it on to another pass."""
-    array = gradient._memory if isinstance(gradient, tracing.Traced) else gradient
+    array = gradient._memory if issubclass(type(gradient), tracing.Traced) else gradient
     if is_array(array):
-        _gradients[memory_id(array)] = array
+        _gradients.add(memory_id(array), array)
 
 
 class Absorber:

@@ -492,7 +492,12 @@ def wrap(
     variable = _new(Variable)
     variable._array = array
     variable._grad = variable._loss_scale = variable.name = None
-    variable._node = node or VariableNode(variable, array, requires_grad, writer)
+    if node is None:  # `VariableNode.__init__`, less the cost of two calls for each operation
+        node = _new(VariableNode)
+        node._variable, node.creator_node, node.writer = weakref.ref(variable), None, writer
+        node.shape, node.dtype = array.shape, array.dtype
+        node.requires_grad, node.is_kinked = requires_grad, False
+    variable._node = node
     return variable
 
 

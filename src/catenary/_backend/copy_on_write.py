@@ -7,13 +7,14 @@ user may write to at any time is copied at once: `snapshot`.
 
 import copy
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy
 
 from catenary._backend import gpu, tracing
 from catenary._backend.arrays import Array, get_array_module
+from catenary._backend.weak_groups import WeakGroups
 
 #: Below this size a snapshot is cheaper to make again than to look up.
 _SHARED_SNAPSHOT_BYTES = 1 << 14
@@ -24,49 +25,43 @@ _base_of = vars(numpy.ndarray)["base"].__get__
 class Retained(list[Array]):
     """A list of arrays, in which `before_write` replaces the watched ones by copies."""
 
-    __slots__ = ("__weakref__", "_reader_sets")
-
-    def __init__(self, arrays: Iterable[Array]) -> None:
-        super().__init__(arrays)
-        self._reader_sets: list[set[weakref.ref[Retained]]] = []  # keeps them in `_readers`
-
-    # By identity, so that a set can hold weak references to such lists.
-    __hash__ = object.__hash__  # type: ignore[assignment]
-    __eq__ = object.__eq__
+    __slots__ = ("__weakref__",)
 
     def watch(self, array: Array) -> None:
         """Have the items in the memory of `array` copied before the library next writes there."""
-        readers = _readers.setdefault(memory_id(array), set())
-        readers.add(weakref.ref(self, readers.discard))
-        self._reader_sets.append(readers)
+        _readers.add(memory_id(array), self)
 
 
 #: For each `memory_id`, the lists that watch that memory.
-_readers: weakref.WeakValueDictionary[Hashable, set[weakref.ref[Retained]]]
-_readers = weakref.WeakValueDictionary()
+_readers: WeakGroups[Retained] = WeakGroups()
 #: The latest large snapshot of each `_view_id`, while a graph holds it.
 _snapshots: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 
 
 def is_anything_watched() -> bool:
     """Whether `before_write` can have any work to do."""
-    return bool(_readers)
+    return not _readers.is_empty()
 
 
 def before_write(array: Array) -> None:
     """Announce that the library is about to write to `array`."""
     memory = memory_id(array)
     copies: dict[Hashable, Array] = {}  # a recurrent network retains one weight many times
-    for reference in list(_readers.pop(memory, ())):
-        retained: list[Array] = reference() or []
+    for retained in _readers.pop(memory):
         for index, item in enumerate(retained):
-            if isinstance(item, tracing.Traced) and not item._is_being_traced():
-                continue  # its value is a node of the compiler's, which no write changes
-            if item is array or memory_id(item) == memory:
-                view = None if item is array else _view_id(item)
-                if view not in copies:
-                    copies[view] = _copy(item)
-                retained[index] = copies[view]
+            if item is not array and memory_id(item) != memory:
+                continue
+            if type(item) is not numpy.ndarray and _is_from_a_finished_trace(item):
+                continue
+            view = None if item is array else _view_id(item)
+            if view not in copies:
+                copies[view] = _copy(item)
+            retained[index] = copies[view]
+
+
+def _is_from_a_finished_trace(array: Array) -> bool:
+    """Its value is then a node of the compiler's, which no write changes."""
+    return isinstance(array, tracing.Traced) and not array._is_being_traced()
 
 
 def snapshot(array: Array) -> Array:
@@ -96,11 +91,15 @@ def _has_same_bits(a: Array, b: Array) -> bool:
 
 def memory_id(array: Array) -> Hashable:
     """A key that is equal for an array and its views, while they are alive."""
-    if type(array) is not numpy.ndarray:
-        if isinstance(array, tracing.Traced):
-            return memory_id(array._memory)
-        if gpu.is_gpu_array(array):
-            return "gpu", _owner(array).data.ptr
+    if type(array) is numpy.ndarray:
+        if (base := array.base) is None:
+            return id(array)
+        if type(base) is numpy.ndarray and base.base is None:
+            return id(base)
+    elif isinstance(array, tracing.Traced):
+        return memory_id(array._memory)
+    elif gpu.is_gpu_array(array):
+        return "gpu", _owner(array).data.ptr
     return id(_owner(array))
 
 
@@ -130,7 +129,8 @@ def _distinct(array: Array) -> Array:
 
 def _copy(array: Array) -> Array:
     """A copy on the same device, in the same order, and broadcast along the same axes."""
-    if issubclass(type(array), tracing.Traced):
+    kind = type(array)
+    if (kind is numpy.ndarray and all(array.strides)) or issubclass(kind, tracing.Traced):
         return array.copy("K")
     with tracing.suspended():
         elements = copy.deepcopy(_distinct(array))  # CuPy's `copy` would go to the GPU in use

@@ -121,12 +121,22 @@ def multiply(a: Any, b: Any) -> Variable:
 
 def plus(a: Any, b: Any) -> Variable:
     y = _arithmetic.plus(a, b)
+    if not _has_kinked_input(y):
+        return y
     return _offset(y, a, b) if _is_kinked(a) else _offset(y, b, a) if _is_kinked(b) else y
 
 
 def subtract(a: Any, b: Any) -> Variable:
     y = _arithmetic.subtract(a, b)
+    if not _has_kinked_input(y):
+        return y
     return _offset(y, a, b) if _is_kinked(a) else _offset(y, -b, a) if _is_kinked(b) else y
+
+
+def _has_kinked_input(y: Variable) -> bool:
+    """A quick test for the result of a function of two inputs."""
+    function = y._node.creator_node
+    return function is not None and (function.inputs[0].is_kinked or function.inputs[1].is_kinked)
 
 
 def _is_kinked(x: Any) -> bool:

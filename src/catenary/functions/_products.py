@@ -9,6 +9,7 @@ from catenary._autograd.type_check import invalid
 from catenary._autograd.variable import Variable
 from catenary._backend.arrays import Array
 from catenary._backend.sums import matrix_product
+from catenary.functions._arithmetic import Add
 from catenary.functions._casting import HALF, SINGLE, as_dtype
 from catenary.functions._operands import Operand, check_same_dtype, common_shape, typed
 from catenary.functions._shape import reshaped, stretched
@@ -116,5 +117,6 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
         if b.shape != (outputs,):
             raise invalid("linear", f"W has {outputs} outputs but b has the shape {b.shape}")
         check_same_dtype("linear", x, b)
-        y = y + as_dtype(b, y.dtype)
+        b = as_dtype(b, y.dtype)
+        y = y + b if b._node.is_kinked else Add()(y, stretched(b, y.shape))  # the same, but quicker
     return reshaped(as_dtype(y, x.dtype), (*batch, outputs))

@@ -44,26 +44,26 @@ class AdamRule(SquaringRule):
         self._init_moments(param, "m", "v", *["vhat"] * bool(self.hyperparam.amsgrad))
 
     def update_core_cpu(self, param: Parameter) -> None:
-        hyperparam, xp = self.hyperparam, param.xp
-        m, v = self.state["m"], self.state["v"]
+        hyperparam, xp, state = self.hyperparam, param.xp, self.state
+        beta2, eta, m, v = hyperparam.beta2, hyperparam.eta, state["m"], state["v"]
         gradient = param.grad.astype(m.dtype, copy=False)
         blend(m, hyperparam.beta1, gradient)
-        v *= hyperparam.beta2
-        v += (1 - hyperparam.beta2) * gradient * gradient
+        v *= beta2
+        v += (1 - beta2) * gradient * gradient
         if hyperparam.amsgrad:
-            v = xp.maximum(self.state["vhat"], v, out=self.state["vhat"])
+            v = xp.maximum(state["vhat"], v, out=state["vhat"])
         root = xp.sqrt(v)
         root += hyperparam.eps
         if hyperparam.adabound:
             step = xp.clip(self.alpha_t / root, *self.bounds) * m
-            step *= hyperparam.eta
+            step *= eta
         else:
             step = m / root
-            step *= hyperparam.eta * self.alpha_t
+            step *= eta * self.alpha_t
         if hyperparam.weight_decay_rate != 0:
-            step += hyperparam.eta * hyperparam.weight_decay_rate * param.array
+            step += eta * hyperparam.weight_decay_rate * param.array
         if (decay := getattr(hyperparam, "weight_decay", 0)) != 0:  # only `AdamW` has it
-            step += hyperparam.eta * hyperparam.alpha * decay * param.array
+            step += eta * hyperparam.alpha * decay * param.array
         param.array -= step
 
 
