@@ -294,7 +294,8 @@ def _descendants(functions: list[FunctionNode], targets: set[VariableNode]) -> s
         if isinstance(function, Boundary) and targets != {function.outputs[0]()}:
             reached.update(function.inputs)
         if not reached.isdisjoint(function.inputs):
-            reached.update([reference() for reference in function.outputs])
+            for reference in function.outputs:
+                reached.add(reference())
     return reached
 
 

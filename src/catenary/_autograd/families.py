@@ -100,15 +100,16 @@ class Operation(FunctionNode):
             self._after_forward(tuple(arrays), (array,))
         if config.enable_backprop:
             self._connect(nodes, (y,))
-            if self._input_indexes:
-                self._retained_inputs = [arrays[i] for i in self._input_indexes]
+            if indexes := self._input_indexes:
+                is_all = len(indexes) == len(arrays)  # they are in rising order
+                self._retained_inputs = arrays if is_all else [arrays[i] for i in indexes]
             if self._output_indexes:
                 self._retained_outputs = (array,)
             if is_kinked and not self._is_derivative:
                 y._node.is_kinked = True
             if is_watched and config.debug and requires_grad:
                 self._write_detector = retention.WriteDetector(self, arrays, (y,))
-            if has_writer and self._input_indexes and (requires_grad or self._is_derivative):
+            if has_writer and indexes and (requires_grad or self._is_derivative):
                 self._protect_retained((y,))
         return y
 
@@ -286,12 +287,12 @@ class Bilinear(Operation):
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> list[Variable]:
         (g,) = grads
         arrays, nodes = self._retained_inputs, self.inputs
-        return [
-            self.transpose_right(g, wrap(arrays[0], node=nodes[0]))
-            if index
-            else self.transpose_left(g, wrap(arrays[1], node=nodes[1]))
-            for index in indexes
-        ]
+        gradients = []
+        if 0 in indexes:
+            gradients.append(self.transpose_left(g, wrap(arrays[1], False, nodes[1])))
+        if 1 in indexes:
+            gradients.append(self.transpose_right(g, wrap(arrays[0], False, nodes[0])))
+        return gradients
 
 
 class Select(Operation):

@@ -14,7 +14,7 @@ def plain_step(
     function: FunctionNode, indexes: tuple[int, ...], arriving: list[Variable | None]
 ) -> Sequence[Variable | None]:
     """One function's gradients for the inputs at `indexes`, checked."""
-    if arriving.count(None) == len(arriving):
+    if arriving[0] is None and not _has_any(arriving):
         return [None] * len(indexes)
     gradients = function.backward(indexes, tuple(arriving))
     if not isinstance(gradients, _SEQUENCES):
@@ -37,11 +37,16 @@ def plain_step(
     return gradients
 
 
+def _has_any(gradients: list[Variable | None]) -> bool:
+    """By identity: `list.count` would call each Variable's `__eq__`."""
+    return any(g is not None for g in gradients)
+
+
 def watched_step(
     function: FunctionNode, indexes: tuple[int, ...], arriving: list[Variable | None]
 ) -> Sequence[Variable | None]:
     """`plain_step`, with hooks and the checks of debug mode."""
-    if arriving.count(None) == len(arriving):
+    if not _has_any(arriving):
         return plain_step(function, indexes, arriving)
     arrays = function._input_arrays(), tuple([None if g is None else g._array for g in arriving])
     function._notify("backward_preprocess", *arrays)

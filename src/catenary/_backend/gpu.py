@@ -57,7 +57,7 @@ def array_type() -> Any:
 
 def is_gpu_array(x: object) -> bool:
     """Whether `x` is an array of CuPy's. A tracer never is."""
-    return issubclass(type(x), array_type())
+    return "cupy" in loaded and issubclass(type(x), array_type())
 
 
 def holds_any(arrays: Iterable[object]) -> bool:

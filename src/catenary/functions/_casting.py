@@ -18,8 +18,12 @@ def widened(x: Variable) -> Variable:
 
 def as_dtype(x: Operand, typ: DTypeLike) -> Variable:
     """`F.cast` as a part of another function: `x` itself if it has the dtype already."""
-    x, dtype = variable("cast", x), numpy.dtype(typ)
-    return x if x.dtype == dtype else Cast(dtype)(x)
+    if type(x) is not Variable or x._array is None:
+        x = variable("cast", x)
+    if x._array.dtype is typ:
+        return x
+    dtype = numpy.dtype(typ)
+    return x if x._array.dtype == dtype else Cast(dtype)(x)
 
 
 def in_single(name: str, function: Primitive, x: Operand) -> Variable:

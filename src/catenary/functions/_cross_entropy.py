@@ -159,11 +159,12 @@ def _label_losses(
     counted = Fixed(find_counted)(labels)
     chosen = Fixed(lambda t: one_hot(t, 1, classes))(labels)
     # The scores of an ignored example may be anything, and zero times NaN would spread.
-    shifted, log_total = log_softmax_terms(keep(counted, scores), 1)
+    all_count = type(counted._array) is numpy.ndarray and counted._array.all()
+    shifted, log_total = log_softmax_terms(scores if all_count else keep(counted, scores), 1)
     losses = log_total - summed(keep(chosen, shifted), (1,), keepdims=True)
     if weights is not None:
         losses = losses * summed(where(chosen, weights, 0), (1,), keepdims=True)
-    return keep(counted, losses), _count(counted, scores.dtype)
+    return losses if all_count else keep(counted, losses), _count(counted, scores.dtype)
 
 
 def _soft_losses(scores: Variable, t: Variable, kl: bool) -> Variable:

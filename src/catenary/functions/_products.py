@@ -51,7 +51,7 @@ class MatMul(Bilinear):
 
 
 def _common_dtype(a: Variable, b: Variable) -> tuple[Variable, Variable]:
-    if a.dtype == b.dtype:
+    if a._array.dtype == b._array.dtype:
         return a, b
     dtype = a.dtype if a.dtype.itemsize > b.dtype.itemsize else b.dtype
     return as_dtype(a, dtype), as_dtype(b, dtype)
@@ -102,12 +102,13 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
     x, W = typed("linear", x), typed("linear", W, role="W")
     if n_batch_axes < 1:
         raise ValueError(f"linear: n_batch_axes must be at least 1, not {n_batch_axes}")
-    if x.ndim <= n_batch_axes:
+    shape, dtype = x._array.shape, x._array.dtype
+    if len(shape) <= n_batch_axes:
         problem = f"x, of shape {x.shape}, has no features after {n_batch_axes} batch axes"
         raise invalid("linear", problem)
     if W.ndim != 2:
         raise invalid("linear", f"W must be a matrix, but has the shape {W.shape}")
-    batch, features = x.shape[:n_batch_axes], math.prod(x.shape[n_batch_axes:])
+    batch, features = shape[:n_batch_axes], math.prod(shape[n_batch_axes:])
     outputs, expected = W.shape
     if features != expected:
         raise invalid("linear", f"x has {features} features but W expects {expected}")
@@ -117,6 +118,6 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
         if b.shape != (outputs,):
             raise invalid("linear", f"W has {outputs} outputs but b has the shape {b.shape}")
         check_same_dtype("linear", x, b)
-        b = as_dtype(b, y.dtype)
+        b = as_dtype(b, y._array.dtype)
         y = y + b if b._node.is_kinked else Add()(y, stretched(b, y.shape))  # the same, but quicker
-    return reshaped(as_dtype(y, x.dtype), (*batch, outputs))
+    return reshaped(as_dtype(y, dtype), (*batch, outputs))

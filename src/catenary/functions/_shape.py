@@ -70,16 +70,25 @@ class BroadcastTo(Linear):
     def compute(self, x: Array) -> Array:
         shape = self.shape
         if type(x) is numpy.ndarray and x.flags.c_contiguous and x.size:
-            # The usual case, of new leading axes, at a quarter of the cost of NumPy's function.
-            new = len(shape) - x.ndim
-            if shape[new:] == x.shape:
-                y = numpy.ndarray(shape, x.dtype, x, 0, (0,) * new + x.strides)
+            strides = _usual_strides(x, shape)
+            if strides is not None:  # at a quarter of the cost of NumPy's function
+                y = numpy.ndarray(shape, x.dtype, x, 0, strides)
                 y.setflags(write=False)
                 return y
         return get_array_module(x).broadcast_to(x, shape)
 
     def transpose(self, gy: Variable) -> Variable:
         return SumTo(self.inputs[0].shape)(gy)
+
+
+def _usual_strides(x: Array, shape: Shape) -> Shape | None:
+    """Those of `x` broadcast to `shape`, if it gets new leading axes, is a column or one number."""
+    new = len(shape) - x.ndim
+    if shape[new:] == x.shape:
+        return (0,) * new + x.strides
+    if x.size == 1 and new >= 0:
+        return (0,) * len(shape)
+    return (*x.strides[:-1], 0) if shape and x.shape == (*shape[:-1], 1) else None
 
 
 class SumTo(Linear):

@@ -15,16 +15,16 @@ class BuiltinRule(UpdateRule):
     """A rule whose `update_core_cpu` is written against `param.xp`, and so serves every device."""
 
     def update_core(self, param: Parameter) -> None:
-        if param.dtype == numpy.float16:  # in which a small rate is 0, and a small step is lost
+        if param.dtype.char == "e":  # float16, in which a small rate is 0, and a small step is lost
             with self._in_float32(param):
                 self._apply(param)
         else:
             self._apply(param)
 
     def _apply(self, param: Parameter) -> None:
+        may_be_native = _is_large(param._array) and tracing.current() is None
         # A user's subclass may depend on anything, and so is never a kernel.
-        is_ours = type(self).__module__.startswith(__package__)
-        if is_ours and tracing.current() is None and _is_large(param.array):
+        if may_be_native and type(self).__module__.startswith(__package__):
             public = {name: x for name, x in vars(self).items() if not name.startswith("_")}
             settings = public.pop("hyperparam").get_dict()
             _update(type(self), public, settings, self.state, param.array, param.grad)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from catenary._backend import tracing
 from catenary._backend.tracing import StateOwner
 
 
@@ -45,6 +47,18 @@ class Hyperparameter(StateOwner):
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={value}" for name, value in sorted(self.get_dict().items()))
         return f"Hyperparameter({values})"
+
+
+def for_reading(own: Hyperparameter) -> Any:
+    """The values of a rule's set, where they are quicker to read than through `__getattr__`.
+
+    A trace has to see each read, and a subclass may compute its values.
+    """
+    if type(own) is Hyperparameter and tracing.current() is None:
+        shared = own._parent
+        if type(shared) is Hyperparameter and shared._parent is None:
+            return SimpleNamespace(**(vars(shared) | vars(own)))
+    return own
 
 
 class HyperparameterProxy:

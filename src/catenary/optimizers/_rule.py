@@ -116,8 +116,9 @@ class UpdateRule(Hookable):
             self.init_state(param)
         self._follow(param)
         before_write(param.array)
-        for hook in self._hooks_at("pre"):
-            hook(self, param)
+        if self._hooks["pre"]:
+            for hook in self._hooks_at("pre"):
+                hook(self, param)
 
     def _is_outgrown(self, param: Parameter) -> bool:
         """Whether `param` has been given an array of another shape since `state` was made."""
@@ -148,8 +149,9 @@ class UpdateRule(Hookable):
     def _finish(self, param: Parameter) -> None:
         if param.grad is not None:
             self.update_core(param)
-        for hook in self._hooks_at("post"):
-            hook(self, param)
+        if self._hooks["post"]:
+            for hook in self._hooks_at("post"):
+                hook(self, param)
 
     def _needs_master(self, param: Parameter) -> bool:
         return self._use_fp32_update and param.grad is not None and param.dtype == numpy.float16
