@@ -9,6 +9,7 @@ import numpy as np
 import catenary as ct
 import catenary.functions as F
 from catenary._backend.arrays import is_array
+from catenary._compiler.front import purity
 from tests.functions.table import TABLE
 from tests.functions.test_table import direction, phases, point, several
 
@@ -45,6 +46,8 @@ def sending(function, device):
 
 
 def send_constants(patch, device):
+    # A step that looks at the stack stays eager. `_for_rows` only asks which module has called it.
+    patch.setitem(purity._VERDICTS, "sys._getframe", True)
     for name in F.__all__:
         if inspect.isfunction(function := getattr(F, name)):
             patch.setattr(F, name, sending(function, device))

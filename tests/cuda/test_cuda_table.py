@@ -34,7 +34,7 @@ def test_compiled(device, nvrtc_too, group, monkeypatch):
     def step(inputs):
         return [table.derivatives(*pair, 1) for pair in zip(cases, inputs, strict=True)]
 
-    for seed in 3, 3, 1:
+    for seed in 3, 3, 3, 1:  # it takes one trace to find the patched operators, and guard them
         results = step([table.inputs(case, "float32", device, seed) for case in cases])
     assert step.compilations == 1
     for case, found, reference in zip(cases, results, expected, strict=True):

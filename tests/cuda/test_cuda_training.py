@@ -142,7 +142,8 @@ def test_files_go_between_devices(device, suffix, tmp_path):
 def test_a_failed_load_changes_nothing(device):
     model, _ = trained(device)
     before = state_of(model)
-    damaged = {key: x + 1 for key, x in before.items()} | {max(before): np.ones((9, 9))}
+    shifted = {key: x + 1 for key, x in before.items() if not key.endswith("_layers")}
+    damaged = before | shifted | {max(shifted): np.ones((9, 9))}
     with pytest.raises(ValueError, match="has shape"):
         ct.serializers.NpzDeserializer(damaged).load(model)
     assert_twins(state_of(model), before, 0)
