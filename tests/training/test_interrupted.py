@@ -15,6 +15,7 @@ from catenary.iterators import MultiprocessIterator, MultithreadIterator, Serial
 from catenary.training import StandardUpdater, Trainer, triggers
 from catenary.training import extensions as X
 from tests.training.scenarios import make_trainer, model_of, saved
+from tests.training.test_resume import final_state
 
 
 @pytest.fixture(autouse=True)
@@ -97,13 +98,6 @@ def busy_trainer(out, fault, compile=False, **snapshot_options):
     trainer.extend(log, call_before_training=True)
     trainer.extend(X.snapshot(snapshot_on_error=True, **snapshot_options), trigger=(99, "epoch"))
     return trainer
-
-
-def final_state(trainer):
-    trainer.run()
-    state = saved(ct, trainer)
-    del state["_snapshot_elapsed_time"]
-    return {key: value.tolist() for key, value in state.items()}
 
 
 VISITS = [
