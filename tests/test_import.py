@@ -39,7 +39,15 @@ def test_an_import_loads_only_the_eager_core():
     compiler = {
         name.split(".")[-1] for name in loaded if name.startswith("catenary._src.compiler.")
     }
-    assert compiler == {"alignment", "errors", "capture", "step", "profiling", "runtime_info"}
+    assert compiler == {
+        "api",
+        "alignment",
+        "errors",
+        "capture",
+        "step",
+        "profiling",
+        "runtime_info",
+    }
 
 
 def test_a_name_that_is_no_submodule_is_an_attribute_error():

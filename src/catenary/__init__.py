@@ -39,11 +39,15 @@ from catenary._src.base.config import (
 )
 from catenary._src.base.devices import get_device, using_device
 from catenary._src.base.provenance import publish as _publish
-from catenary._src.compiler.alignment import aligned_memory
-from catenary._src.compiler.capture.step import compile
-from catenary._src.compiler.errors import CompileError, CompileWarning
-from catenary._src.compiler.profiling import profile
-from catenary._src.compiler.runtime_info import print_runtime_info
+from catenary._src.base.version import __version__ as __version__
+from catenary._src.compiler.api import (
+    CompileError,
+    CompileWarning,
+    aligned_memory,
+    compile,
+    print_runtime_info,
+    profile,
+)
 from catenary._src.distributed.launcher import launched_size as _launched_size
 from catenary._src.exports import lazy as _lazy
 from catenary._src.exports import old_pickles as _old_pickles
@@ -86,8 +90,6 @@ _sys.meta_path.append(_old_pickles.OldModules())
 _lazy.load_on_first_use(_sys.modules[__name__])
 for _module in functions, links, _sys.modules[__name__]:
     _left_out.explain_missing_names(_module)
-
-__version__ = "0.1.0"
 
 __all__ = [
     "AbstractSerializer",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from catenary._src.base import gpu
+from catenary._src.base.version import __version__
 
 _REQUIRED = "NumPy", "SciPy", "llvmlite"
 _OPTIONAL = "h5py", "matplotlib", "mpi4py", "safetensors", "tensorboardX"
@@ -20,8 +21,6 @@ def print_runtime_info(out: TextIO | None = None) -> None:
     Args:
         out: The text stream to print to. The default is standard output.
     """
-    from catenary import __version__
-
     lines = {
         "Platform": platform.platform(),
         "Python": platform.python_version(),

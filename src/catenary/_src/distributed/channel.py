@@ -20,7 +20,7 @@ import numpy
 
 from catenary._src.base.arrays import Array
 from catenary._src.base.tracing_hooks import exchanges, tracing
-from catenary._src.compiler.errors import TRACING_FAILURES
+from catenary._src.compiler.api import TRACING_FAILURES
 
 #: A waiting rank spins for `_POLL_SECONDS`. Between later polls it sleeps for a fraction of its
 #: wait so far, up to a limit in seconds.

@@ -8,7 +8,7 @@ import numpy
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
-from catenary._src.compiler.capture.step import apart
+from catenary._src.compiler.api import compiling_separately
 from catenary._src.compiler.per_example.capture.examples import (
     Chunk,
     EachExample,
@@ -50,7 +50,7 @@ def per_example_gradients(
     <BLANKLINE>
            [[0., 1.]]], dtype=float32)
     """
-    with apart():
+    with compiling_separately():
         examples, weights = _prepared(model, lossfun, batch, named)
         rows = [
             get_array_module(first.array).empty((examples.size, *first.shape), first.dtype)
@@ -86,7 +86,7 @@ def per_example_norms(
     def norm(gradients: list[Array]) -> list[Array]:
         return [full_norm([x.astype(numpy.float64) for x in gradients])]
 
-    with apart():
+    with compiling_separately():
         examples, weights = _prepared(model, lossfun, batch, named)
         norms = get_array_module(*examples.columns).empty(examples.size, numpy.float64)
         _fill([norms], model, lossfun, weights, examples, clip.norms, norm)

@@ -12,7 +12,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.checks import checked_count
-from catenary._src.compiler.capture.step import apart
+from catenary._src.compiler.api import compiling_separately
 from catenary._src.compiler.per_example.capture.examples import EachExample, Secrecy
 from catenary._src.compiler.per_example.capture.sealed import Sealed
 from catenary._src.compiler.per_example.capture.tripwires import PrivateDataRead
@@ -322,7 +322,7 @@ class PrivateOptimizer:
                 f"lossfun must be a function, not {type(lossfun).__name__}: a private update takes "
                 "each example's gradient itself, as in update(lossfun, x, t)"
             )
-        with apart(), gpu.MemoryErrors():
+        with compiling_separately(), gpu.MemoryErrors():
             return self._update(lossfun, Batch(batch, named))
 
     def _update(self, lossfun: Callable[..., Variable], examples: Batch) -> Variable:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from catenary._src.base.devices import CpuDevice, get_device
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.user_frames import user_line
-from catenary._src.compiler.capture.step import CompiledStep
-from catenary._src.compiler.errors import (
+from catenary._src.compiler.api import (
     TRACING_FAILURES,
+    CompiledStep,
     CompileError,
     CompileWarning,
     describe_failure,

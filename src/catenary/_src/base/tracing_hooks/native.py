@@ -178,7 +178,7 @@ def _compile(entry: _Entry, function: Any, args: tuple[Any, ...], reorders: bool
     inputs: list[Any] = []
     _signature(list(args), inputs)
     try:
-        from catenary._src.compiler.kernel import Kernel  # this loads LLVM
+        from catenary._src.compiler.api import Kernel  # this loads LLVM
 
         entry.code = code = Kernel(call_on, inputs, reorders)
     except (ImportError, OSError, RuntimeError) as error:  # eager code must run without LLVM

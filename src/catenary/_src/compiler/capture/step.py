@@ -23,19 +23,19 @@ _NOT_COMPILED = "this step has not been compiled yet: its third call does that"
 
 class _ThreadState(threading.local):
     is_in_step = False
-    #: Whether the running step has entered `apart`, and so must run eagerly from now on.
-    must_stand_aside = False
+    #: Whether the running step has entered `compiling_separately`, and so stays plain Python.
+    stays_eager = False
 
 
 _thread = _ThreadState()
 
 
-class _StandAside(BaseException):
-    """Unwinds a trace that has entered `apart`. A BaseException, so the step does not catch it."""
+class _AbortTrace(BaseException):
+    """Unwinds a trace from `compiling_separately`. A BaseException, so no step catches it."""
 
 
 @contextlib.contextmanager
-def apart() -> Iterator[None]:
+def compiling_separately() -> Iterator[None]:
     """Mark code that compiles its own pieces, because its shapes differ from its caller's.
 
     Per-example gradients are such code. A compiled step that enters this context runs as plain
@@ -44,14 +44,14 @@ def apart() -> Iterator[None]:
     is_in_step, is_traced = _thread.is_in_step, tracing.current() is not None
     if vmap_state.thread.is_alone or vmap_state.thread.scope is not None:
         raise RuntimeError("per-example gradients cannot be taken in vmap or one example's loss")
-    _thread.must_stand_aside = is_in_step
+    _thread.stays_eager = is_in_step
     if is_traced:
-        raise _StandAside
+        raise _AbortTrace
     _thread.is_in_step = False
     try:
         yield
     finally:
-        _thread.is_in_step = _thread.must_stand_aside = is_in_step
+        _thread.is_in_step = _thread.stays_eager = is_in_step
 
 
 @contextlib.contextmanager
@@ -77,7 +77,7 @@ class CompiledStep(Generic[P, R]):
         code = getattr(inspect.unwrap(function), "__code__", None)
         line = user_line() if code is None else Line(code.co_filename, code.co_firstlineno)
         self.__variants = Variants(line)
-        self.__stands_aside = False
+        self.__stays_eager = False
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         with exchanges.StepScope():
@@ -87,25 +87,25 @@ class CompiledStep(Generic[P, R]):
                 return self.__variants.call_nested((self.__wrapped__, args, kwargs))
             try:
                 return self.__run((self.__wrapped__, args, kwargs))
-            except _StandAside:
+            except _AbortTrace:
                 pass
             return self.__run((self.__wrapped__, args, kwargs))
 
     def __run(self, call: Any) -> R:
         hooks = config._function_hooks or config._link_hooks
-        if hooks and not self.__stands_aside:  # hooks must see each call
+        if hooks and not self.__stays_eager:  # hooks must see each call
             hook = type(hooks[0]).__name__
             self.__variants.warn_once("hook", f"runs eagerly while the hook {hook} is active")
-        _thread.is_in_step, _thread.must_stand_aside = True, self.__stands_aside
+        _thread.is_in_step, _thread.stays_eager = True, self.__stays_eager
         try:
-            if hooks or self.__stands_aside or tracing.thread.needs_graph:
+            if hooks or self.__stays_eager or tracing.thread.needs_graph:
                 return self.__variants.call_eagerly(call)
             return self.__variants.call(call)
         except RuntimeError as error:
             gpu.raise_if_out_of_memory(error)
             raise
         finally:
-            _thread.is_in_step, self.__stands_aside = False, _thread.must_stand_aside
+            _thread.is_in_step, self.__stays_eager = False, _thread.stays_eager
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

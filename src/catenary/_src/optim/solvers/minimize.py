@@ -13,7 +13,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
 from catenary._src.base.config import force_backprop_mode
 from catenary._src.base.devices import CPU, overwrite
-from catenary._src.compiler.capture.step import compile
+from catenary._src.compiler.api import compile
 from catenary._src.nn.link import Link
 from catenary._src.nn.unregistered import refuse_unregistered
 from catenary._src.optim.tied_groups import trained_groups

@@ -1,0 +1,43 @@
+"""The compiler's interface: the only module of this package that outside code imports.
+
+The names at the top are light, and `import catenary` loads them. The others load on first use, so
+that eager programs never load the tracer or LLVM.
+"""
+
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from catenary._src.compiler.alignment import aligned_memory
+from catenary._src.compiler.capture.step import (
+    CompiledStep,
+    compile,
+    compiling_separately,
+    inlining,
+)
+from catenary._src.compiler.errors import (
+    NATIVE_FAILURES,
+    TRACING_FAILURES,
+    CompileError,
+    CompileWarning,
+    describe_failure,
+)
+from catenary._src.compiler.profiling import profile
+from catenary._src.compiler.runtime_info import print_runtime_info
+
+#: The names that load on first use, by the module that defines them.
+_LAZY = {
+    "kernel": ["Kernel"],
+}
+
+if TYPE_CHECKING:  # the same names again, for type checkers
+    from catenary._src.compiler.kernel import Kernel
+else:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        raise AttributeError(f"the compiler's interface has no {name!r}")
