@@ -1,9 +1,11 @@
 """Testing whether native code for a graph matches NumPy bit for bit."""
 
 from catenary._src.compiler.ir.graph import Graph, Node
-from catenary._src.compiler.ir.ops import TRANSCENDENTAL, Op
+from catenary._src.compiler.ir.ops import ELEMENTWISE, TRANSCENDENTAL, Op
 
-_INEXACT = TRANSCENDENTAL | {Op.HYPOT, Op.MATMUL, Op.SCAN, Op.SCATTER, Op.CALL}
+_MOVES = {Op.INPUT, Op.CONSTANT, Op.VIEW, Op.CONCATENATE, Op.TAKE, Op.RESULT}
+#: An op that is not listed counts as inexact.
+_EXACT = _MOVES | (ELEMENTWISE - TRANSCENDENTAL - {Op.HYPOT})
 
 
 def rounds_as_numpy(graph: Graph) -> bool:
@@ -16,4 +18,4 @@ def _is_exact(node: Node) -> bool:
         return node.detail[0] in (Op.MAXIMUM, Op.MINIMUM)
     if node.op is Op.UPDATE:
         return not node.detail[0].may_overlap
-    return node.op not in _INEXACT
+    return node.op in _EXACT

@@ -108,12 +108,13 @@ class _Fusion:
             self.visit_free(node)
         elif node.op in ELEMENTWISE:
             self.visit_elementwise(node)
-        elif node.inputs:
+        elif node.op is Op.IOTA:
+            if node in self.needed_at:
+                self.store(node, self.whole(node), node, self.needed_at[node] + 1)
+        elif node.op not in (Op.INPUT, Op.CONSTANT):
             for group in self.loops_using[node]:
                 self.need(node, group.depth)
             self.visit_stored(node, self.needed_at[node] + 1)
-        elif node.op is Op.IOTA and node in self.needed_at:
-            self.store(node, self.whole(node), node, self.needed_at[node] + 1)
 
     def visit_free(self, node: Node) -> None:
         (source,) = node.inputs
@@ -181,12 +182,14 @@ class _Fusion:
                 self.others.append((depth, node))
                 for x in node.inputs:
                     self.need(x.inputs[0] if x.op is Op.VIEW else x, depth)
-            case _:
+            case Op.TAKE | Op.SCATTER | Op.SCAN | Op.CALL:
                 self.others.append((depth, node))
                 if node.op is Op.SCATTER:
                     self.start_from_base(node, depth)
                 for x in _scattered(node) if node.op is Op.SCATTER else node.inputs:
                     self.need(x, depth)
+            case _:
+                raise NotImplementedError(f"fusion cannot place the op {node.op}")
 
     def start_from_base(self, node: Node, depth: int) -> Node:
         """Put an update's base in the update's buffer: computed in place if possible, or copied."""
@@ -255,10 +258,12 @@ class _Fusion:
                 self.sources[kernel].append(self.starts[node])
             case Op.SCAN:
                 kernel = Scan(reads=[], writes=writes, combine=node.detail)
-            case _:
+            case Op.CALL:
                 results = results_of(node)
                 kernel = Callback(reads=[], writes=[*map(self.whole, results)], call=node.detail)
                 self.makers.update({result: [kernel] for result in results})
+            case _:
+                raise NotImplementedError(f"fusion has no kernel for the op {node.op}")
         for x in operands:
             self.read(kernel, x)
         return [kernel]

@@ -6,7 +6,16 @@ from typing import NamedTuple
 from catenary._src.compiler.cpu.gemm.products import DEPTH, Gemm
 from catenary._src.compiler.cpu.winograd.convolutions import Convolution, Part
 from catenary._src.compiler.ir.ops import TRANSCENDENTAL, Op
-from catenary._src.compiler.schedule.kernels import Access, Kernel, Loop, Scan, Take
+from catenary._src.compiler.schedule.kernels import (
+    Access,
+    Callback,
+    Gate,
+    Kernel,
+    Loop,
+    Scan,
+    Scatter,
+    Take,
+)
 
 
 class Rows(NamedTuple):
@@ -25,6 +34,7 @@ class Rows(NamedTuple):
 
 
 def rows_of(kernel: Kernel) -> Rows:
+    """Return the axis along which `kernel` is tiled. Every kind of kernel needs a case here."""
     count = len(kernel.accesses)
     match kernel:
         case Loop() if any(n > 1 for n in kernel.shape):
@@ -44,6 +54,10 @@ def rows_of(kernel: Kernel) -> Rows:
             return Rows(kernel.reads[1].view.size, (None, 0, 0))
         case Scan():
             return Rows(kernel.writes[0].view.shape[0], (0, 0))
+        case Loop() | Scatter() | Callback() | Gate():
+            pass
+        case _:
+            raise NotImplementedError(f"tiling does not know the kernel {type(kernel).__name__}")
     return Rows(1, (None,) * count)
 
 
