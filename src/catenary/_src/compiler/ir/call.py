@@ -78,6 +78,6 @@ class Call:
 
 
 def results_of(call: Node) -> list[Node]:
-    """The RESULTs of a CALL."""
+    """The RESULTs of a CALL or a LOOP."""
     kinds = enumerate(call.detail.results)
     return [Node(Op.RESULT, (call,), shape, dtype, i) for i, (shape, dtype) in kinds]

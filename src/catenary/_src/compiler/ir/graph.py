@@ -16,7 +16,8 @@ What `inputs` and `detail` hold for each operation:
 | SCAN        | x                      | Op         | running results along axis 1 of 3            |
 | MATMUL      | a0, b0, a1, b1, ...    |            | `a0 @ b0 + a1 @ b1 + ...`                    |
 | CALL        | the arrays it is given | a Call     | none: it only has RESULTs                    |
-| RESULT      | a CALL                 | its number |                                              |
+| LOOP        | see `loop.py`          | a Loop     | none: it only has RESULTs                    |
+| RESULT      | a CALL or a LOOP       | its number |                                              |
 
 TAKE and SCATTER clamp row numbers, so that they are safe to run before the checks are tested.
 """
@@ -140,6 +141,13 @@ class Graph:
     @functools.cached_property
     def _nodes(self) -> tuple[Node, ...]:
         return tuple(in_order(self.roots()))
+
+    def nested_nodes(self) -> Iterator[Node]:
+        """All nodes, and those in the bodies of loops at any depth."""
+        for node in self.nodes():
+            yield node
+            if node.op is Op.LOOP:
+                yield from node.detail.body.nested_nodes()
 
     def uses(self) -> collections.Counter[Node]:
         """How often each node is an operand or a root."""

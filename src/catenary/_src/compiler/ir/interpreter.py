@@ -1,5 +1,6 @@
 """The reference interpreter, in plain NumPy. Every pass and back end is tested against it."""
 
+import functools
 import importlib
 from collections.abc import Sequence
 from typing import Any
@@ -9,31 +10,37 @@ import numpy
 from catenary._src.base.arrays import Array
 from catenary._src.base.primitives.sums import add_at, matrix_product, sum_along
 from catenary._src.compiler.ir.graph import Graph, Node
-from catenary._src.compiler.ir.ops import FROM_SCIPY, Op
+from catenary._src.compiler.ir.ops import FROM_SCIPY, MULTIPLE_RESULTS, Op
 
 
 def interpret(graph: Graph, inputs: Sequence[Array]) -> list[Array] | None:
     """Run a graph: store into `inputs` and return the outputs, or None if a check fails."""
-    values: dict[Node, Any] = {}
-    for node in graph.nodes():
-        if node.op is Op.INPUT:
-            values[node] = inputs[node.detail].copy()
-        else:
-            values[node] = evaluate(node, [values[x] for x in node.inputs])
-            if values[node] is None:
-                return None
-    if not all(values[check] for check in graph.checks):
+    values = _values(graph, inputs)
+    if values is None or not all(values[check] for check in graph.checks):
         return None
     for target, value in graph.stores:
         inputs[target.detail][...] = values[value]
     return [numpy.array(values[node], order="C") for node in graph.outputs]
 
 
+def _values(graph: Graph, inputs: Sequence[Array]) -> dict[Node, Any] | None:
+    """The value of every node, or None if a callback fails."""
+    values: dict[Node, Any] = {}
+    for node in graph.nodes():
+        if node.op is Op.INPUT:
+            values[node] = inputs[node.detail].copy() if graph.stores else inputs[node.detail]
+        else:
+            values[node] = evaluate(node, [values[x] for x in node.inputs])
+            if values[node] is None:
+                return None
+    return values
+
+
 def evaluate(node: Node, operands: Sequence[Any]) -> Any:
     """The value of one node, given those of its inputs."""
     with numpy.errstate(all="ignore"):
         value = _evaluate(node, *operands)
-        return value if node.op is Op.CALL else numpy.asarray(value, node.dtype)
+        return value if node.op in MULTIPLE_RESULTS else numpy.asarray(value, node.dtype)
 
 
 def _evaluate(node: Node, *xs: Any) -> Any:
@@ -65,6 +72,8 @@ def _evaluate(node: Node, *xs: Any) -> Any:
             return sum(map(matrix_product, xs[::2], xs[1::2]))
         case Op.CALL:
             return node.detail(xs)
+        case Op.LOOP:
+            return node.detail.run(xs, functools.partial(interpret, node.detail.body), numpy)
         case Op.RESULT:
             return xs[0][node.detail]
         case Op.CAST:

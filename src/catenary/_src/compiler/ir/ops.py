@@ -29,8 +29,9 @@ class Op(enum.Enum):
     SCAN = "scan"
     MATMUL = "matmul"
 
-    # A NumPy function that has no native form, and one of its results
+    # A NumPy function that has no native form, a loop over a closed graph, and a result of either
     CALL = "call"
+    LOOP = "loop"
     RESULT = "result"
 
     # Elementwise, on any dtype
@@ -115,6 +116,8 @@ ELEMENTWISE = _span(Op.CAST, Op.ERFCX)
 PREDICATES = _span(Op.EQUAL, Op.LESS_EQUAL) | {Op.SIGNBIT}
 TRANSCENDENTAL = _span(Op.EXP, Op.ERFCX) | {Op.POWER, Op.CBRT}
 FROM_SCIPY = _span(Op.ERF, Op.ERFCX)
+#: The ops whose value is a list of arrays, which RESULT nodes pick from.
+MULTIPLE_RESULTS = frozenset({Op.CALL, Op.LOOP})
 REDUCTIONS = frozenset({Op.ADD, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM})
 
 #: The kinds of dtype, as in `numpy.dtype.kind`, that each elementwise operation takes.

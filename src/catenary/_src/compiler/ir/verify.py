@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from catenary._src.compiler.ir.build import BOOL, INDEX, is_supported
 from catenary._src.compiler.ir.graph import Graph, Node
-from catenary._src.compiler.ir.ops import KINDS, PREDICATES, REDUCTIONS, Op, arity
+from catenary._src.compiler.ir.loop import Loop
+from catenary._src.compiler.ir.ops import KINDS, MULTIPLE_RESULTS, PREDICATES, REDUCTIONS, Op, arity
 from catenary._src.compiler.ir.view import View
 
 
@@ -35,7 +36,7 @@ def _rules(node: Node) -> Iterator[tuple[bool, str]]:
     if node.op in KINDS:
         yield from _elementwise_rules(node)
         return
-    if node.op not in (Op.CALL, Op.RESULT):
+    if node.op not in (*MULTIPLE_RESULTS, Op.RESULT):
         data = xs[::2] if node.op in (Op.TAKE, Op.SCATTER) else xs
         yield all(x.dtype == node.dtype for x in data), "the dtype is kept"
     match node.op:
@@ -75,9 +76,29 @@ def _rules(node: Node) -> Iterator[tuple[bool, str]]:
             for a, b in zip(xs[::2], xs[1::2], strict=True):
                 expected = (*shape[:-2], a.shape[-1], shape[-1])
                 yield a.shape[:-1] == shape[:-1] and b.shape == expected, "the shapes multiply"
+        case Op.LOOP:
+            yield from _loop_rules(node)
         case Op.RESULT:
-            yield xs[0].op is Op.CALL, "it belongs to a call"
+            yield xs[0].op in MULTIPLE_RESULTS, "it belongs to a call or a loop"
             yield xs[0].detail.results[node.detail] == (shape, node.dtype), "the call returns it"
+
+
+def _loop_rules(node: Node) -> Iterator[tuple[bool, str]]:
+    loop: Loop = node.detail
+    yield len(node.inputs) > loop.carries + loop.sequences, "it has its carries and sequences"
+    trips, carries, sequences, constants = loop.split(node.inputs)
+    yield (trips.shape, trips.dtype) == ((), INDEX), "the trip count is an int64 scalar"
+    yield all(x.shape[:1] == (loop.length,) for x in sequences), "sequences have its length"
+    yield not (loop.body.stores or loop.body.checks), "its body has no stores or checks"
+    verify(loop.body)
+    kinds = [(x.shape, x.dtype) for x in carries]
+    yield [*loop.results[: loop.carries]] == kinds, "a carry keeps its shape and dtype"
+    if loop.condition is not None:
+        yield kinds[loop.condition : loop.condition + 1] == [((), BOOL)], "a condition is boolean"
+    kinds += [(x.shape[1:], x.dtype) for x in sequences] + [(x.shape, x.dtype) for x in constants]
+    for x in loop.body.nodes():
+        if x.op is Op.INPUT:
+            yield kinds[x.detail : x.detail + 1] == [(x.shape, x.dtype)], "it feeds its body"
 
 
 def _elementwise_rules(node: Node) -> Iterator[tuple[bool, str]]:

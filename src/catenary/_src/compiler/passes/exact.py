@@ -10,7 +10,7 @@ _EXACT = _MOVES | (ELEMENTWISE - TRANSCENDENTAL - {Op.HYPOT})
 
 def rounds_as_numpy(graph: Graph) -> bool:
     """Whether every float op has one correct result, whatever the implementation or order."""
-    return all(node.dtype.kind != "f" or _is_exact(node) for node in graph.nodes())
+    return all(node.dtype.kind != "f" or _is_exact(node) for node in graph.nested_nodes())
 
 
 def _is_exact(node: Node) -> bool:

@@ -57,7 +57,7 @@ class Compilation:
         jit.check_host()
         # A graph with a CALL cannot be its own key: the text omits the call's arguments, and the
         # optimiser may fold the call into a constant.
-        is_key = all(node.op is not Op.CALL for node in self.source.nodes())
+        is_key = all(node.op is not Op.CALL for node in self.source.nested_nodes())
         if is_key:
             self._key = self._key_for(self.source, "given" if self._is_optimized else "traced")
             if found := cache.look_up(self._key):
