@@ -3,7 +3,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import catenary as ct
-from catenary._src.compiler.capture import blas, entry, variants
+from catenary._src.compiler.capture import blas, variant, variants
 
 
 def threads():
@@ -19,6 +19,6 @@ def test_only_a_retrace_runs_on_one_blas_thread(monkeypatch):
     with threadpool_limits(2):
         if threads() != 2:
             pytest.skip("this BLAS has no threads to set")
-        for _ in range(entry.FIRST_AUDIT + 4):
+        for _ in range(variant.FIRST_AUDIT + 4):
             step(np.ones((4, 4)))
         assert (seen, threads()) == ([2, 2, 1], 2)

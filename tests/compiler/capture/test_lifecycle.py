@@ -20,7 +20,7 @@ import catenary.functions as F
 import catenary.links as L
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.compiler.capture import variants
-from catenary._src.compiler.capture.entry import FIRST_AUDIT
+from catenary._src.compiler.capture.variant import FIRST_AUDIT
 from catenary._src.compiler.cpu import target
 from catenary._src.compiler.cpu.runtime import jit
 from catenary._src.compiler.trace.recording import Recording
@@ -104,7 +104,7 @@ def test_a_side_effect_that_cannot_be_replayed_still_happens():
 
 
 def test_the_least_recently_used_variant_is_dropped(monkeypatch):
-    monkeypatch.setattr(variants, "MAX_ENTRIES", 2)
+    monkeypatch.setattr(variants, "MAX_VARIANTS", 2)
     step = ct.compile(lambda x: x.sum())
     counts = []
     for n in 2, 3, 2, 4, 2, 3:

@@ -16,6 +16,7 @@ import pytest
 import catenary as ct
 import catenary.functions as F
 import catenary.links as L
+from catenary._src.compiler import backends
 from catenary._src.compiler.capture import trace_lock, variants
 from catenary._src.compiler.cpu import program
 from catenary._src.compiler.cpu.runtime import jit, pool
@@ -86,7 +87,7 @@ def test_a_library_that_turns_a_stand_in_down_says_so():
 
 
 def test_a_step_may_wait_for_a_thread_that_calls_another(monkeypatch):
-    monkeypatch.setattr(trace_lock, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(trace_lock, "TIMEOUT_SECONDS", 0.01)
     inner, results = ct.compile(lambda x: x + 1), []
 
     @ct.compile
@@ -181,7 +182,10 @@ def test_ctrl_c_in_the_steps_own_code_stops_it_at_once_and_undoes_it(calls):
     assert next(went_on) == 0
 
 
-@pytest.mark.parametrize(("calls", "place"), [(1, "Entry"), (2, "Compilation"), (2, "Program")])
+@pytest.mark.parametrize(
+    ("calls", "place"),
+    [(1, (variants, "Variant")), (2, (backends, "Compilation")), (2, (program, "Program"))],
+)
 def test_a_lack_of_memory_while_compiling_changes_nothing(calls, place, monkeypatch):
     optimizer, function = trainer()
     step, batch = ct.compile(function), next(batches(1))
@@ -189,7 +193,7 @@ def test_a_lack_of_memory_while_compiling_changes_nothing(calls, place, monkeypa
         step(*batch)
     before = state_of(optimizer)
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(variants, place, lambda *_, **__: np.empty(2**60, np.uint8))
+        patch.setattr(*place, lambda *_, **__: np.empty(2**60, np.uint8))
         step(*batch)
     assert_same(state_of(optimizer), before)
     for _ in range(SETTLE):
@@ -249,7 +253,7 @@ def test_a_signal_while_waiting_for_llvm_changes_nothing(monkeypatch):
         raise SystemExit
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(variants.Compilation, "meanwhile", interrupted)
+        patch.setattr(backends.Compilation, "meanwhile", interrupted)
         step(*batch)
     assert_same(state_of(optimizer), before)
 

@@ -8,7 +8,7 @@ import pytest
 import catenary as ct
 from catenary._src.autograd.families import Elementwise
 from catenary._src.base.tracing_hooks import tracing
-from catenary._src.compiler.capture import variants
+from catenary._src.compiler import backends
 from tests.compiler.capture.twins import SETTLE, hidden
 
 FORMULAS = [
@@ -20,8 +20,8 @@ FORMULAS = [
 
 def traced(function, arrays, patch):
     """The graph of a step before it is optimised, and the results of its calls."""
-    graphs, make = [], variants.Compilation
-    patch.setattr(variants, "Compilation", lambda g, *a, **k: graphs.append(g) or make(g, *a, **k))
+    graphs, make = [], backends.Compilation
+    patch.setattr(backends, "Compilation", lambda g, *a, **k: graphs.append(g) or make(g, *a, **k))
     step = ct.compile(lambda *xs: function(*xs))
     results = [step(*[x.copy("K") for x in arrays]) for _ in range(SETTLE)]
     patch.undo()

@@ -2,5 +2,6 @@
 
 The folders follow the pipeline: `capture` finds the step's state, `trace` records a graph in `ir`,
 `passes` rewrite the graph, `schedule` fuses it into kernels, and `cpu` or `cuda` generates and runs
-the code. Start with `capture/step.py`, and docs/architecture.md.
+the code. Outside code imports only `api.py`. Start with `capture/step.py`, and
+docs/architecture.md.
 """

@@ -20,7 +20,7 @@ def _libraries() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def asleep_between(seconds_per_call: float) -> contextlib.AbstractContextManager[object]:
+def one_thread_if_short(seconds_per_call: float) -> contextlib.AbstractContextManager[object]:
     """Return a context that limits BLAS to one thread, if the step's native calls are short."""
     if seconds_per_call > SHORT_CALL_SECONDS:
         return contextlib.nullcontext()

@@ -4,9 +4,9 @@ The inner step has no native program of its own. If it raises, the outer call is
 The inner call needs its own backup only where the caller might catch the error and continue.
 """
 
-import sys
 import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import numpy
@@ -25,10 +25,10 @@ from catenary._src.compiler.trace.unobserved import unobserved
 _UNDOING = ("catenary._src.compiler.capture.step", "catenary._src.compiler.per_example.capture")
 
 
-def run(call: tuple[Any, ...], eager: EagerCalls) -> Any:
-    """Make the call `(function, args, kwargs)`, for `Variants.call_nested`."""
+def run(call: tuple[Any, ...], eager: EagerCalls, caller: FrameType) -> Any:
+    """Make the call `(function, args, kwargs)`, which the frame `caller` asked for."""
     function, args, kwargs = call
-    if not _may_be_caught(sys._getframe(3)):
+    if not _may_be_caught(caller):
         return function(*args, **kwargs)
     recording: Any = tracing.current()
     if recording is None:
@@ -41,7 +41,7 @@ def run(call: tuple[Any, ...], eager: EagerCalls) -> Any:
         raise
 
 
-def _may_be_caught(caller: Any) -> bool:
+def _may_be_caught(caller: FrameType) -> bool:
     """Whether user code between the frame `caller` and the outer step has a `try` or `with`."""
     for frame, _ in traceback.walk_stack(caller):
         module = str(frame.f_globals.get("__name__"))

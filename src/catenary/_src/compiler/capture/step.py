@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
@@ -84,7 +85,8 @@ class CompiledStep(Generic[P, R]):
             if not native.is_enabled():
                 return self.__wrapped__(*args, **kwargs)
             if _thread.is_in_step or tracing.thread.trace is not None:
-                return self.__variants.call_nested((self.__wrapped__, args, kwargs))
+                caller = sys._getframe(1)
+                return self.__variants.call_nested((self.__wrapped__, args, kwargs), caller)
             try:
                 return self.__run((self.__wrapped__, args, kwargs))
             except _AbortTrace:
@@ -155,10 +157,10 @@ class CompiledStep(Generic[P, R]):
         """
         from catenary._src.compiler.capture.guards.listing import describe_guards
 
-        entry = self.__variants.last_native()
-        if entry is None:
+        variant = self.__variants.last_native()
+        if variant is None:
             raise RuntimeError(_NOT_COMPILED)
-        return describe_guards(entry)
+        return describe_guards(variant)
 
 
 def compile(function: Callable[P, R]) -> CompiledStep[P, R]:

@@ -10,20 +10,20 @@ from collections.abc import Iterator
 
 #: How long a call waits for another thread's trace before it runs eagerly. The timeout avoids a
 #: deadlock, since that trace may be waiting for this call.
-PATIENCE_SECONDS = 2.0
+TIMEOUT_SECONDS = 2.0
 
 _lock = threading.RLock()
 
 
 @contextlib.contextmanager
-def turn_to_trace() -> Iterator[bool]:
+def try_trace_lock() -> Iterator[bool]:
     """Try to hold the trace lock for the block, and yield whether it was acquired in time."""
     lock = _lock
-    is_granted = lock.acquire(timeout=PATIENCE_SECONDS)
+    is_locked = lock.acquire(timeout=TIMEOUT_SECONDS)
     try:
-        yield is_granted
+        yield is_locked
     finally:
-        if is_granted:
+        if is_locked:
             lock.release()
 
 

@@ -12,8 +12,8 @@ from catenary._src.base.tracing_hooks import absorption, tracing
 from catenary._src.base.tracing_hooks.exchanges import EndOfDryRun
 from catenary._src.base.user_frames import Line
 from catenary._src.compiler import errors
+from catenary._src.compiler.backends import Placement
 from catenary._src.compiler.capture import interrupts
-from catenary._src.compiler.capture.blame import raising_line
 from catenary._src.compiler.capture.discovery import cached, places
 from catenary._src.compiler.capture.discovery.discovery import GRAPH_ATTRIBUTES
 from catenary._src.compiler.capture.discovery.generators import Generators
@@ -36,7 +36,7 @@ from catenary._src.compiler.capture.observation.real_numbers import (
     blames_host_scalar,
     rerun_if_refused,
 )
-from catenary._src.compiler.cuda.program import Placement
+from catenary._src.compiler.capture.tracebacks import raising_line
 from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.trace.recording import Origin, Recording
 from catenary._src.compiler.trace.stand_ins import stand_in_for

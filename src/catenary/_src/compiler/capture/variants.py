@@ -10,35 +10,27 @@ import time
 import warnings
 import weakref
 from collections.abc import Hashable, Iterator
+from types import FrameType
 from typing import Any
 
 from catenary._src.base.tracing_hooks import exchanges, tracing
 from catenary._src.base.tracing_hooks.absorption import Absorption
 from catenary._src.base.user_frames import Line
-from catenary._src.compiler import errors
+from catenary._src.compiler import backends, errors
+from catenary._src.compiler.backends import Builder, Placement, Program
 from catenary._src.compiler.capture import blas, interrupts, nested
 from catenary._src.compiler.capture.discovery.discovery import discover, is_number
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, foreign_namespaces
 from catenary._src.compiler.capture.eager import EagerCalls
 from catenary._src.compiler.capture.eager_cases import EagerCases
 from catenary._src.compiler.capture.effects.snapshot import Backup
-from catenary._src.compiler.capture.entry import AnyProgram, CheckFailed, Entry
 from catenary._src.compiler.capture.guards import guards
-from catenary._src.compiler.capture.trace_lock import turn_to_trace
+from catenary._src.compiler.capture.trace_lock import try_trace_lock
 from catenary._src.compiler.capture.tracing import Trace, trace, unrepeatable
-from catenary._src.compiler.cuda.program import Placement
-from catenary._src.compiler.cuda.program import Program as CudaProgram
+from catenary._src.compiler.capture.variant import CheckFailed, Variant
 from catenary._src.compiler.errors import CompileError, CompileWarning, NoNativeCode, UnsafeInputs
 
-_load_failure = ""
-try:
-    from catenary._src.compiler.cpu import target
-    from catenary._src.compiler.cpu.program import Program
-    from catenary._src.compiler.cpu.runtime.compilation import Compilation
-except errors.NATIVE_FAILURES as error:
-    _load_failure = errors.describe_obstacle(error)
-
-MAX_ENTRIES = 32
+MAX_VARIANTS = 32
 #: The number of traces that a step may spend on new variants, and the number of calls that add one
 #: trace back to that budget.
 BUDGET = 16
@@ -76,16 +68,16 @@ class Variants:
         self.line = line
         self.lock = threading.RLock()
         self.reasons: list[str] = []
-        self.program: AnyProgram | None = None
-        self._entries: list[Entry] = []  # the most recently used first
-        self._layout: Layout | None = None  # of the last call that no entry admitted
+        self.program: Program | None = None
+        self._variants: list[Variant] = []  # the most recently used first
+        self._layout: Layout | None = None  # of the last call that no variant admitted
         self._changing: set[Hashable] = set()  # the paths of numbers that have changed
-        self._also: set[Any] = set()
+        self._missed: set[Any] = set()  # what traces used, although discovery had left it out
         self._eager_cases = EagerCases(retry_after=CALLS_PER_TRACE)
         self._budget = float(BUDGET)
         self._warned: set[str] = set()
         self._fallback_reason: str | None = None  # why the last trace was abandoned, if it was
-        self._obstacle = _load_failure  # why native code is unavailable, or "" if it works
+        self._why_no_native_code = backends.LOAD_FAILURE  # "" if native code works
         self._eager = EagerCalls()
         self.absorption = Absorption()
         _all.add(self)
@@ -95,21 +87,21 @@ class Variants:
         with self.lock, self.absorption:
             self._earn_budget()
             with interrupts.Hold():
-                entry, registers = self._lookup(call)
-                if self._obstacle and (entry is None or entry.program is None):
+                variant, registers = self._lookup(call)
+                if self._why_no_native_code and (variant is None or variant.program is None):
                     return self._run_without_native_code(call)
-                if entry is None and (known := self._eager_cases.find(call)):
+                if variant is None and (known := self._eager_cases.find(call)):
                     return _run_eagerly(*known)
-                if (entry is None or entry.needs_trace) and self._may_trace(entry):
-                    with turn_to_trace() as is_granted:
+                if (variant is None or variant.needs_trace) and self._may_trace(variant):
+                    with try_trace_lock() as is_locked:
                         # Look again: under the lock, no other thread has stand-ins installed.
-                        entry, registers = self._lookup(call)
-                        if is_granted and entry is None:
+                        variant, registers = self._lookup(call)
+                        if is_locked and variant is None:
                             return self._begin_variant(call)
-                        if is_granted and entry is not None and entry.needs_trace:
-                            return self._confirm(entry, call, registers)
-                if entry is not None and entry.program is not None:
-                    return self._run_natively(entry, registers)
+                        if is_locked and variant is not None and variant.needs_trace:
+                            return self._retrace(variant, call, registers)
+                if variant is not None and variant.program is not None:
+                    return self._run_natively(variant, registers)
                 return self._eager.run(call)
 
     def call_eagerly(self, call: Call) -> Any:
@@ -117,57 +109,57 @@ class Variants:
             return self._eager.run(call)
 
     def _run_without_native_code(self, call: Call) -> Any:
-        errors.warn_of_no_native_code(self._obstacle)
+        errors.warn_of_no_native_code(self._why_no_native_code)
         return self._eager.run(call)
 
-    def call_nested(self, call: Call) -> Any:
-        return nested.run(call, self._eager)
+    def call_nested(self, call: Call, caller: FrameType) -> Any:
+        return nested.run(call, self._eager, caller)
 
     def _earn_budget(self) -> None:
         self._budget = min(self._budget + 1 / CALLS_PER_TRACE, BUDGET)
 
-    def _may_trace(self, entry: Entry | None) -> bool:
+    def _may_trace(self, variant: Variant | None) -> bool:
         if self._budget >= 1:
             return True
-        return "budget" not in self._warned if entry is None else self._fallback_reason is None
+        return "budget" not in self._warned if variant is None else self._fallback_reason is None
 
-    def _lookup(self, call: Call) -> tuple[Entry | None, tuple[Any, ...]]:
-        for position, entry in enumerate(self._entries):
-            registers = entry.admit(call)
+    def _lookup(self, call: Call) -> tuple[Variant | None, tuple[Any, ...]]:
+        for position, variant in enumerate(self._variants):
+            registers = variant.admit(call)
             if registers is not None:
                 if position:
-                    self._entries.insert(0, self._entries.pop(position))
-                return entry, registers
+                    self._variants.insert(0, self._variants.pop(position))
+                return variant, registers
         return None, ()
 
     def _run_natively(
-        self, entry: Entry, registers: tuple[Any, ...], keys: list[int] | None = None
+        self, variant: Variant, registers: tuple[Any, ...], keys: list[int] | None = None
     ) -> Any:
-        self.program = entry.program
+        self.program = variant.program
         with exchanges.Once():
             try:
-                return entry.run(registers, keys)
+                return variant.run(registers, keys)
             except UnsafeInputs as problem:
                 self.warn_once(str(problem), f"runs eagerly while {problem}")
             except CheckFailed:
                 pass
-            with entry.replaying_keys():
-                return _run_eagerly(entry.layout, registers[: len(entry.layout)])
+            with variant.replaying_keys():
+                return _run_eagerly(variant.layout, registers[: len(variant.layout)])
 
-    def _keep(self, entry: Entry) -> None:
-        self._entries = [entry, *self._entries[: MAX_ENTRIES - 1]]
+    def _keep(self, variant: Variant) -> None:
+        self._variants = [variant, *self._variants[: MAX_VARIANTS - 1]]
 
     def _discover(self, call: Call) -> tuple[Layout, tuple[Any, ...], str]:
-        """Discover a call that no entry admits.
+        """Discover a call that no variant admits.
 
         Returns:
             The layout, the slot values, and the reason for the miss, which is "" on the first call.
         """
-        layout, values = discover(call, self._also)
+        layout, values = discover(call, self._missed)
         previous, self._layout = self._layout, layout
         if previous is None:
             return layout, values, ""
-        closest = self._entries[0].layout if self._entries else previous
+        closest = self._variants[0].layout if self._variants else previous
         self._make_numbers_live(closest, layout, values)
         return layout, values, self._cause(closest, layout)
 
@@ -182,7 +174,7 @@ class Variants:
             self._warned.add("budget")
             return _run_eagerly(layout, values)
         self._budget -= 1
-        return self._add_entry(layout, values, cause)
+        return self._add_variant(layout, values, cause)
 
     def _first_call(self, layout: Layout, values: tuple[Any, ...]) -> Any:
         """Run the step's first call eagerly, so that it may set up state by any means.
@@ -191,12 +183,12 @@ class Variants:
         """
         if tracing.thread.is_repeatable:
             with contextlib.suppress(CompileError):
-                return self._add_entry(layout, values, "")
+                return self._add_variant(layout, values, "")
         return _run_eagerly(layout, values)
 
-    def _add_entry(self, layout: Layout, values: tuple[Any, ...], cause: str) -> Any:
+    def _add_variant(self, layout: Layout, values: tuple[Any, ...], cause: str) -> Any:
         traced = trace(layout, values, self.line, True)
-        self._also |= traced.unwatched
+        self._missed |= traced.unwatched
         self._fallback_reason = None
         if traced.graph is None:
             if not cause:  # a first call may do one-time setup, so do not warn or remember it
@@ -205,15 +197,15 @@ class Variants:
             self._eager_cases.note(layout, traced)
             return result
         try:
-            entry = Entry(layout, guards.compile_guard(layout, traced.readings), traced, cause)
+            variant = Variant(layout, guards.compile_guard(layout, traced.readings), traced, cause)
         except BaseException:
             traced.backup.restore()
             raise
-        self._keep(entry)
+        self._keep(variant)
         if not (tracing.thread.is_repeatable or traced.recording.meets_gpu):
             return traced.commit()
         traced.backup.restore()
-        return self._redo_natively(entry, traced, values[0])
+        return self._redo_natively(variant, traced, values[0])
 
     def _finish_eagerly(self, traced: Trace) -> Any:
         """Commit an abandoned trace, and warn with the reason if later calls will be eager too."""
@@ -230,31 +222,31 @@ class Variants:
         Such a number stays a host scalar in later variants. A number in another library's object is
         left alone until a trace has shown that the step only reads that object.
         """
-        foreign = set() if self._entries else foreign_namespaces(new)
+        foreign = set() if self._variants else foreign_namespaces(new)
         for before, slot in guards.differences(old, new):
             if slot.parent in foreign:
                 continue
-            if is_number(values[slot.number]) and (before is not None or not self._entries):
+            if is_number(values[slot.number]) and (before is not None or not self._variants):
                 self._changing.add(slot.path)
         for slot, value in zip(new, values, strict=True):
             if slot.path in self._changing and is_number(value):
                 slot.kind, slot.expected = Kind.NUMBER, type(value)
 
     def _cause(self, old: Layout, new: Layout) -> str:
-        """Describe why no entry admitted the call whose layout is `new`."""
-        causes = [entry.miss for entry in self._entries if entry.miss]
-        readings = self._entries[0].readings if self._entries else ()
+        """Describe why no variant admitted the call whose layout is `new`."""
+        causes = [variant.miss for variant in self._variants if variant.miss]
+        readings = self._variants[0].readings if self._variants else ()
         causes += [f"{reading.name} changed" for reading in readings if not reading.holds()]
         causes += [guards.describe_change(a, b) for a, b in guards.differences(old, new) if a]
         return causes[0] if causes else "no trace of it has been fit to keep"
 
-    def _confirm(self, entry: Entry, call: Call, registers: tuple[Any, ...]) -> Any:
-        """Retrace the call, check that the trace matches `entry`, and then run it natively."""
-        self._give_head_start(entry)
-        with entry.begun.meanwhile() if entry.begun else contextlib.nullcontext():
+    def _retrace(self, variant: Variant, call: Call, registers: tuple[Any, ...]) -> Any:
+        """Retrace the call, check that the trace matches `variant`, and then run it natively."""
+        self._begin_building(variant)
+        with variant.builder.in_background() if variant.builder else contextlib.nullcontext():
             began = time.perf_counter()
-            with blas.asleep_between(entry.seconds_per_call):
-                traced = trace(entry.layout, registers[: len(entry.layout)], self.line)
+            with blas.one_thread_if_short(variant.seconds_per_call):
+                traced = trace(variant.layout, registers[: len(variant.layout)], self.line)
             self._fallback_reason = None
             # Commit or undo the call inside this block, since Ctrl-C may interrupt the wait for the
             # compiler at the block's end.
@@ -262,23 +254,23 @@ class Variants:
                 self._budget = max(self._budget - 1, 0)
                 return self._finish_eagerly(traced)
             traced.backup.restore()
-            if traced.recording.objection is None and traced.signature() != entry.signature:
-                traced.recording.objection = unrepeatable(entry.lines, traced, self.line)
+            if traced.recording.objection is None and traced.signature() != variant.signature:
+                traced.recording.objection = unrepeatable(variant.lines, traced, self.line)
             seconds = time.perf_counter() - began
-        return self._redo_natively(entry, traced, call, seconds)
+        return self._redo_natively(variant, traced, call, seconds)
 
     @_without_collections()
-    def _give_head_start(self, entry: Entry) -> None:
-        """Start compiling a step's first CPU program, to overlap with the confirming trace."""
-        if not self.reasons and entry.begun is None and entry.placement is None:
+    def _begin_building(self, variant: Variant) -> None:
+        """Start compiling a step's first program, to overlap with the second trace."""
+        if not self.reasons and variant.builder is None:
             # `_redo_natively` meets the same error later, and handles it.
             with interrupts.allowed(), contextlib.suppress(NoNativeCode):
-                begun = Compilation(entry.graph, target.current(), is_optimized=False)
-                begun.begin()
-                entry.begun = begun
+                builder = backends.builder_for(variant.graph, variant.placement)
+                builder.begin()
+                variant.builder = builder
 
     def _redo_natively(
-        self, entry: Entry, traced: Trace, call: Call, seconds: float | None = None
+        self, variant: Variant, traced: Trace, call: Call, seconds: float | None = None
     ) -> Any:
         """Run natively a call that was traced and undone.
 
@@ -290,35 +282,37 @@ class Variants:
             raise traced.recording.objection
         try:
             with interrupts.allowed():
-                entry.program = entry.program or self._program(traced, entry.cause, entry.begun)
+                variant.program = variant.program or self._program(
+                    traced, variant.cause, variant.builder
+                )
         except NoNativeCode as error:
-            self._obstacle = str(error)
-        entry.begun = None
-        if entry.program is None:
+            self._why_no_native_code = str(error)
+        variant.builder = None
+        if variant.program is None:
             traced.generators.rewind()
             return self._run_without_native_code(call)
         if seconds is not None:
-            entry.confirmed(seconds)
-        registers = entry.admit(call)
+            variant.schedule_audit(seconds)
+        registers = variant.admit(call)
         if registers is None:
             traced.generators.rewind()
             # An import during the trace may have changed a reading.
-            if not all(reading.holds() for reading in entry.readings):
+            if not all(reading.holds() for reading in variant.readings):
                 return self._eager.run(call)
-            raise unrepeatable(entry.lines, traced, self.line)
-        return self._run_natively(entry, registers, traced.recording.keys)
+            raise unrepeatable(variant.lines, traced, self.line)
+        return self._run_natively(variant, registers, traced.recording.keys)
 
     @_without_collections()
-    def _program(self, traced: Trace, cause: str, begun: Compilation | None = None) -> AnyProgram:
-        """Return the program for a trace, reusing another entry's if graph and placement match."""
+    def _program(self, traced: Trace, cause: str, builder: Builder | None = None) -> Program:
+        """Return a trace's program, reusing another variant's if graph and placement match."""
         assert traced.graph is not None
-        work = begun or Compilation(traced.graph, target.current(), is_optimized=False)
         placement = self._placement(traced)
-        for other in self._entries:
+        builder = builder or backends.builder_for(traced.graph, placement)
+        for other in self._variants:
             program = other.program
-            if program and (program.graph, program.placement) == (work.graph, placement):
+            if program and (program.graph, program.placement) == (builder.graph, placement):
                 return program
-        program = CudaProgram(work.graph, placement) if placement else Program(work)
+        program = builder.finish()
         self.reasons.append(cause if self.reasons else "the first compilation")
         self.absorption.is_new = False
         return program
@@ -326,9 +320,9 @@ class Variants:
     def _placement(self, traced: Trace) -> Placement | None:
         return traced.placement()
 
-    def last_native(self) -> Entry | None:
+    def last_native(self) -> Variant | None:
         """Return the variant that made the last native call, or None."""
-        return next((x for x in self._entries if x.program and x.program is self.program), None)
+        return next((x for x in self._variants if x.program and x.program is self.program), None)
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:

@@ -10,12 +10,12 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.compiler import errors
 from catenary._src.compiler.capture import interrupts
-from catenary._src.compiler.capture.blame import raising_line
 from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.places import Place
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.effects import substitution
-from catenary._src.compiler.capture.trace_lock import turn_to_trace
+from catenary._src.compiler.capture.trace_lock import try_trace_lock
+from catenary._src.compiler.capture.tracebacks import raising_line
 from catenary._src.compiler.trace.stand_ins import Type, is_numpys, stand_in_for
 from catenary._src.compiler.trace.undo_log import UndoLog, WatchedArray, refuses_to_write, unwatched
 
@@ -183,7 +183,7 @@ class Backup:
             with interrupts.allowed():
                 return self.run()
         except BaseException as error:
-            with turn_to_trace():  # another thread's stand-ins must not count as changes
+            with try_trace_lock():  # another thread's stand-ins must not count as changes
                 self.bindings.restore(self._without_library_internals(self.bindings.changes()))
                 self.restore_arrays()
             if self.arrays.watched and refuses_to_write(error):

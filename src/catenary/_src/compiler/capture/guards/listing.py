@@ -9,9 +9,9 @@ import numpy
 from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.discovery import is_immutable
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
-from catenary._src.compiler.capture.entry import Entry
 from catenary._src.compiler.capture.observation import purity
 from catenary._src.compiler.capture.observation.patches import LibraryGuard
+from catenary._src.compiler.capture.variant import Variant
 
 #: Places that only lead to other slots, and are not listed since they tell a user nothing.
 _STRUCTURAL = (places.ROOT, places.NAMESPACE, places.SIZE, places.CELL, places.CREATOR)
@@ -19,23 +19,23 @@ _STRUCTURAL = (places.ROOT, places.NAMESPACE, places.SIZE, places.CELL, places.C
 _USUAL = {places.LOSS_SCALE: None, places.REQUIRES_GRAD: True}
 
 
-def describe_guards(entry: Entry) -> tuple[str, ...]:
+def describe_guards(variant: Variant) -> tuple[str, ...]:
     """Return one sentence for each value checked before a native call, in alphabetical order."""
-    return tuple(sorted(set(_lines(entry))))
+    return tuple(sorted(set(_lines(variant))))
 
 
-def _lines(entry: Entry) -> Iterator[str]:
-    for slot in entry.layout[1:]:
+def _lines(variant: Variant) -> Iterator[str]:
+    for slot in variant.layout[1:]:
         if _is_listed(slot):
-            yield f"{slot.name} {_requirement(slot, entry.layout)}"
-    for reading in entry.readings:
+            yield f"{slot.name} {_requirement(slot, variant.layout)}"
+    for reading in variant.readings:
         if reading.function is LibraryGuard.holds:
             yield f"{reading.name} is unchanged"
         elif isinstance(reading.value, numpy.ndarray | list):
             yield f"{reading.name} has the same contents"
         else:
             yield f"{reading.name} {_is(reading.value)}"
-    for line in entry.relied_on:
+    for line in variant.relied_on:
         yield f"a value that {line} branches on or converts is unchanged"
 
 

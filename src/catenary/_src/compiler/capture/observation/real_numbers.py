@@ -23,12 +23,12 @@ from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.tracing_hooks.exchanges import EndOfDryRun
 from catenary._src.base.user_frames import Line
 from catenary._src.compiler import errors
-from catenary._src.compiler.capture.blame import raising_line
 from catenary._src.compiler.capture.discovery.code import package_of, with_nested
 from catenary._src.compiler.capture.discovery.slots import Layout, changed_foreign_state
 from catenary._src.compiler.capture.effects.snapshot import Bindings
 from catenary._src.compiler.capture.effects.substitution import Removal
 from catenary._src.compiler.capture.observation.references import has_try
+from catenary._src.compiler.capture.tracebacks import raising_line
 from catenary._src.compiler.trace.host import HostScalar
 from catenary._src.compiler.trace.recording import Recording
 

@@ -18,13 +18,13 @@ from catenary._src.base.arrays import Array
 from catenary._src.base.random import bits
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.user_frames import Line, user_line
+from catenary._src.compiler.backends import Placement
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
-from catenary._src.compiler.capture.entry import Entry
 from catenary._src.compiler.capture.guards import guards
-from catenary._src.compiler.capture.trace_lock import turn_to_trace
+from catenary._src.compiler.capture.trace_lock import try_trace_lock
 from catenary._src.compiler.capture.tracing import Trace, trace, unrepeatable
+from catenary._src.compiler.capture.variant import Variant
 from catenary._src.compiler.capture.variants import Call, Variants
-from catenary._src.compiler.cuda.program import Placement
 from catenary._src.compiler.errors import (
     TRACING_FAILURES,
     CompileWarning,
@@ -54,7 +54,7 @@ class _Untraceable(Exception):
     """The function cannot be compiled for chunks. The argument is the reason."""
 
 
-class _ChunkEntry(Entry):
+class _ChunkVariant(Variant):
     """One cached variant of the function, with a native program for each plan and chunk length.
 
     Attributes:
@@ -160,16 +160,16 @@ class ChunkVariants(Variants):
     @property
     def also(self) -> Collection[Any]:
         """The objects that traces saw the function use, although no code mentions them."""
-        return self._also
+        return self._missed
 
     def run(self, job: Job) -> Leftovers | None:
         """Run the job's chunks natively. Return the examples left out, or None if all were."""
-        if not self._obstacle:
+        if not self._why_no_native_code:
             try:
                 return self._run_natively_in_chunks(job)
             except NoNativeCode as error:  # raised before any chunk has run
-                self._obstacle = str(error)
-        warn_of_no_native_code(self._obstacle)
+                self._why_no_native_code = str(error)
+        warn_of_no_native_code(self._why_no_native_code)
         return None
 
     def _run_natively_in_chunks(self, job: Job) -> Leftovers | None:
@@ -180,21 +180,21 @@ class ChunkVariants(Variants):
                 args, kwargs, columns = job.batch.example(row)
                 call = _handing_over(job.function), args, kwargs
                 try:
-                    entry, registers = self._admit(call, columns, job)
+                    variant, registers = self._admit(call, columns, job)
                 except _Untraceable as reason:
                     self.warn_of_loop(str(reason))
                     return None
-                if entry is not None:
-                    if (private := entry.private_slots(registers, job)) - entry.unread:
+                if variant is not None:
+                    if (private := variant.private_slots(registers, job)) - variant.unread:
                         self._trial(call, job)
-                        entry.unread |= private
-                    return entry.run_chunks(registers, job)
+                        variant.unread |= private
+                    return variant.run_chunks(registers, job)
             return None
 
     def _trial(self, call: Call, job: Job) -> tuple[Any, Isolation]:
         """Run `call` eagerly and undo its effects, so that the user's errors surface unchanged."""
         function, args, kwargs = call
-        trial = Isolation(function, job.secrecy.is_private, self._also)
+        trial = Isolation(function, job.secrecy.is_private, self._missed)
         state = numpy.random.get_state(legacy=False)
         try:
             with job.secrecy.draws(trial.generators):
@@ -222,35 +222,35 @@ class ChunkVariants(Variants):
 
     def _admit(
         self, call: Call, columns: list[Array], job: Job
-    ) -> tuple[_ChunkEntry | None, tuple[Any, ...]]:
-        """Find or build an entry with programs for this batch, and return it with its registers.
+    ) -> tuple[_ChunkVariant | None, tuple[Any, ...]]:
+        """Find or build a variant with programs for this batch, and return it with its registers.
 
-        The entry is None if none can be built from this example.
+        The variant is None if none can be built from this example.
         """
-        entry: Any
-        entry, registers = self._lookup(call)
-        if entry is not None and not entry.needs_trace and entry.is_ready(job):
-            return entry, registers
+        variant: Any
+        variant, registers = self._lookup(call)
+        if variant is not None and not variant.needs_trace and variant.is_ready(job):
+            return variant, registers
         state = numpy.random.get_state(legacy=False)
         try:
-            with turn_to_trace() as is_granted:
-                if is_granted:
-                    entry = self._lookup(call)[0] or self._new_entry(call, columns, job)
-                if is_granted and entry is not None:
-                    self._build(entry, call, job)
+            with try_trace_lock() as is_locked:
+                if is_locked:
+                    variant = self._lookup(call)[0] or self._new_variant(call, columns, job)
+                if is_locked and variant is not None:
+                    self._build(variant, call, job)
         finally:
             numpy.random.set_state(state)
-        if entry is None or not entry.is_ready(job):
+        if variant is None or not variant.is_ready(job):
             return None, ()
-        return entry, self._admitted(entry, call)
+        return variant, self._admitted(variant, call)
 
-    def _admitted(self, entry: _ChunkEntry, call: Call) -> tuple[Any, ...]:
-        registers = entry.admit(call)
+    def _admitted(self, variant: _ChunkVariant, call: Call) -> tuple[Any, ...]:
+        registers = variant.admit(call)
         if registers is None:
             raise _Untraceable("the loss changes what its own trace relies on")
         return registers
 
-    def _new_entry(self, call: Call, columns: list[Array], job: Job) -> _ChunkEntry | None:
+    def _new_variant(self, call: Call, columns: list[Array], job: Job) -> _ChunkVariant | None:
         layout, values, cause = self._discover(call)
         if self._budget < 1:
             raise _Untraceable(self._fallback_reason or f"the loss keeps recompiling: {cause}")
@@ -263,9 +263,9 @@ class ChunkVariants(Variants):
         if traced is None:
             return None
         _require_traced(columns, traced)
-        entry = _ChunkEntry(layout, traced, cause, columns)
-        self._keep(entry)
-        return entry
+        variant = _ChunkVariant(layout, traced, cause, columns)
+        self._keep(variant)
+        return variant
 
     def _trace(
         self, layout: Layout, values: tuple[Any, ...], is_first: bool = False
@@ -276,41 +276,41 @@ class ChunkVariants(Variants):
         except TRACING_FAILURES as error:
             raise _Untraceable(describe_failure(error)) from None
         traced.backup.restore()
-        self._also |= traced.unwatched
+        self._missed |= traced.unwatched
         fallback_reason, objection = traced.recording.fallback_reason, traced.recording.objection
         self._fallback_reason = None if fallback_reason is None else fallback_reason.cause
         if objection is not None or (fallback_reason is not None and fallback_reason.is_lasting):
             raise _Untraceable(objection or self._fallback_reason)
         return None if traced.graph is None else traced
 
-    def _build(self, entry: _ChunkEntry, call: Call, job: Job) -> None:
-        """Retrace, check that the trace matches the entry's, and compile any missing programs."""
+    def _build(self, variant: _ChunkVariant, call: Call, job: Job) -> None:
+        """Retrace, check that the trace matches the variant's, and compile any missing programs."""
         began = time.perf_counter()
-        traced = self._trace(entry.layout, self._admitted(entry, call)[: len(entry.layout)])
+        traced = self._trace(variant.layout, self._admitted(variant, call)[: len(variant.layout)])
         if traced is None:
             return
-        if traced.signature() != entry.signature:
-            error = unrepeatable(entry.lines, traced, self.line)
-            self._entries.remove(entry)
-            raise error if entry.programs else _Untraceable(error)
+        if traced.signature() != variant.signature:
+            error = unrepeatable(variant.lines, traced, self.line)
+            self._variants.remove(variant)
+            raise error if variant.programs else _Untraceable(error)
         seconds = time.perf_counter() - began
-        if not entry.is_ready(job):
-            graphs = entry.graphs(traced, job.plan)
-            if _use(job) not in entry.chunkings:
-                entry.chunkings[_use(job)] = chunking_for(
+        if not variant.is_ready(job):
+            graphs = variant.graphs(traced, job.plan)
+            if _use(job) not in variant.chunkings:
+                variant.chunkings[_use(job)] = chunking_for(
                     job.usual,
                     graphs.bytes_per_example(),
                     job.secrecy.is_strict,
                     traced.placement() is not None,
                     job.varies,
                 )
-            for length in entry.missing_lengths(job):
-                program = self._shared_program(traced, graphs.of_length(length), entry.cause)
-                entry.program = entry.programs[job.plan, length] = program
-        entry.confirmed(seconds)
+            for length in variant.missing_lengths(job):
+                program = self._shared_program(traced, graphs.of_length(length), variant.cause)
+                variant.program = variant.programs[job.plan, length] = program
+        variant.schedule_audit(seconds)
 
     def _shared_program(self, traced: Trace, graph: Graph, cause: str) -> Any:
-        used = {id(x) for entry in self._entries for x in entry.programs.values()}  # type: ignore[attr-defined]
+        used = {id(x) for variant in self._variants for x in variant.programs.values()}  # type: ignore[attr-defined]
         self._built = {key: program for key, program in self._built.items() if id(program) in used}
         traced = dataclasses.replace(traced, graph=graph)
         if (key := (graph, self._placement(traced))) not in self._built:

@@ -1,12 +1,10 @@
 """One cached variant of a step: its guard, its native program, and the tapes run around a call."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy
 
@@ -14,36 +12,30 @@ from catenary._src.base import copy_on_write
 from catenary._src.base.arrays import Array
 from catenary._src.base.random import bits
 from catenary._src.base.tracing_hooks import absorption
+from catenary._src.compiler.backends import Builder, Program
 from catenary._src.compiler.capture.discovery.slots import Layout
 from catenary._src.compiler.capture.guards.guards import Guard
 from catenary._src.compiler.capture.tracing import Trace
 from catenary._src.compiler.trace.recording import Changed, Origin
-
-if TYPE_CHECKING:  # LLVM may not load
-    from catenary._src.compiler.cpu.program import Program
-    from catenary._src.compiler.cpu.runtime.compilation import Compilation
-    from catenary._src.compiler.cuda.program import Program as CudaProgram
 
 #: An audit is a retrace that checks that the step still does the same. The first comes after this
 #: many native calls. The interval then doubles, until audits take `AUDIT_SHARE` of the time.
 FIRST_AUDIT = 16
 AUDIT_SHARE = 0.01
 
-AnyProgram: TypeAlias = "Program | CudaProgram"
-
 
 class CheckFailed(Exception):
     """A check failed in native code, before any input was written. The call must run eagerly."""
 
 
-class Entry:
+class Variant:
     """One variant in a step's cache, built from the variant's first trace.
 
     Attributes:
         program: The native program, or None until the first native call.
-        begun: The program's compilation, if it was started during the confirming trace.
+        builder: The program's build, if that was started during the second trace.
         seconds_per_call: The least time that a native call has taken.
-        cause: Why no earlier entry fitted the call that created this one.
+        cause: Why no earlier variant fitted the call that created this one.
         miss: Why the last `admit` refused a call although the guard held, or None.
     """
 
@@ -53,8 +45,8 @@ class Entry:
         self.signature, self.lines = trace.signature(), trace.recording.lines
         self.placement, self.readings = trace.placement(), trace.readings
         self.relied_on = tuple(trace.recording.relied_on)
-        self.program: AnyProgram | None = None
-        self.begun: Compilation | None = None
+        self.program: Program | None = None
+        self.builder: Builder | None = None
         self.miss: str | None = None
         self._absorption_level = absorption.current_level()
         self._prepare = trace.recording.host.compile()
@@ -135,7 +127,7 @@ class Entry:
     def needs_trace(self) -> bool:
         return self.program is None or self._calls_to_audit <= 0
 
-    def confirmed(self, seconds: float) -> None:
+    def schedule_audit(self, seconds: float) -> None:
         """Schedule the next audit, given that the retrace just made took `seconds`."""
         longest = int(seconds / (AUDIT_SHARE * self.seconds_per_call))
         # A GPU variant skips the doubling, since a host trace is far slower than its step.
