@@ -1,5 +1,4 @@
 import copy
-import ctypes
 import os
 import pickle
 
@@ -10,7 +9,6 @@ from scipy import stats
 import catenary as ct
 import catenary.functions as F
 import catenary.links as L
-from catenary._src.compiler.cpu.runtime.filling import BLOCK, filled
 from catenary._src.privacy.mechanism import randomness
 from tests.privacy.models import chain, normal
 from tests.privacy.reference import private, summed
@@ -46,32 +44,13 @@ def test_noise_is_added_once_to_the_sum_of_all_chunks():
     np.testing.assert_allclose(noisy - alone, summed(private(model), loss, x), atol=grid)
 
 
-@pytest.mark.parametrize("threads", ["1", "3"])
-@pytest.mark.parametrize("is_linked", [True, False])
-def test_a_long_draw_is_random_all_through(threads, is_linked, monkeypatch):
-    monkeypatch.setenv("CATENARY_NUM_THREADS", threads)
-    if not is_linked:
-        monkeypatch.setattr(randomness, "_openssl_function", lambda: None)
-    count, seen = 9 * BLOCK + 24, []
-    for _ in range(3):  # each reuses the memory of the one before
-        seen.append(np.frombuffer(randomness.secure_bytes(count), "u8").copy())
+@pytest.mark.parametrize("largest_request", [1 << 16, 1 << 30])
+def test_a_long_draw_is_random_all_through(largest_request, monkeypatch):
+    monkeypatch.setattr(randomness, "_LARGEST_REQUEST", largest_request)
+    count = 9 * 2**16 + 24
+    seen = [np.frombuffer(randomness.secure_bytes(count), "u8") for _ in range(3)]
     assert len(np.unique(seen)) == 3 * count // 8
     assert np.unpackbits(np.array(seen).view("u1")).mean() == pytest.approx(0.5, abs=1e-3)
-
-
-@pytest.mark.parametrize("status", [1, 0, -1])
-def test_memory_counts_as_filled_only_if_every_block_was(status, monkeypatch):
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
-    def fill(block, length):
-        ctypes.memset(block, 7 if length == BLOCK else length, length)
-        return 1 if length == BLOCK else status
-
-    monkeypatch.setenv("CATENARY_NUM_THREADS", "2")
-    memory = filled(ctypes.cast(fill, ctypes.c_void_p).value, 3 * BLOCK + 5)
-    if status == 1:
-        assert memory.tobytes() == b"\7" * 3 * BLOCK + b"\5" * 5
-    else:
-        assert memory is None
 
 
 def test_quantile_clipping_pays_for_its_count(loop_only):

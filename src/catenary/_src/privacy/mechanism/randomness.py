@@ -1,13 +1,11 @@
 """Sources of random bits, secure or seeded, and exact Poisson sampling from them."""
 
 import contextlib
-import ctypes
 import decimal
 import enum
-import functools
 import itertools
 import math
-import os
+import ssl
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
@@ -15,15 +13,12 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array
-from catenary._src.base.tracing_hooks import native
-from catenary._src.compiler.errors import NATIVE_FAILURES
 from catenary._src.compiler.per_example.capture.secret_draws import secret_draws
 
 #: A function that returns the requested number of random bytes.
-Source = Callable[[int], bytes | Array]
+Source = Callable[[int], bytes]
+#: OpenSSL takes the number of bytes as a C `int`.
 _LARGEST_REQUEST = 1 << 30
-#: Requests of at least this many bytes are split among the native thread pool.
-_SHARED_REQUEST = 1 << 18
 
 
 class Use(enum.IntEnum):
@@ -45,36 +40,10 @@ def source_for(seed: int | None, use: Use, number: int) -> Source:
     return secure_bytes if seed is None else numpy.random.default_rng([use, number, seed]).bytes
 
 
-def secure_bytes(count: int) -> bytes | Array:
+def secure_bytes(count: int) -> bytes:
     """Draw from OpenSSL's generator, which the system seeds per thread and again after `fork`."""
-    if count >= _SHARED_REQUEST and native.is_enabled() and (function := _openssl_function()):
-        with contextlib.suppress(*NATIVE_FAILURES):
-            from catenary._src.compiler.cpu.runtime.filling import filled  # this loads LLVM
-
-            if (memory := filled(function, count)) is not None:
-                return memory
-    return _on_one_thread(count)
-
-
-@functools.cache
-def _openssl_function() -> int | None:
-    """The address of the `RAND_bytes` that `ssl` calls, or None if the symbol is not visible."""
-    try:
-        import _ssl
-
-        return ctypes.cast(ctypes.CDLL(_ssl.__file__).RAND_bytes, ctypes.c_void_p).value
-    except (ImportError, AttributeError, OSError):
-        return None
-
-
-def _on_one_thread(count: int) -> bytes:
-    try:
-        from ssl import RAND_bytes
-    except ImportError:  # a Python without OpenSSL
-        return os.urandom(count)
-    if count <= _LARGEST_REQUEST:
-        return RAND_bytes(count)
-    return RAND_bytes(_LARGEST_REQUEST) + _on_one_thread(count - _LARGEST_REQUEST)
+    starts = range(0, count, _LARGEST_REQUEST)
+    return b"".join(ssl.RAND_bytes(min(count - start, _LARGEST_REQUEST)) for start in starts)
 
 
 def words(source: Source, count: int, size: int) -> Array:
