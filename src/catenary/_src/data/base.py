@@ -1,5 +1,6 @@
 """The base classes of data sets and iterators."""
 
+import contextlib
 from typing import Any, Self
 
 import numpy
@@ -77,3 +78,11 @@ class Iterator:
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the iterator's position."""
+
+
+def conversion_context(iterator: Any, converter: Any) -> contextlib.AbstractContextManager[None]:
+    """Return the context in which `converter` must run on a batch of `iterator`.
+
+    A private iterator defines `_converting`, to keep the converter's random numbers secret.
+    """
+    return getattr(iterator, "_converting", contextlib.nullcontext)(converter)

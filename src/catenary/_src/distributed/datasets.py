@@ -11,7 +11,7 @@ import numpy
 
 from catenary._src.base.arrays import Array
 from catenary._src.data.base import DatasetMixin
-from catenary._src.data.datasets.combined import DictDataset, TupleDataset
+from catenary._src.data.datasets.combined import DictDataset, TupleDataset, fields_of
 from catenary._src.distributed.communicator import Communicator, checked_communicator
 
 #: The lengths of this process's shards that have borrowed an example.
@@ -131,9 +131,9 @@ def _rows(dataset: Any, rows: Array) -> Any:
     if kind in (list, tuple):
         return [dataset[row] for row in rows]
     if kind is TupleDataset:
-        return TupleDataset(*(_rows(field, rows) for field in dataset._datasets))
+        return TupleDataset(*(_rows(field, rows) for field in fields_of(dataset)))
     if kind is DictDataset:
-        return DictDataset(**{key: _rows(field, rows) for key, field in dataset._datasets.items()})
+        return DictDataset(**{key: _rows(field, rows) for key, field in fields_of(dataset).items()})
     return _Rows(dataset, rows)
 
 

@@ -20,6 +20,7 @@ from catenary._src.distributed.sums import mean_over_ranks
 from catenary._src.distributed.team import Ranks
 from catenary._src.nn.link import Link
 from catenary._src.nn.parameter import Parameter
+from catenary._src.optim.control import compute_gradients, current_loss_scale, require_target
 from catenary._src.optim.optimizer import GradientMethod
 from catenary._src.privacy.optimizer import PrivateOptimizer
 
@@ -129,7 +130,7 @@ class MultiNodeOptimizer:
             **kwds: The keyword arguments of `lossfun`.
         """
         optimizer, replica, channel = self.actual_optimizer, self._replica, self._replica.channel
-        target = optimizer._require_target()
+        target = require_target(optimizer)
         if replica.begin_update() and lossfun is None:
             warnings.warn(
                 "skipped the first update, as the ranks computed its gradients at different "
@@ -144,14 +145,17 @@ class MultiNodeOptimizer:
             if lossfun is not None:
                 # An empty batch has no gradient, but its forward pass may have to shape parameters.
                 if length != 0 or any(parameter.array is None for parameter in target.params()):
-                    optimizer._differentiate(lossfun, args, kwds)
+                    compute_gradients(optimizer, lossfun, args, kwds)
                 else:
                     target.cleargrads()
             optimizer.reallocate_cleared_grads()
         weights = "with no batch size" if weight is None else "by batch size"
         doing = f"averaging the gradients of {replica.name} {weights}"
         parameters = [p for p in target.params(include_uninit=False) if p.requires_grad]
-        scales = [optimizer._loss_scale, *(parameter._loss_scale for parameter in parameters)]
+        scales = [
+            current_loss_scale(optimizer),
+            *(parameter._loss_scale for parameter in parameters),
+        ]
         scale = next((scale for scale in scales if scale is not None), None)
         gradients = [*map(_true_gradient, parameters)]
         means = mean_over_ranks(channel, doing, 1 if weight is None else weight, gradients)

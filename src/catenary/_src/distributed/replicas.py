@@ -15,7 +15,8 @@ from catenary._src.io.formats.npz import DictionarySerializer, NpzDeserializer
 from catenary._src.nn.containers import Sequential
 from catenary._src.nn.initializers.fixed import NaN, as_initializer
 from catenary._src.nn.link import Link
-from catenary._src.nn.parameter import Parameter
+from catenary._src.nn.parameter import Parameter, adopt_array
+from catenary._src.optim.control import all_hooks, late_parameter_count
 from catenary._src.optim.hooks.noise import GradientNoise
 from catenary._src.optim.tied_groups import is_trained, tied_groups
 
@@ -55,7 +56,7 @@ class Replica:
         for path, parameter in self.optimizer.target.namedparams():
             if parameter.array is None and not isinstance(parameter.initializer, _FromFirstRank):
                 parameter.initializer = _FromFirstRank(self.channel, path, parameter)
-        self._has_begun, self._late_count = False, self.optimizer._late_count()
+        self._has_begun, self._late_count = False, late_parameter_count(self.optimizer)
 
     def begin_update(self) -> bool:
         """Copy rank 0's state to all ranks before the first update, and after layers are added.
@@ -65,7 +66,7 @@ class Replica:
         Returns:
             Whether the ranks may have computed their present gradients at different weights.
         """
-        if self.optimizer._late_count() != self._late_count:
+        if late_parameter_count(self.optimizer) != self._late_count:
             self.set_up()
         if self._has_begun:
             return False
@@ -96,10 +97,7 @@ class Replica:
             warnings.warn(_DRIFT, stacklevel=2)
 
     def _adds_noise(self) -> bool:
-        with self.optimizer._own_rules():
-            owners = [self.optimizer, *self.optimizer.target._rules()]
-        hooks = (hook for each in owners for at in each._hooks.values() for hook in at.values())
-        return any(isinstance(hook, GradientNoise) for hook in hooks)
+        return any(isinstance(hook, GradientNoise) for hook in all_hooks(self.optimizer))
 
     def _weights(self) -> int:
         """Return the checksum of the parameters."""
@@ -189,7 +187,7 @@ class _TrainingState:
         for path, parameter in self._optimizer.target.namedparams():
             stored = serializer["model"](path, parameter.array)
             if parameter.array is None and stored is not None:
-                parameter._adopt(parameter.device.send(stored))
+                adopt_array(parameter, parameter.device.send(stored))
         self._optimizer.serialize(serializer["optimizer"])
 
 

@@ -18,6 +18,7 @@ from catenary._src.distributed.replicas import saved
 from catenary._src.io.formats.npz import NpzDeserializer, SavedArrays
 from catenary._src.io.protocol.entries import is_loading, optional
 from catenary._src.io.protocol.transaction import at_end
+from catenary._src.nn.link import persistent_names
 from catenary._src.nn.saving.recurrent_state import recurrent_state_kept
 from catenary._src.training import resume_state
 from catenary._src.training.updater import serialize_run_state
@@ -38,7 +39,7 @@ class OwnState:
         for name, optimizer in self._updater.get_all_optimizers().items():
             for path, link in optimizer.target.namedlinks():
                 part = serializer[f"model:{name}{path}"]
-                for key in sorted(link._persistent):
+                for key in sorted(persistent_names(link)):
                     setattr(link, key, part(key, getattr(link, key)))
             serialize_run_state(optimizer, serializer, name)
         resume_state.serialize_random_state(serializer, "_random_state", self._updater)

@@ -7,6 +7,7 @@ import copy
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Set as AbstractSet
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy
@@ -28,7 +29,7 @@ from catenary._src.nn.copy_params import pair_up, refuse_tied_conflicts, shape_o
 from catenary._src.nn.hooks import LinkHook, call_with_hooks
 from catenary._src.nn.initializers.base import Typed, initializer_dtype
 from catenary._src.nn.initializers.fixed import NaN, as_initializer
-from catenary._src.nn.parameter import Parameter
+from catenary._src.nn.parameter import Parameter, adopt_array, is_frozen, set_enabled
 from catenary._src.nn.saving.serialize import serialize_link
 from catenary._src.nn.unregistered import PLAIN_CONTAINERS
 
@@ -369,19 +370,15 @@ class Link(tracing.StateOwner, HookOwner):
         for parameter in self.params():
             parameter.zerograd()
 
-    def _rules(self) -> list[Any]:
-        rules = [getattr(parameter, "update_rule", None) for parameter in self.params()]
-        return [rule for rule in rules if rule is not None]
-
     @property
     def update_enabled(self) -> bool:
         """Whether any parameter has an update rule and is not frozen."""
-        return any(p.update_rule is not None and not p._is_frozen for p in self.params())
+        return any(p.update_rule is not None and not is_frozen(p) for p in self.params())
 
     def enable_update(self) -> None:
         """Unfreeze the parameters that `disable_update` froze."""
         for parameter in self.params():
-            parameter._enable(True)
+            set_enabled(parameter, True)
 
     def disable_update(self) -> None:
         """Freeze the parameters for every optimizer, before or after the optimizer's `setup`.
@@ -391,7 +388,7 @@ class Link(tracing.StateOwner, HookOwner):
         skip that work, set `requires_grad = False` on the parameters, which also freezes them.
         """
         for parameter in self.params():
-            parameter._enable(False)
+            set_enabled(parameter, False)
 
     def copy(self, mode: str = "share") -> Self:
         """Copy this link and its descendants. Tied parameters stay tied within the copy.
@@ -429,7 +426,7 @@ class Link(tracing.StateOwner, HookOwner):
                 first.initialize(first.shape)
                 for other in others:
                     if other.array is not first.array:
-                        other._adopt(first.array)
+                        adopt_array(other, first.array)
         return twin
 
     def repeat(self, n_repeat: int, mode: str = "init") -> Sequential:
@@ -520,3 +517,8 @@ def _group_by_array(parameters: Iterable[Parameter]) -> list[list[Parameter]]:
 
 def _is_dtype(value: object) -> bool:
     return isinstance(value, str | type | numpy.dtype)
+
+
+def persistent_names(link: Link) -> AbstractSet[str]:
+    """Return the names of the link's own persistent values."""
+    return link._persistent

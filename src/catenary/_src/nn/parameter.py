@@ -171,49 +171,18 @@ class Parameter(Variable):
         """
         tracing.abandon()
         initializer = as_initializer(self.initializer, NaN())
-        self._adopt(
-            generate_array(initializer, shape, numpy, initializer_dtype(initializer, self.dtype))
-        )
+        dtype = initializer_dtype(initializer, self.dtype)
+        adopt_array(self, generate_array(initializer, shape, numpy, dtype))
 
     def _holders(self) -> list[Parameter]:
         """Return this parameter and the shallow copies that share its current or future array."""
         return [other for other in self._copies if other._array is self._array]
-
-    def _adopt(self, array: Array) -> None:
-        """Give `array` to all `_holders`, and reset their gradients as for a new parameter."""
-        array = self.device.send(array)
-        for holder in self._holders():
-            fill = holder._first_gradient
-            _set_variable_array(holder, array)
-            holder.grad = None if fill is None else numpy.full_like(array, fill)
-            holder._first_gradient = numpy.nan
 
     def _share(self) -> Self:
         """Return a shallow copy that shares the current or future array, and has no gradient."""
         twin = copy.copy(self)
         twin.cleargrad()
         return twin
-
-    @property
-    def _is_disabled(self) -> bool:
-        """Whether `disable_update`, or the rule's `enabled` flag, has frozen the parameter."""
-        return self._starts_disabled if self.update_rule is None else not self.update_rule.enabled
-
-    @property
-    def _is_frozen(self) -> bool:
-        """Whether the parameter is disabled, requires no gradient, or has had its rule removed."""
-        rule = self.update_rule
-        if rule is None:
-            return self._starts_disabled or self._rule_owner is not None or not self.requires_grad
-        return not (rule.enabled and self._node.requires_grad)
-
-    def _enable(self, flag: bool) -> None:
-        """Enable or disable updates for all `_holders`."""
-        for holder in self._holders():
-            if holder.update_rule is None:
-                holder._starts_disabled = not flag
-            else:
-                holder.update_rule.enabled = flag
 
     def cleargrad(self) -> None:
         """Set the gradient to None. An uninitialised parameter will start with None, not NaN."""
@@ -232,3 +201,53 @@ class Parameter(Variable):
         """Apply `update_rule` once, if there is a rule and the parameter is not frozen."""
         if self.update_rule is not None and self._node.requires_grad:
             self.update_rule.update(self)
+
+
+def adopt_array(parameter: Parameter, array: Array) -> None:
+    """Give `array` to a parameter and its shallow copies, with gradients as for a new parameter."""
+    array = parameter.device.send(array)
+    for holder in parameter._holders():
+        fill = holder._first_gradient
+        _set_variable_array(holder, array)
+        holder.grad = None if fill is None else numpy.full_like(array, fill)
+        holder._first_gradient = numpy.nan
+
+
+def is_disabled(parameter: Parameter) -> bool:
+    """Whether `disable_update`, or the rule's `enabled` flag, has frozen the parameter."""
+    rule = parameter.update_rule
+    return parameter._starts_disabled if rule is None else not rule.enabled
+
+
+def is_frozen(parameter: Parameter) -> bool:
+    """Whether the parameter is disabled, requires no gradient, or has had its rule removed."""
+    if (rule := parameter.update_rule) is not None:
+        return not (rule.enabled and parameter.requires_grad)
+    was_removed = parameter._rule_owner is not None
+    return was_removed or parameter._starts_disabled or not parameter.requires_grad
+
+
+def set_enabled(parameter: Parameter, flag: bool) -> None:
+    """Enable or disable updates for a parameter and its shallow copies."""
+    for holder in parameter._holders():
+        if holder.update_rule is None:
+            holder._starts_disabled = not flag
+        else:
+            holder.update_rule.enabled = flag
+
+
+def rule_owner(parameter: Parameter) -> RuleOwner | None:
+    """Return the token of the optimizer to which `parameter.update_rule` belongs, if any."""
+    return parameter._rule_owner
+
+
+def set_rule_owner(parameter: Parameter, owner: RuleOwner | None) -> None:
+    parameter._rule_owner = owner
+
+
+def install_rule(parameter: Parameter, rule: Any, owner: RuleOwner) -> None:
+    """Give a parameter a new rule of the optimizer `owner`. A disabled parameter stays disabled."""
+    if is_disabled(parameter):
+        rule.enabled = False
+        vars(parameter).pop("_starts_disabled", None)
+    parameter.update_rule, parameter._rule_owner = rule, owner

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from catenary._src.base.provenance import picklable
 from catenary._src.base.tracing_hooks import tracing
-from catenary._src.nn.parameter import Parameter
+from catenary._src.nn.parameter import Parameter, is_frozen
 
 if TYPE_CHECKING:
     from catenary._src.nn.link import Link
@@ -34,7 +34,7 @@ def refuse_unregistered(
     for path, link in holders:
         for name in link._unregistered:
             value = vars(link).get(name)
-            if any(p not in registered and not p._is_frozen for p in _parameters_in(value, set())):
+            if any(p not in registered and not is_frozen(p) for p in _parameters_in(value, set())):
                 raise TypeError(
                     f"{path.rstrip('/')}/{name} is a {type(value).__name__} with parameters that "
                     f"the {type(link).__name__} has not registered, so they would be neither "

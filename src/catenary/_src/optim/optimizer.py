@@ -18,13 +18,13 @@ from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.nn.aliasing.overlap import refuse_overlap
 from catenary._src.nn.link import Link
-from catenary._src.nn.parameter import Parameter
+from catenary._src.nn.parameter import Parameter, is_frozen, rule_owner, set_rule_owner
 from catenary._src.nn.unregistered import PlainContainers, refuse_unregistered
 from catenary._src.optim.hookable import Hook, Hookable
 from catenary._src.optim.hyperparameter import Hyperparameter
 from catenary._src.optim.loss_scale import LossScale
 from catenary._src.optim.overflow import check_gradient_overflow
-from catenary._src.optim.ownership import OwnedRules
+from catenary._src.optim.ownership import OwnedRules, rules_of
 from catenary._src.optim.rollback import SkipStep, rollback_on_error
 from catenary._src.optim.rule import UpdateRule, unscale_gradient
 from catenary._src.optim.saved_hyperparameters import record_initial_settings
@@ -85,10 +85,6 @@ class Optimizer(Hookable):
             parameters: The target's parameters, if the caller has already listed them.
         """
         return contextlib.ExitStack()
-
-    def _late_count(self) -> int:
-        """Return how many parameters have been added to the target, with rules, since `setup`."""
-        return 0
 
     def update(
         self, lossfun: Callable[..., Variable] | None = None, *args: Any, **kwds: Any
@@ -236,10 +232,10 @@ class GradientMethod(Optimizer):
             self._owned = OwnedRules()
             for parameter in target.params():
                 if parameter.update_rule is not None:
-                    parameter._rule_owner = self._owned.owner
+                    set_rule_owner(parameter, self._owned.owner)
         listed = target.params() if parameters is None else parameters
         owner = self._owned.owner
-        if not (others := [p for p in listed if p._rule_owner is not owner]):
+        if not (others := [p for p in listed if rule_owner(p) is not owner]):
             return contextlib.ExitStack()
         with contextlib.ExitStack() as undo:
             if any(parameter not in self._owned.displaced for parameter in others):
@@ -251,10 +247,6 @@ class GradientMethod(Optimizer):
             self._owned.activate(others, self._new_rule, undo)
             return undo.pop_all()
 
-    def _late_count(self) -> int:
-        with self._own_rules():
-            return 0 if self._owned is None else self._owned.late_count
-
     def use_cleargrads(self, use: bool = True) -> None:
         """Make `update(lossfun)` call `cleargrads` if `use` is true, and otherwise `zerograds`."""
         self._use_cleargrads = use
@@ -264,7 +256,7 @@ class GradientMethod(Optimizer):
         self._use_fp32_update = flag
         if self.target is not None:
             with self._own_rules():
-                for rule in self.target._rules():
+                for rule in rules_of(self.target):
                     rule.use_fp32_update(flag)
 
     def reallocate_cleared_grads(self) -> None:
@@ -364,14 +356,11 @@ class GradientMethod(Optimizer):
             self.target.cleargrads()
         else:
             self.target.zerograds()
-        self._backward(loss)
-
-    def _backward(self, loss: Variable) -> None:
         if self._scaling is None:
             loss.backward()
-            return
-        with numpy.errstate(over="ignore", invalid="ignore"):  # `update` looks for overflow itself
-            loss.backward(loss_scale=self._loss_scale)
+        else:
+            with numpy.errstate(over="ignore", invalid="ignore"):  # `update` checks for overflow
+                loss.backward(loss_scale=self._loss_scale)
 
     def _begin(self, named: list[tuple[str, Parameter]]) -> list[Parameter]:
         """Run all 'pre' hooks, count the step, and return the parameters to update.
@@ -385,7 +374,7 @@ class GradientMethod(Optimizer):
             bound = getattr(last_hooks[0], "_element_bound", None) if last_hooks else None
             self.call_hooks("pre")
             # A hook may have frozen some parameters.
-            due = [(path, p, p.update_rule) for path, p in named if not p._is_frozen]
+            due = [(path, p, p.update_rule) for path, p in named if not is_frozen(p)]
             undo.callback(setattr, self, "t", self.t)
             self.t += 1
             for _, parameter, rule in due:
@@ -430,7 +419,7 @@ def _sum_tied_gradients(group: Group, step: contextlib.ExitStack) -> Parameter:
     first = group[0][1]
     rule = first.update_rule
     if rule._needs_master(first):
-        step.enter_context(rule._working_precision(first))
+        step.enter_context(rule._in_float32(first))
     unscale_gradient(first)
     for _, other in group[1:]:
         if other.array is not first.array:  # share the master copy, so hooks see the tie

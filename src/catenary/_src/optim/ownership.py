@@ -1,6 +1,6 @@
 """Keeping a separate update rule for each optimizer, when several train the same parameter.
 
-`Parameter.update_rule` holds the *active* rule, and `Parameter._rule_owner` identifies its
+`Parameter.update_rule` holds the *active* rule, and `rule_owner(parameter)` identifies its
 optimizer, which is the one that was set up on the parameter last. An earlier optimizer stores its
 *displaced* rule, and activates that rule again for the duration of each of its updates. So a rule's
 state is freed together with its optimizer, and assigning `update_rule` replaces the rule of the
@@ -16,7 +16,14 @@ from typing import TYPE_CHECKING, Any
 
 from catenary._src.base.provenance import picklable
 from catenary._src.base.tracing_hooks import tracing
-from catenary._src.nn.parameter import Parameter, RuleOwner
+from catenary._src.nn.link import Link
+from catenary._src.nn.parameter import (
+    Parameter,
+    RuleOwner,
+    install_rule,
+    rule_owner,
+    set_rule_owner,
+)
 
 if TYPE_CHECKING:
     from catenary._src.optim.rule import UpdateRule
@@ -27,7 +34,7 @@ class OwnedRules(tracing.StateOwner):
     """Tracks the update rules of one optimizer.
 
     Attributes:
-        owner: The token in `Parameter._rule_owner` wherever this optimizer's rule is active.
+        owner: The `rule_owner` of each parameter on which this optimizer's rule is active.
         displaced: This optimizer's rule for each parameter on which another's is active.
         late_count: The number of parameters that have been added to the target since `setup`.
     """
@@ -44,19 +51,16 @@ class OwnedRules(tracing.StateOwner):
 
     def install(self, parameter: Parameter, rule: UpdateRule) -> None:
         """Make `rule` the active rule of `parameter`. A frozen parameter stays frozen."""
-        previous = _by_owner.get(parameter._rule_owner)
+        previous = _by_owner.get(rule_owner(parameter))
         if previous is not None and parameter.update_rule is not None:
             previous.displaced[parameter] = parameter.update_rule
-        if parameter._is_disabled:
-            rule.enabled = False
-            vars(parameter).pop("_starts_disabled", None)
-        parameter.update_rule, parameter._rule_owner = rule, self.owner
+        install_rule(parameter, rule, self.owner)
 
     def claim_copies(self, parameters: Iterable[Parameter], kind: type[UpdateRule]) -> None:
         """Adopt the rules of type `kind` that belong to no optimizer, as in a copied model."""
         for parameter in parameters:
-            if type(parameter.update_rule) is kind and parameter._rule_owner not in _by_owner:
-                parameter._rule_owner = self.owner
+            if type(parameter.update_rule) is kind and rule_owner(parameter) not in _by_owner:
+                set_rule_owner(parameter, self.owner)
 
     def activate(
         self,
@@ -69,26 +73,34 @@ class OwnedRules(tracing.StateOwner):
         A parameter that is new to the optimizer gets a new rule, unless the user has assigned one.
         """
         for parameter in parameters:
-            if parameter._rule_owner is self.owner:
+            if rule_owner(parameter) is self.owner:
                 continue
             active = parameter.update_rule
             if parameter not in self.displaced:
                 tracing.abandon()
                 self.late_count += 1
-                if parameter._rule_owner is None and active is not None:
-                    parameter._rule_owner = self.owner
+                if rule_owner(parameter) is None and active is not None:
+                    set_rule_owner(parameter, self.owner)
                 else:
                     self.install(parameter, create_rule())
             elif active is not None:  # None means that the user removed the rule, to freeze it
-                undo.callback(self._restore, parameter, active, parameter._rule_owner)
+                undo.callback(self._restore, parameter, active, rule_owner(parameter))
                 parameter.update_rule = own = self.displaced[parameter]
-                parameter._rule_owner, own.enabled = self.owner, active.enabled
+                own.enabled = active.enabled
+                set_rule_owner(parameter, self.owner)
 
     def _restore(self, parameter: Parameter, active: UpdateRule, owner: RuleOwner | None) -> None:
         """Undo `activate` for one parameter, keeping any changes that hooks made to the rule."""
         if (own := parameter.update_rule) is not None:
             self.displaced[parameter], active.enabled = own, own.enabled
-        parameter.update_rule, parameter._rule_owner = active, owner
+        parameter.update_rule = active
+        set_rule_owner(parameter, owner)
+
+
+def rules_of(link: Link) -> list[UpdateRule]:
+    """Return the active update rules of a model's parameters."""
+    rules = [getattr(parameter, "update_rule", None) for parameter in link.params()]
+    return [rule for rule in rules if rule is not None]
 
 
 #: Parameters reach their optimizer only through this weak table, so they do not keep it alive, and

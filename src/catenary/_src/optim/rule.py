@@ -112,16 +112,9 @@ class UpdateRule(Hookable):
             return
         if self._begun:
             self._finish(param)
-            return
-        with self._working_precision(param):
-            unscale_gradient(param)
-            try:
-                with rollback_on_error() as undo:
-                    self._begin(param, undo)
-                    check_gradient_overflow([(param.name or "a parameter", param, self)])
-            except SkipStep:
-                return
-            self._finish(param)
+        else:
+            with contextlib.suppress(SkipStep):
+                apply_rules([(param.name or "a parameter", param, self)], unscale_gradient)
 
     def _begin(self, param: Parameter, undo: contextlib.ExitStack) -> None:
         """Count the step, create the state and run the 'pre' hooks. `undo` gets the rollback."""
@@ -178,10 +171,6 @@ class UpdateRule(Hookable):
     def _needs_master(self, param: Parameter) -> bool:
         return self._use_fp32_update and param.grad is not None and param.dtype == numpy.float16
 
-    def _working_precision(self, param: Parameter) -> contextlib.AbstractContextManager[None]:
-        """Return `_in_float32(param)` if `use_fp32_update` applies, and else a no-op context."""
-        return self._in_float32(param) if self._needs_master(param) else contextlib.nullcontext()
-
     @contextlib.contextmanager
     def _in_float32(self, param: Parameter) -> Iterator[None]:
         """Return a context in which a float16 parameter holds its float32 master copy."""
@@ -202,6 +191,27 @@ class UpdateRule(Hookable):
             value[...] = self._master
             param.array = value
             param.grad = None if gradient is None else gradient.astype(value.dtype)
+
+
+def apply_rules(
+    due: list[tuple[str, Parameter, UpdateRule]], prepare: Callable[[Parameter], None]
+) -> None:
+    """Update parameters without an optimizer. If a 'pre' hook or a check raises, none changes.
+
+    Args:
+        due: Each parameter's name for error messages, the parameter, and its rule.
+        prepare: Adjusts a parameter's gradient before the hooks. It sees any float32 master copy.
+    """
+    with contextlib.ExitStack() as step:
+        with rollback_on_error() as undo:
+            for _, param, rule in due:
+                if rule._needs_master(param):
+                    step.enter_context(rule._in_float32(param))
+                prepare(param)
+                rule._begin(param, undo)
+            check_gradient_overflow(due)
+        for _, param, rule in due:
+            rule._finish(param)
 
 
 def unscale_gradient(param: Parameter) -> None:

@@ -23,7 +23,7 @@ from catenary._src.base.provenance import is_defined_in
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.entries import is_loading, optional_json
 from catenary._src.io.protocol.transaction import at_end
-from catenary._src.nn.parameter import Parameter
+from catenary._src.nn.parameter import Parameter, is_disabled
 from catenary._src.optim.hyperparameter import Hyperparameter
 
 if TYPE_CHECKING:
@@ -149,15 +149,15 @@ def _settings(optimizer: Optimizer) -> Iterator[tuple[str, Any, Values]]:
 
 
 def _ways_frozen(parameter: Parameter) -> Values:
-    ways = {"disabled": parameter._is_disabled, "no_gradient": not parameter.requires_grad}
+    ways = {"disabled": is_disabled(parameter), "no_gradient": not parameter.requires_grad}
     return {way: _encoded(True) for way, holds in ways.items() if holds}
 
 
-def _set_frozen(parameter: Parameter, way: str, is_frozen: bool) -> None:
+def _set_frozen(parameter: Parameter, way: str, flag: bool) -> None:
     if way == "disabled":
-        parameter.update_rule.enabled = not is_frozen
+        parameter.update_rule.enabled = not flag
     else:
-        parameter.requires_grad = not is_frozen
+        parameter.requires_grad = not flag
 
 
 def _settings_of(place: str, owner: Hookable) -> Iterator[tuple[str, Any, Values]]:

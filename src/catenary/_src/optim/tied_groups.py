@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from catenary._src.nn.aliasing.overlap import refuse_overlap
 from catenary._src.nn.link import Link
-from catenary._src.nn.parameter import Parameter
+from catenary._src.nn.parameter import Parameter, is_frozen
 
 if TYPE_CHECKING:
     from catenary._src.optim.optimizer import Optimizer
@@ -32,8 +32,8 @@ def tied_groups(link: Link) -> list[Group]:
 def is_trained(group: Group) -> bool:
     """Whether a group is updated. One frozen member freezes the whole group."""
     if len(group) == 1:
-        return not group[0][1]._is_frozen
-    return not any(parameter._is_frozen for _, parameter in group)
+        return not is_frozen(group[0][1])
+    return not any(is_frozen(parameter) for _, parameter in group)
 
 
 def trained_groups(link: Link) -> list[Group]:

@@ -19,6 +19,7 @@ from catenary._src.compiler.per_example.capture.tripwires import PrivateDataRead
 from catenary._src.data.convert import concat_examples
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.nn.link import Link
+from catenary._src.optim import control
 from catenary._src.optim.optimizer import Optimizer
 from catenary._src.optim.tied_groups import updated_parameters
 from catenary._src.privacy import sampling
@@ -331,7 +332,7 @@ class PrivateOptimizer:
             self._require_budget(1)
         mechanism = self._mechanism(self._noise_multiplier)
         mechanism.deviations()  # validate the settings before anything is spent
-        if (scaling := self._optimizer._scaling) is not None and scaling._interval is not None:
+        if control.has_dynamic_loss_scale(self._optimizer):
             raise ValueError(
                 "a moving loss scale follows overflows, which tell about the data. "
                 "Use a fixed one: set_loss_scale(scale)."
@@ -354,7 +355,7 @@ class PrivateOptimizer:
     def _clipped_sums(
         self, lossfun: Callable[..., Variable], batch: Batch, mechanism: Mechanism
     ) -> tuple[tuple[Weight, ...], Sums]:
-        target, data = self._optimizer._require_target(), self._unsaved.open().data
+        target, data = control.require_target(self._optimizer), self._unsaved.open().data
         secrecy = self._secrecy(Use.DROPOUT, self._ledger.count)
         data.begin_update(batch.columns, batch.size, target)
         data.refuse_centring(batch.columns)
@@ -365,7 +366,7 @@ class PrivateOptimizer:
                     raise PrivateDataRead(name, {name})
             weights = weights_for(target, lossfun, batch, secrecy)
             data.note_weights(weights.values())
-            scale, bounds = self._optimizer._loss_scale, mechanism.loss_bounds
+            scale, bounds = control.current_loss_scale(self._optimizer), mechanism.loss_bounds
             example = ExampleLoss(lossfun, tuple(weights.values()), scale, bounds)
             plan = styles.plan_for(self._style, tuple(weights))
             is_sampling = self._ledger.drawn > 0  # only Poisson batches vary much in length
@@ -396,7 +397,7 @@ class PrivateOptimizer:
 
     def _is_passed_over(self) -> bool:
         """Whether this step was already taken, in an update that a trainer is now retrying."""
-        return bool(getattr(self._optimizer, "_steps_to_pass", ()))
+        return control.steps_to_skip(self._optimizer) > 0
 
     def _pass_step(self, batch: Batch) -> None:
         """Consume the batch without a release, and charge only for the draws that it skips."""
@@ -407,7 +408,7 @@ class PrivateOptimizer:
             self._ledger.spend(Level(self._rate, self._noise_multiplier), skipped, skipped)
         if number is not None:
             draws.take(number)
-        self._skip_steps(len(self._steps_to_pass[1:]))  # both forward to the wrapped optimizer
+        control.skip_steps(self._optimizer, max(control.steps_to_skip(self._optimizer) - 1, 0))
 
     def _end_update(self) -> None:
         if (loss := self.noisy_loss) is not None:

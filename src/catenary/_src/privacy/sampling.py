@@ -11,7 +11,7 @@ from catenary._src.compiler.per_example.capture.examples import Secrecy
 from catenary._src.compiler.per_example.capture.secret_draws import generators_near
 from catenary._src.data.base import Iterator
 from catenary._src.data.convert import EmptyBatch, concat_examples
-from catenary._src.data.datasets.combined import TupleDataset
+from catenary._src.data.datasets.combined import TupleDataset, fields_of
 from catenary._src.data.iterators.serial import read_examples
 from catenary._src.io.protocol.base import AbstractSerializer
 
@@ -27,8 +27,8 @@ def read_batch(dataset: Any, rows: Array, converter: Converter | None, secrecy: 
     if converter is concat_examples:  # fast path: index whole arrays at once
         if _is_numeric(dataset):
             return dataset[rows]
-        if type(dataset) is TupleDataset and all(map(_is_numeric, dataset._datasets)):
-            return tuple(field[rows] for field in dataset._datasets)
+        if type(dataset) is TupleDataset and all(map(_is_numeric, fields_of(dataset))):
+            return tuple(field[rows] for field in fields_of(dataset))
     with secrecy.draws(generators_near(dataset, converter)):
         examples = read_examples(dataset, rows.tolist()) if len(rows) else EmptyBatch(dataset[0])
         return examples if converter is None else converter(examples)

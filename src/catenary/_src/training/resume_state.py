@@ -15,6 +15,7 @@ from catenary._src.base.random import bits
 from catenary._src.io.protocol.entries import is_loading, optional_json
 from catenary._src.io.protocol.random_state import checked_state
 from catenary._src.io.protocol.transaction import at_end
+from catenary._src.optim import control
 
 
 @dataclasses.dataclass
@@ -35,8 +36,7 @@ def is_confidential(updater: Any) -> bool:
 
     The running time and random state of such a run depend on the data, so they must not be saved.
     """
-    optimizers = updater.get_all_optimizers().values()
-    return any(getattr(each, "_is_confidential", False) for each in optimizers)
+    return any(map(control.is_confidential, updater.get_all_optimizers().values()))
 
 
 def serialize_random_state(serializer: Any, key: str, updater: Any) -> None:

@@ -8,7 +8,6 @@ state. A completed optimizer step is kept, and is skipped when the update is ret
 from __future__ import annotations
 
 import copy
-import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
@@ -18,11 +17,11 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import is_array
 from catenary._src.base.devices import overwrite
 from catenary._src.io.protocol.base import Deserializer, Serializer
-from catenary._src.nn.link import Link
+from catenary._src.nn.containers import Chain, ChainList
+from catenary._src.nn.link import Link, persistent_names
 from catenary._src.nn.parameter import Parameter
 from catenary._src.nn.saving.recurrent_state import copied_state, restore_state
-from catenary._src.optim.optimizer import GradientMethod
-from catenary._src.optim.rule import UpdateRule
+from catenary._src.optim.control import can_skip_steps, skip_steps, was_stopped_midway
 from catenary._src.training.resume_state import random_state_restorer
 
 #: Larger arrays are not copied before each update, since that would slow training down.
@@ -62,19 +61,19 @@ class Rollback:
         self._restore_random_state = random_state_restorer()
         for name, count in steps_taken.items():
             if name in self._named_optimizers:
-                self._named_optimizers[name]._skip_steps(count)
+                skip_steps(self._named_optimizers[name], count)
 
     def _refresh_links(self) -> None:
         """Refresh the list of links if a link was added or replaced since the last update."""
         if not self._links or any(tuple(x.children()) != old for x, old in self._structure):
             self._links = [link for each in self._optimizers for link in each.target.links()]
-            containers = [link for link in self._links if hasattr(link, "_children")]
+            containers = [link for link in self._links if isinstance(link, Chain | ChainList)]
             self._structure = [(link, tuple(link.children())) for link in containers]
 
     def release(self) -> None:
         """End the update: stop skipping optimizer steps, and clear `steps_taken`."""
         for name in self._steps_taken.keys() & self._named_optimizers.keys():
-            self._named_optimizers[name]._skip_steps(0)
+            skip_steps(self._named_optimizers[name], 0)
         self._steps_taken.clear()
 
     def _count_steps(self) -> list[int]:
@@ -101,7 +100,7 @@ class Rollback:
         if is_counted:
             return True
         for name, count in finished.items():
-            if count and hasattr(self._named_optimizers[name], "_skip_steps"):
+            if count and can_skip_steps(self._named_optimizers[name]):
                 self._steps_taken[name] = int(count)
         for state in self._iterators.values():
             is_put_back = state.restore() or _reuse_batch(self._updater, state.iterator)
@@ -120,20 +119,11 @@ class Rollback:
 
     def _finished_steps(self, error: BaseException) -> dict[str, int]:
         """Count each optimizer's completed steps, over all attempts at this update."""
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        inside = [frame.f_locals.get("self") for frame in frames]
-        # An error in `_begin` changes nothing. A later error leaves a half-done step that `t`
-        # already counts.
-        is_half_done = any(isinstance(each, UpdateRule) for each in inside) and not any(
-            frame.f_code is GradientMethod._begin.__code__ for frame in frames
-        )
         finished = {}
         counts = zip(self._step_counts, self._count_steps(), strict=True)
-        for (name, optimizer), (before, now) in zip(
-            self._named_optimizers.items(), counts, strict=True
-        ):
-            is_broken = is_half_done and any(each is optimizer for each in inside)
-            finished[name] = self._steps_taken.get(name, 0) + max(now - before - is_broken, 0)
+        for (name, each), (before, now) in zip(self._named_optimizers.items(), counts, strict=True):
+            completed = max(now - before - was_stopped_midway(each, error), 0)
+            finished[name] = self._steps_taken.get(name, 0) + completed
         return finished
 
 
@@ -250,7 +240,7 @@ class _LinkState(NamedTuple):
 
 def _record_link(link: Link) -> _LinkState:
     attributes, contents = vars(link).copy(), {}
-    for name in link._persistent:
+    for name in persistent_names(link):
         if is_array(value := attributes.get(name)) and not _is_large(value):
             contents[name] = attributes[name].copy()
     recurrent = copied_state(link) if hasattr(link, "reset_state") else None
@@ -261,7 +251,7 @@ def _restore_link(link: Link, state: _LinkState) -> None:
     """Restore persistent values and recurrent state, but keep a lazy link's initialization."""
     for name, old in state.attributes.items():
         new = vars(link).get(name)
-        is_persistent = name in link._persistent and old is not None
+        is_persistent = name in persistent_names(link) and old is not None
         if new is not old and (is_persistent or _is_activation(old) or _is_activation(new)):
             setattr(link, name, old)
     if state.recurrent is not None:

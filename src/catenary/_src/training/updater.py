@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -17,8 +16,10 @@ from catenary._src.compiler.api import (
     CompileWarning,
     describe_failure,
 )
+from catenary._src.data.base import conversion_context
 from catenary._src.data.convert import concat_examples
 from catenary._src.nn.saving.recurrent_state import serialize_recurrent_state
+from catenary._src.optim.control import require_target
 from catenary._src.training.step import Step
 
 if TYPE_CHECKING:
@@ -130,7 +131,7 @@ class StandardUpdater(Updater):
         self.iteration = 0
         for each in self._optimizers.values():
             if self._device is not None:
-                each._require_target().to_device(self._device)
+                require_target(each).to_device(self._device)
             if loss_scale is not None:
                 each.set_loss_scale(loss_scale)
             if auto_new_epoch:
@@ -202,8 +203,7 @@ class StandardUpdater(Updater):
             self._open_batch = iterator.next()
         self._repeats_batch = False
         try:
-            # A private iterator keeps the converter's random numbers secret.
-            with getattr(iterator, "_converting", contextlib.nullcontext)(self.converter):
+            with conversion_context(iterator, self.converter):
                 args, kwargs = arguments(self.converter, self._open_batch, self.input_device)
             if self._compiles:
                 self._step_natively(optimizer, args, kwargs)

@@ -124,3 +124,8 @@ def _common_length(datasets: Mapping[Any, Any]) -> int:
     if len(set(lengths.values())) > 1:
         raise ValueError(f"the data sets must have one length, but they have {lengths}")
     return max(lengths.values())
+
+
+def fields_of(dataset: TupleDataset | DictDataset) -> Any:
+    """Return the data sets that `dataset` zips: a tuple of them, or a dict by key."""
+    return dataset._datasets

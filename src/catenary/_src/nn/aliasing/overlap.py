@@ -10,7 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
 from catenary._src.base.tracing_hooks.tracing import Traced
-from catenary._src.nn.parameter import Parameter
+from catenary._src.nn.parameter import Parameter, is_frozen
 
 
 class Located(NamedTuple):
@@ -29,7 +29,7 @@ def refuse_overlap(named: Iterable[tuple[str, Parameter]]) -> None:
     """
     for run in _address_groups(named):
         for (_, path, p), (_, other_path, other) in _overlapping_pairs(run):
-            if not (p._is_frozen and other._is_frozen):
+            if not (is_frozen(p) and is_frozen(other)):
                 raise ValueError(
                     f"{min(path, other_path)} and {max(path, other_path)} share memory through a "
                     "view, such as a transpose, so they are neither one weight nor two. To tie "

@@ -15,7 +15,7 @@ from catenary._src.io.protocol import transaction
 from catenary._src.io.protocol.base import AbstractSerializer, Deserializer, Owner, Serializer
 from catenary._src.io.protocol.casting import LossyCastError, cast_array
 from catenary._src.io.protocol.entries import key_error
-from catenary._src.nn.parameter import Parameter
+from catenary._src.nn.parameter import Parameter, adopt_array
 from catenary._src.nn.saving.tied_loading import TiedValues
 from catenary._src.nn.unregistered import refuse_unregistered
 
@@ -96,7 +96,7 @@ def _serialize_value(link: Link, name: str, serializer: Any) -> None:
     if value.array is None:
         # The initializer is not run, so that loading draws no random numbers.
         shape = link._lazy_shape(name, stored.shape)
-        value._adopt(_cast_to(stored, shape, value.dtype, name, serializer).copy())
+        adopt_array(value, _cast_to(stored, shape, value.dtype, name, serializer).copy())
     else:
         array = _cast_to(stored, value.shape, value.dtype, name, serializer)
         transaction.before_writing(value.array)

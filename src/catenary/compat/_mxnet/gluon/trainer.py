@@ -1,13 +1,12 @@
 """Gluon's Trainer, which applies an optimizer to parameters."""
 
-import contextlib
 from typing import Any, NoReturn
 
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.exports import unsupported_names
 from catenary._src.nn.parameter import Parameter as Weight
-from catenary._src.optim.overflow import check_gradient_overflow
 from catenary._src.optim.rollback import rollback_on_error
+from catenary._src.optim.rule import apply_rules
 from catenary.compat._mxnet import optimizer as optimizers
 from catenary.compat._mxnet.base import MXNetError
 from catenary.compat._mxnet.gluon.parameter import Parameter, ParameterDict
@@ -80,24 +79,23 @@ class Trainer(tracing.StateOwner):
                     "nothing was updated. If that is intended, pass ignore_stale_grad=True."
                 )
         scale = optimizer.rescale_grad / batch_size
-        with contextlib.ExitStack() as step:
-            weights = []
-            with rollback_on_error() as undo:
-                undo.callback(setattr, optimizer, "num_update", optimizer.num_update)
-                optimizer.num_update += 1
-                for parameter, rule, attachment in due:
-                    weight = Weight(parameter.data()._variable.array)
-                    weight.grad = attachment.grad._variable.array
-                    rate = self.learning_rate * parameter.lr_mult
-                    setattr(rule.hyperparam, optimizer._rate_name, rate)
-                    step.enter_context(rule._working_precision(weight))
-                    scaled, wd_mult = weight.grad * scale, parameter.wd_mult
-                    weight.grad = optimizer._full_gradient(scaled, weight.array, wd_mult)
-                    rule._begin(weight, undo)
-                    weights.append((parameter.name, weight, rule))
-                check_gradient_overflow(weights)
-            for _, weight, rule in weights:
-                rule._finish(weight)
+        weights: list[tuple[str, Weight, UpdateRule]] = []
+        decays: dict[Weight, float] = {}
+
+        def prepare(weight: Weight) -> None:
+            scaled = weight.grad * scale
+            weight.grad = optimizer._full_gradient(scaled, weight.array, decays[weight])
+
+        with rollback_on_error() as undo:
+            undo.callback(setattr, optimizer, "num_update", optimizer.num_update)
+            optimizer.num_update += 1
+            for parameter, rule, attachment in due:
+                weight = Weight(parameter.data()._variable.array)
+                weight.grad, decays[weight] = attachment.grad._variable.array, parameter.wd_mult
+                rate = self.learning_rate * parameter.lr_mult
+                setattr(rule.hyperparam, optimizer._rate_name, rate)
+                weights.append((parameter.name, weight, rule))
+            apply_rules(weights, prepare)
         for _, _, attachment in due:
             attachment.is_fresh = False
 
