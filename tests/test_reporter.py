@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import catenary as ct
-from catenary._src.base.tracing_hooks import tracing
+from catenary._src.base.modes import modes
 
 
 def test_values_go_to_the_innermost_scope():
@@ -60,7 +60,7 @@ def test_a_trace_defers_only_reports_that_leave_the_step(monkeypatch):
 
     trace, outer, scoped = Trace(), ct.Reporter(), {}
     with outer, monkeypatch.context() as patch:
-        patch.setattr(tracing.thread, "trace", trace)
+        patch.setattr(modes, "trace", trace)
         ct.report({"a": 1})
         with ct.report_scope(scoped):
             ct.report({"b": 2})

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import catenary as ct
+from catenary._src.base.modes import using_modes
 from catenary._src.base.tracing_hooks import exchanges, tracing
 
 
@@ -33,9 +34,9 @@ def link(tmp_path):
     return Link(tmp_path / "ledger")
 
 
-@pytest.fixture(params=[contextlib.nullcontext, tracing.repeatable], autouse=True)
+@pytest.fixture(params=[False, True], ids=["nullcontext", "repeatable"], autouse=True)
 def mode(request):
-    with request.param():
+    with using_modes(is_repeatable=request.param):
         yield
 
 

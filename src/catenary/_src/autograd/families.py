@@ -28,7 +28,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy
 
-from catenary._src.autograd import pass_state, retention, vmap_state
+from catenary._src.autograd import retention
 from catenary._src.autograd.function_node import FunctionNode
 from catenary._src.autograd.variable import INEXACT_KINDS, Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
@@ -36,6 +36,7 @@ from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.config import config
 from catenary._src.base.devices import check_devices
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 
 #: The attributes that tie a node to a graph, as opposed to its own settings and state.
@@ -74,15 +75,15 @@ class Operation(FunctionNode):
                 has_writer = True
             if node.is_kinked:
                 is_kinked = self._keeps_kinks
-        if has_writer and pass_state.thread.replay_inputs is not None:
-            arrays = pass_state.thread.replay_inputs(arrays, nodes)
-        if vmap_state.thread.scope is not None:
-            arrays = vmap_state.thread.scope.lift(arrays)
-        if is_watched := config._is_watched:
+        if has_writer and modes.replay_inputs is not None:
+            arrays = modes.replay_inputs(arrays, nodes)
+        if modes.vmap_scope is not None:
+            arrays = modes.vmap_scope.lift(arrays)
+        if is_watched := config.debug or modes.function_hooks:
             self._notify("forward_preprocess", tuple(arrays))
         try:
-            if self._absorbs and pass_state.thread.absorber is not None:
-                array = pass_state.thread.absorber.product(self, arrays, nodes)
+            if self._absorbs and modes.absorber is not None:
+                array = modes.absorber.product(self, arrays, nodes)
             else:
                 array = self.compute(*arrays)
         except (TypeError, ValueError):
@@ -132,7 +133,8 @@ class Operation(FunctionNode):
 
 def is_unobserved() -> bool:
     """Whether a new node would join no graph, call no hook, and be no part of a `vmap`."""
-    return not (config.enable_backprop or config._is_watched) and vmap_state.thread.scope is None
+    is_seen = config.enable_backprop or config.debug or modes.function_hooks
+    return not is_seen and modes.vmap_scope is None
 
 
 def bare(result: Array) -> Variable:
@@ -187,7 +189,7 @@ class Elementwise(Operation):
         for array in self._retained_outputs:
             values.append(self._output_variable(0, array))
         d = self.derivative(index, *values)
-        is_lasting = config.enable_backprop and self._scope is vmap_state.thread.scope
+        is_lasting = config.enable_backprop and self._scope is modes.vmap_scope
         if is_lasting and isinstance(d, Variable):
             self._partials = (self._partials or {}) | {index: (weakref.ref(d._node), d._array)}
         return d

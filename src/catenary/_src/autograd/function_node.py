@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy
 
-from catenary._src.autograd import pass_state, retention, type_check, vmap_state
+from catenary._src.autograd import retention, type_check
 from catenary._src.autograd.function_base import FunctionBase
 from catenary._src.autograd.variable import INEXACT_KINDS, Variable, as_variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
+from catenary._src.autograd.vmap_scope import Scope
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array, is_array
 from catenary._src.base.config import config
 from catenary._src.base.devices import check_devices, get_device
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.user_frames import called_function, user_line
 
@@ -52,7 +54,7 @@ def in_order(functions: Iterable[FunctionNode]) -> list[FunctionNode]:
 
 def holds(mask: Array) -> bool:
     """Whether all of `mask` is true; under `vmap`, for every example."""
-    condition, scope = mask.all(), vmap_state.thread.scope
+    condition, scope = mask.all(), modes.vmap_scope
     return not (scope is not None and scope.is_broken(condition)) and tracing.expect(condition)
 
 
@@ -118,7 +120,7 @@ class FunctionNode(FunctionBase):
     _is_builtin = False
     _set_by_forward: list[str] | None = None  # the attributes that a user's `forward` assigned
     _is_derivative = False  # whether a derivative pass applied this node
-    _scope: vmap_state.Scope | None = None  # the `vmap` call that applied this node
+    _scope: Scope | None = None  # the `vmap` call that applied this node
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -154,12 +156,12 @@ class FunctionNode(FunctionBase):
             check_devices(self.label, arrays)
         nodes = [x._node for x in variables]
         has_writer = any(node.writer is not None for node in nodes)
-        if has_writer and pass_state.thread.replay_inputs is not None:
-            arrays = tuple(pass_state.thread.replay_inputs(arrays, nodes))
-        if vmap_state.thread.scope is not None:
-            arrays = tuple(vmap_state.thread.scope.lift(arrays))
+        if has_writer and modes.replay_inputs is not None:
+            arrays = tuple(modes.replay_inputs(arrays, nodes))
+        if modes.vmap_scope is not None:
+            arrays = tuple(modes.vmap_scope.lift(arrays))
 
-        if is_watched := config._is_watched or self._local_hooks:
+        if is_watched := config.debug or modes.function_hooks or self._local_hooks:
             self._notify("forward_preprocess", arrays)
         try:
             results = self.forward(arrays) if self._is_builtin else self._users_forward(arrays)
@@ -270,9 +272,9 @@ class FunctionNode(FunctionBase):
         if called is not None and called != f"F.{name}":
             name = f"{name} in {called}"
         # Errors in a derivative's nodes are reported against the function being differentiated.
-        self._origin = pass_state.thread.origin or (name, str(user_line()))
+        self._origin = modes.debug_origin or (name, str(user_line()))
         # A pass may discard a NaN later, so its steps are checked only if its result has a NaN.
-        is_searched = pass_state.thread.is_blaming or not pass_state.thread.is_differentiating
+        is_searched = modes.is_locating_nan or not modes.is_differentiating
         if is_searched and any(map(has_nan, arrays)):
             raise NaNError(f"{name} computed a NaN, at {user_line()}. {WHERE_ADVICE}")
 
@@ -284,8 +286,8 @@ class FunctionNode(FunctionBase):
                 rank = creator.rank + 1
         self.rank = rank
         self._serial = next(_serials)
-        self._scope = vmap_state.thread.scope
-        self._is_derivative = pass_state.thread.is_differentiating
+        self._scope = modes.vmap_scope
+        self._is_derivative = modes.is_differentiating
         self.inputs = tuple(inputs)
         references = []
         for y in outputs:

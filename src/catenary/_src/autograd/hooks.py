@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from catenary._src.base.arrays import Array
-from catenary._src.base.config import config
+from catenary._src.base.modes import modes
 
 if TYPE_CHECKING:
     from catenary._src.autograd.function_node import FunctionNode
@@ -21,22 +21,20 @@ class Hook:
     """
 
     name: str
-    #: The entry of `config` that holds the hooks of this kind that are inside a `with` block.
-    _setting: ClassVar[str]
+    #: The mode that holds the hooks of this kind that are inside a `with` block.
+    _mode: ClassVar[str]
 
     def __enter__(self) -> Self:
-        active = getattr(config, self._setting)
+        active = getattr(modes, self._mode)
         if any(hook.name == self.name for hook in active):
             raise KeyError(f"a hook named {self.name!r} is already active: change its `name`")
         self.added(None)
-        setattr(config, self._setting, (*active, self))
+        setattr(modes, self._mode, (*active, self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if others := tuple(hook for hook in getattr(config, self._setting) if hook is not self):
-            setattr(config, self._setting, others)
-        else:  # remove the override, so that compiled steps' guards on `config` hold again
-            delattr(config, self._setting)
+        others = tuple(hook for hook in getattr(modes, self._mode) if hook is not self)
+        setattr(modes, self._mode, others)
         self.deleted(None)
 
     def added(self, owner: Any, /) -> None:
@@ -58,7 +56,7 @@ class HookOwner:
         return self._local_hooks
 
     def _active_hooks(self) -> list[Any]:
-        return [*getattr(config, self._hook_type._setting), *(self._local_hooks or {}).values()]
+        return [*getattr(modes, self._hook_type._mode), *(self._local_hooks or {}).values()]
 
     def add_hook(self, hook: Hook, name: str | None = None) -> Self:
         """Add a hook that sees only this object.
@@ -105,7 +103,7 @@ class FunctionHook(Hook):
     """
 
     name = "FunctionHook"
-    _setting = "_function_hooks"
+    _mode = "function_hooks"
 
     def forward_preprocess(self, function: FunctionNode, in_data: tuple[Array, ...]) -> None:
         """Called before `forward`, with the node and the tuple of its input arrays."""

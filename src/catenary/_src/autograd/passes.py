@@ -3,28 +3,48 @@
 `analysis/structural_zeros.py` says why a repeated pass can have fewer NaNs.
 """
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy
 
-from catenary._src.autograd import pass_state, vmap_state
 from catenary._src.autograd.analysis.structural_zeros import Absorber
 from catenary._src.autograd.variable import Variable
+from catenary._src.autograd.vmap_scope import Scope
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.config import config, force_backprop_mode
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks import absorption, tracing
 from catenary._src.base.tracing_hooks.absorption import Level
 
 T = TypeVar("T")
 
+#: The graph nodes that the running transforms of all threads differentiate by.
+transformed_nodes: set[Any] = set()
+
+
+@contextlib.contextmanager
+def transforming(nodes: Iterable[Any]) -> Iterator[None]:
+    """Mark a `with` block as a function that a transform will differentiate by `nodes`.
+
+    Gradients that are taken inside the block then record a graph.
+    """
+    added = set(nodes) - transformed_nodes
+    transformed_nodes.update(added)
+    try:
+        with using_modes(is_in_transform=True):
+            yield
+    finally:
+        transformed_nodes.difference_update(added)
+
 
 class Pass:
     """A context that sets whether a pass records a graph, and the loss scale of the pass.
 
-    The class is written out because `using_config` and `ongoing.setting` together would cost as
+    The class is written out because `using_config` and `using_modes` together would cost as
     much as three small operations.
     """
 
@@ -34,13 +54,13 @@ class Pass:
         self._record, self._scale = record, scale
 
     def __enter__(self) -> None:
-        overrides, thread = config.__dict__, pass_state.thread
-        self._outer = overrides.get("enable_backprop"), thread.loss_scale
-        overrides["enable_backprop"], thread.loss_scale = self._record, self._scale
+        overrides = config.__dict__
+        self._outer = overrides.get("enable_backprop"), modes.loss_scale
+        overrides["enable_backprop"], modes.loss_scale = self._record, self._scale
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         overrides = config.__dict__
-        record, pass_state.thread.loss_scale = self._outer
+        record, modes.loss_scale = self._outer
         if record is None:
             overrides.pop("enable_backprop", None)
         else:
@@ -58,20 +78,19 @@ def differentiate(
 
     Without `may_discard` the pass cannot meet a structural zero, so only debug mode checks it.
     """
-    thread = pass_state.thread
-    if thread.is_differentiating:  # the enclosing pass checks for NaN and repeats
+    if modes.is_differentiating:  # the enclosing pass checks for NaN and repeats
         return run()
-    thread.is_differentiating = True
+    modes.is_differentiating = True
     try:
         return _outermost(run, results) if may_discard or config.debug else run()
     finally:
-        thread.is_differentiating, thread.saved_states = False, None
+        modes.is_differentiating, modes.saved_states = False, None
 
 
 def _outermost(run: Callable[[], T], results: Callable[[T], Iterable[Variable | None]]) -> T:
-    step = absorption.thread.steps[-1] if absorption.thread.steps else None
-    level, scope = absorption.current_level(), vmap_state.thread.scope
-    invalid, pass_state.thread.saved_states = _InvalidOperations(), {}
+    step = modes.absorptions[-1] if modes.absorptions else None
+    level, scope = absorption.current_level(), modes.vmap_scope
+    invalid, modes.saved_states = _InvalidOperations(), {}
     while True:
         if level:
             invalid.happened = False
@@ -84,14 +103,14 @@ def _outermost(run: Callable[[], T], results: Callable[[T], Iterable[Variable | 
         is_clean = not tests or all(_holds_now(condition, scope) for _, condition in tests)
         if is_clean or level is Level.MATRICES:
             break
-        absorption.thread.repeats += 1
+        modes.repeated_passes += 1
         level = Level.MATRICES if step is None else Level(level + 1)
     if step is not None and (is_clean or _expects_nan(step)):
         step.level = level
     if config.debug and not is_clean and scope is None:
-        with pass_state.setting("is_blaming", True):
+        with using_modes(is_locating_nan=True):
             _absorbing(run, level)
-    if config.debug or not (level is Level.MATRICES or absorption.thread.is_checked_by_caller):
+    if config.debug or not (level is Level.MATRICES or modes.caller_checks_nan):
         for array, condition in tests:
             tracing.expect(condition, only_for=None if config.debug else array)
     if invalid.happened and not is_clean:
@@ -108,7 +127,7 @@ class _InvalidOperations:
         self.happened = True
 
 
-def _holds_now(condition: Array | bool, scope: vmap_state.Scope | None) -> bool:
+def _holds_now(condition: Array | bool, scope: Scope | None) -> bool:
     """Whether `condition` is true in this call, and under `vmap` for every example."""
     return bool(tracing.peek(condition)) and not (scope is not None and scope.is_broken(condition))
 
@@ -119,17 +138,14 @@ def _expects_nan(step: absorption.Absorption) -> bool:
     Such a NaN counts as an accident if the step has already run natively, if the batch is a single
     private example, or if a loss scale may have overflowed.
     """
-    return step.is_new and not vmap_state.thread.is_alone and pass_state.thread.loss_scale is None
+    return step.is_new and not modes.is_single_example and modes.loss_scale is None
 
 
 def _absorbing(run: Callable[[], T], level: Level) -> T:
     """Run a pass with absorbing products. It records a graph, from which supports are read."""
     absorber = Absorber(in_matrices=level is Level.MATRICES)
-    with (
-        pass_state.setting("absorber", absorber),
-        pass_state.setting("discards_graph", not config.enable_backprop),
-        force_backprop_mode(),
-    ):
+    discards_graph = not config.enable_backprop
+    with using_modes(absorber=absorber, discards_graph=discards_graph), force_backprop_mode():
         return run()
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import operator
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ import numpy
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Shape
+from catenary._src.base.modes import modes, using_modes
 
 
 class InvalidType(Exception):
@@ -178,13 +178,6 @@ def eval(exp: Any) -> Any:
     return type(exp)(map(eval, exp)) if type(exp) in (tuple, list) else exp
 
 
-class _ThreadState(threading.local):
-    explaining = False
-
-
-_thread = _ThreadState()
-
-
 def make_variable(value: Any, name: str) -> Any:
     """Give a value a name for the messages of `expect`.
 
@@ -195,7 +188,7 @@ def make_variable(value: Any, name: str) -> Any:
     Returns:
         An object to use in conditions in place of `value`.
     """
-    return Expr(value, name) if _thread.explaining else value
+    return Expr(value, name) if modes.is_explaining_types else value
 
 
 def prod(xs: Any) -> Any:
@@ -220,14 +213,13 @@ def run(check: Callable[[Any], None], label: str, variables: Iterable[Variable])
         return
     except InvalidType as error:
         failure = error
-    _thread.explaining = True
+    named = _NamedTypeInfoTuple(Expr(info, f"in_types[{i}]") for i, info in enumerate(infos))
     try:
-        check(_NamedTypeInfoTuple(Expr(info, f"in_types[{i}]") for i, info in enumerate(infos)))
+        with using_modes(is_explaining_types=True):
+            check(named)
     except InvalidType as error:
         failure = error
     except (TypeError, AttributeError):
         pass  # the check needs plain values, so the first wording stands
-    finally:
-        _thread.explaining = False
     message = f"{label} was given invalid inputs.\n{failure}"
     raise InvalidType(failure.expect, failure.actual, message)

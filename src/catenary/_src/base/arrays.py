@@ -8,7 +8,7 @@ import numpy
 from numpy.typing import DTypeLike
 
 from catenary._src.base import gpu
-from catenary._src.base.tracing_hooks import tracing
+from catenary._src.base.modes import modes
 
 #: A `numpy.ndarray` or a `cupy.ndarray`, or the tracer that stands in for one.
 Array: TypeAlias = Any
@@ -25,7 +25,7 @@ def get_array_module(*args: object) -> Any:
         `cupy` if any of `args` is on a GPU, and otherwise `numpy`. While a step is being traced,
         the result is a proxy for that module, whose new arrays the step can write to.
     """
-    trace = tracing.thread.trace
+    trace = modes.trace
     if "cupy" in gpu.loaded and gpu.number_of(*args) is not None:
         return gpu.namespace()
     return numpy if trace is None else trace.namespace

@@ -24,21 +24,9 @@ class _Mixed16:
 mixed16: Any = _Mixed16()
 
 
-class _Watchful(type):
-    """A metaclass that updates `_is_watched` whenever `debug` is set on the class."""
-
-    def __setattr__(cls, name: str, value: object) -> None:
-        super().__setattr__(name, value)
-        if name == "debug":
-            super().__setattr__("_is_watched", value)
-
-
-class _Unguarded(metaclass=_Watchful):
+class _Unguarded:
     """The settings that a compiled step need not check on `global_config`."""
 
-    # These two are only ever set for a thread.
-    _function_hooks: tuple[Any, ...] = ()
-    _link_hooks: tuple[Any, ...] = ()
     # Hints to Chainer's own back ends, which programs read and set. None changes a result here.
     autotune = False
     cudnn_deterministic = False
@@ -75,31 +63,15 @@ class global_config(_Unguarded):
     max_load_bytes: float = 4 << 30
     train: bool = True
     type_check: bool = True
-    #: Whether debug mode or a function hook is active, so that each function needs only one test.
-    _is_watched: bool = False
 
 
 class LocalConfig(threading.local, global_config):
     """This thread's settings. What is not set here is inherited from `global_config`."""
 
-    def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, value)
-        self._rewatch()
-
-    def __delattr__(self, name: str) -> None:
-        super().__delattr__(name)
-        self._rewatch()
-
-    def _rewatch(self) -> None:
-        overrides = vars(self)
-        if "_function_hooks" in overrides or "debug" in overrides:
-            overrides["_is_watched"] = bool(self._function_hooks or self.debug)
-        else:
-            overrides.pop("_is_watched", None)
-
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: object) -> None: ...
 
 
 config = LocalConfig()

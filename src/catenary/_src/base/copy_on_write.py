@@ -15,6 +15,7 @@ import numpy
 
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, get_array_module, is_array
+from catenary._src.base.modes import using_modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.weak_groups import WeakGroups
 
@@ -160,7 +161,7 @@ def _copy(array: Array) -> Array:
     kind = type(array)
     if (kind is numpy.ndarray and all(array.strides)) or issubclass(kind, tracing.Traced):
         return array.copy("K")
-    with tracing.suspended(), gpu.MemoryErrors():
+    with using_modes(trace=None), gpu.MemoryErrors():
         elements = copy.deepcopy(_distinct(array))  # CuPy's `copy` would go to the GPU in use
         if elements.shape == array.shape:
             return elements

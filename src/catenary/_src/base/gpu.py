@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy
 
+from catenary._src.base.modes import modes
 from catenary._src.base.optional import require
 from catenary._src.base.tracing_hooks import tracing
 
@@ -129,7 +130,7 @@ def number_in_use() -> int:
 
 def namespace() -> Any:
     """Return the `cupy` module, or its stand-in during a trace."""
-    trace = tracing.thread.trace
+    trace = modes.trace
     return loaded["cupy"] if trace is None else trace.gpu_namespace
 
 

@@ -8,6 +8,7 @@ import numpy
 
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
+from catenary._src.base.modes import using_modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.clipping.arithmetic import Arithmetic, is_foreign
 
@@ -32,7 +33,10 @@ def _bounds(lower: Any, upper: Any, dtype: Any, owner: str) -> tuple[Array, Arra
     return least, greatest
 
 
-_cached_bounds = functools.lru_cache(maxsize=256)(tracing.suspended()(_bounds))
+@functools.lru_cache(maxsize=256)
+def _cached_bounds(lower: float, upper: float, dtype: Any, owner: str) -> tuple[Array, Array]:
+    with using_modes(trace=None):  # the cache must not hold tracers
+        return _bounds(lower, upper, dtype, owner)
 
 
 def round_down(value: Any, dtype: Any) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from catenary._src.base.tracing_hooks import tracing
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks.native import Declined, listed
 from catenary._src.compiler.cpu import target
 from catenary._src.compiler.cpu.program import Program
@@ -87,7 +87,7 @@ def _trace(
         recording.stand_in(i, Origin.DATA) if type(x) is numpy.ndarray else recording.number(i)
         for i, x in enumerate(given)
     ]
-    tracing.thread.trace = recording
+    modes.trace = recording
     try:
         with numpy.errstate(all="ignore"):
             result = function(stand_ins)
@@ -96,5 +96,5 @@ def _trace(
     except CompileError as error:
         raise Declined from error
     finally:
-        tracing.thread.trace = None
+        modes.trace = None
         recording.is_finished = True

@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import os
-import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
+
+from catenary._src.base.modes import modes
 
 _SHOWN = 20
 
@@ -97,14 +98,6 @@ def _total(name: str, line: str, rows: Iterable[KernelTime]) -> KernelTime:
     return KernelTime(name, line, *map(sum, columns))
 
 
-class _ThreadState(threading.local):
-    #: The counters of the innermost open `profile` block. Each program that runs adds an entry.
-    counters: CountersByProgram | None = None
-
-
-thread = _ThreadState()
-
-
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
     """Time each kernel of the native CPU calls that this thread makes in the block.
@@ -124,8 +117,8 @@ def profile() -> Iterator[Profile]:
     >>> profile.calls, [(row.name, row.operations) for row in profile.kernels]
     (3, [('product 8x8x8', 3072)])
     """
-    outer, thread.counters = thread.counters, {}
+    outer, modes.profile_counters = modes.profile_counters, {}
     try:
-        yield Profile(thread.counters)
+        yield Profile(modes.profile_counters)
     finally:
-        thread.counters = outer
+        modes.profile_counters = outer

@@ -7,42 +7,33 @@ reruns the checkpointed call when a derivative pass reads it.
 
 import contextlib
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy
 
-from catenary._src.autograd import pass_state, vmap_state
 from catenary._src.autograd.function_node import FunctionNode, in_order
 from catenary._src.autograd.retention import protected
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base.arrays import Array
 from catenary._src.base.config import config, using_config
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.random import bits
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.array.shape import Identity
 from catenary._src.functions.operands import Operand, variable
 
-
-class _ThreadState(threading.local):
-    #: The block that is running, and the number of its calls to `replay_value` so far.
-    running: "_Checkpoint | None" = None
-    recalled = 0
-    #: The only block whose recomputed arrays are currently in memory.
-    filled: "weakref.ref[_Checkpoint] | None" = None
-
-
-_thread = _ThreadState()
-#: Thread state for a recomputation, which happens during a derivative pass but is not part of the
-#: pass.
+#: The modes of a recomputation, which happens during a derivative pass but is no part of it. A
+#: block that ran outside `vmap` may be differentiated inside it, so tracing is suspended too.
 _NO_PASS = {
     "is_differentiating": False,
     "absorber": None,
     "discards_graph": False,
     "saved_states": None,
+    "trace": None,
+    "vmap_scope": None,
 }
 _RERUN_MISMATCH = (
     "forget: func gave another result when it ran again for the gradient. It must not keep state "
@@ -59,7 +50,7 @@ class _Checkpoint:
         #: The first-run values of the node inputs that may be overwritten later, such as
         #: parameters.
         self.exposed: list[Sequence[Array]] = []
-        self.pass_state = {"is_in_transform": pass_state.thread.is_in_transform, **_NO_PASS}
+        self.modes = {"is_in_transform": modes.is_in_transform, **_NO_PASS}
         names = {"train", "dtype", *vars(config)}
         self.settings = {name: getattr(config, name) for name in names if name[0] != "_"}
         self.settings |= {"enable_backprop": True, "in_recomputing": True}
@@ -88,20 +79,21 @@ class _Checkpoint:
         """Return each node's retained inputs and outputs, recomputing them if necessary."""
         retained = self.retained
         if retained is None:
-            if _thread.filled is not None and (previous := _thread.filled()) is not None:
+            if (
+                modes.filled_checkpoint is not None
+                and (previous := modes.filled_checkpoint()) is not None
+            ):
                 previous.retained = None
             retained = self.retained = self._recompute()
-            _thread.filled = weakref.ref(self)
+            modes.filled_checkpoint = weakref.ref(self)
         return retained
 
     def _recompute(self) -> list[tuple[Sequence[Array], Sequence[Array]]]:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(_untraced())
+            stack.enter_context(using_modes(**self.modes))
             stack.enter_context(self.rewound())
             for name, value in self.settings.items():
                 stack.enter_context(using_config(name, value))
-            for name, value in self.pass_state.items():
-                stack.enter_context(pass_state.setting(name, value))
             replay = functools.partial(_replayed, iter(self.exposed))
             ys, functions = _run(self, [wrap(*x) for x in self.inputs], replay)
         pairs = zip(ys, self.outputs, strict=False)
@@ -146,19 +138,8 @@ class _LazyRetained(Sequence[Array]):
         return len(self[:])
 
 
-@contextlib.contextmanager
-def _untraced() -> Iterator[None]:
-    """Suspend `vmap` tracing. A block that ran outside `vmap` may be differentiated inside it."""
-    outer = tracing.thread.trace, vmap_state.thread.scope
-    tracing.thread.trace = vmap_state.thread.scope = None
-    try:
-        yield
-    finally:
-        tracing.thread.trace, vmap_state.thread.scope = outer
-
-
 def _call(func: Callable[..., Any], xs: list[Variable]) -> tuple[Variable, ...]:
-    with tracing.needing_graph():
+    with using_modes(needs_graph=True):
         result = func(*xs)
     ys = result if isinstance(result, tuple) else (result,)
     for y in ys:
@@ -170,10 +151,10 @@ def _call(func: Callable[..., Any], xs: list[Variable]) -> tuple[Variable, ...]:
 
 def replay_value(array: Array) -> Array:
     """Return `array`, or during a recomputation the array that the first run passed here."""
-    if _thread.running is None:
+    if modes.checkpoint is None:
         return array
-    values, number = _thread.running.first_values, _thread.recalled
-    _thread.recalled += 1
+    values, number = modes.checkpoint.first_values, modes.replayed_values
+    modes.replayed_values += 1
     if number == len(values):
         values.append(array)
     return values[number]
@@ -185,13 +166,8 @@ def _run(
     """Run the block. Return its outputs, and the nodes from `xs` to them in a fixed order."""
     entries = [Identity() for _ in xs]
     xs = [entry(x) for entry, x in zip(entries, xs, strict=True)]
-    outer = _thread.running, _thread.recalled
-    _thread.running, _thread.recalled = block, 0
-    try:
-        with pass_state.setting("replay_inputs", replay):
-            ys = _call(block.func, xs)
-    finally:
-        _thread.running, _thread.recalled = outer
+    with using_modes(checkpoint=block, replayed_values=0, replay_inputs=replay):
+        ys = _call(block.func, xs)
 
     found: dict[int, FunctionNode] = {}
     pending = [y._node for y in ys if entries]
@@ -239,12 +215,12 @@ def forget(func: Callable[..., Any], *xs: Operand) -> Any:
     if not callable(func):
         raise TypeError(f"forget: func must be callable, not {func.__class__.__name__}")
     variables = [variable("forget", x) for x in xs]
-    if not config.enable_backprop or _thread.running is not None or tracing.current() is not None:
+    if not config.enable_backprop or modes.checkpoint is not None or tracing.current() is not None:
         ys = _call(func, variables)
     else:
-        block, abandoned = _Checkpoint(func, variables), tracing.thread.abandoned
+        block, abandoned = _Checkpoint(func, variables), modes.abandon_count
         ys, functions = _run(block, variables, block.record)
         # A call that did lazy initialisation cannot be repeated.
-        if tracing.thread.abandoned == abandoned:
+        if modes.abandon_count == abandoned:
             block.empty(ys, functions)
     return ys[0] if len(ys) == 1 else ys

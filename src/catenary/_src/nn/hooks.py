@@ -43,7 +43,7 @@ class LinkHook(Hook):
     """
 
     name = "LinkHook"
-    _setting = "_link_hooks"
+    _mode = "link_hooks"
     #: Whether the hook only computes on arrays, so that a compiled step can include it.
     _compiles = False
 

@@ -1,20 +1,14 @@
 """Skipping an update from a 'pre' hook, and rolling back what earlier hooks have recorded."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from catenary._src.base.modes import modes, using_modes
 
 
 class SkipStep(Exception):
     """Raised by a 'pre' hook to make `update` return, with parameters and state unchanged."""
-
-
-class _Thread(threading.local):
-    undo: contextlib.ExitStack | None = None
-
-
-_thread = _Thread()
 
 
 @contextlib.contextmanager
@@ -23,17 +17,12 @@ def rollback_on_error() -> Iterator[contextlib.ExitStack]:
 
     The context yields a stack of rollback callbacks, which run only if the block raises.
     """
-    outer = _thread.undo
-    with contextlib.ExitStack() as undo:
-        _thread.undo = undo
-        try:
-            yield undo
-        finally:
-            _thread.undo = outer
+    with contextlib.ExitStack() as undo, using_modes(update_rollback=undo):
+        yield undo
         undo.pop_all()
 
 
 def on_rollback(undo: Callable[..., object], *args: Any) -> None:
     """Arrange to call `undo(*args)` if a later 'pre' hook skips this step or raises."""
-    if _thread.undo is not None:
-        _thread.undo.callback(undo, *args)
+    if modes.update_rollback is not None:
+        modes.update_rollback.callback(undo, *args)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import copy
 import functools
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from catenary._src.base.arrays import is_array
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.provenance import is_defined_in
 from catenary._src.io.protocol.base import AbstractSerializer, Deserializer, Owner
 from catenary._src.io.protocol.entries import optional
@@ -23,12 +23,6 @@ if TYPE_CHECKING:
     from catenary._src.optim.hookable import Hookable
     from catenary._src.optim.optimizer import Optimizer
     from catenary._src.optim.rule import UpdateRule
-
-# The path and parameter of the rule being serialized. A rule has no reference to its parameter, and
-# `UpdateRule.serialize`, which users override, has no argument for one.
-_current_parameter: contextvars.ContextVar[tuple[str, Parameter] | None] = contextvars.ContextVar(
-    "subject", default=None
-)
 
 
 def serialize_optimizer(optimizer: Optimizer, serializer: AbstractSerializer) -> None:
@@ -51,11 +45,8 @@ def serialize_optimizer(optimizer: Optimizer, serializer: AbstractSerializer) ->
             continue
         if isinstance(serializer, Deserializer):
             loaded.add(id(parameter))
-        token = _current_parameter.set((path, parameter))
-        try:
+        with using_modes(serialized_parameter=(path, parameter)):
             parameter.update_rule.serialize(serializer[path])
-        finally:
-            _current_parameter.reset(token)
     serialize_settings(optimizer, serializer)
 
 
@@ -68,7 +59,7 @@ def serialize_rule(rule: UpdateRule, serializer: AbstractSerializer) -> None:
         if serializer._supplies("t"):
             is_same_kind = _check_kind(rule, serializer)
             serializer = serializer._strictly()  # a step count without state gives wrong updates
-        path, parameter = _current_parameter.get() or ("", None)
+        path, parameter = modes.serialized_parameter or ("", None)
         _load_state(rule, serializer, path, parameter)
         if is_same_kind:
             _load_late_state(rule, serializer)

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy
 
-from catenary._src.autograd import vmap_state
 from catenary._src.autograd.reverse.backward import grad
 from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base.arrays import Array, force_array, get_array_module
 from catenary._src.base.config import force_backprop_mode
-from catenary._src.base.tracing_hooks import absorption
+from catenary._src.base.modes import using_modes
 from catenary._src.compiler.capture.step import inlining
 from catenary._src.compiler.per_example.capture.examples import Outcome, Secrecy
 from catenary._src.compiler.per_example.capture.isolation import set_up
@@ -68,15 +67,11 @@ class ExampleLoss:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Outcome:
         reports = _Reports()
-        was_alone, vmap_state.thread.is_alone = vmap_state.thread.is_alone, True
-        try:
-            with reports, force_backprop_mode():
-                loss = _checked(self.lossfun(*args, **kwargs))
-                members = [member for weight in self.weights for member in weight]
-                with absorption.checked_by_caller():  # a NaN gradient is recomputed eagerly
-                    found = iter(grad([loss], members, loss_scale=self.loss_scale))
-        finally:
-            vmap_state.thread.is_alone = was_alone
+        with using_modes(is_single_example=True), reports, force_backprop_mode():
+            loss = _checked(self.lossfun(*args, **kwargs))
+            members = [member for weight in self.weights for member in weight]
+            with using_modes(caller_checks_nan=True):  # a NaN gradient is recomputed eagerly
+                found = iter(grad([loss], members, loss_scale=self.loss_scale))
         gradients = [self._whole(each, [next(found) for _ in each]) for each in self.weights]
         bounded = [] if self.loss_bounds is None else [_bounded(loss.array, *self.loss_bounds)]
         scalars = [x.reshape(()) for x in (loss.array, *bounded, *reports.scalars)]

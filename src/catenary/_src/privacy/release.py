@@ -4,9 +4,8 @@ import warnings
 from typing import Any
 
 from catenary._src.base.arrays import Array, force_array
-from catenary._src.base.config import config
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.provenance import picklable
-from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler.capture.step import CompiledStep
 from catenary._src.compiler.errors import TRACING_FAILURES, CompileWarning, describe_failure
@@ -33,11 +32,11 @@ class Release:
         """Update `weights`. `arguments` are the noisy sums and the batch size."""
         self._step.weights = weights
         self._step.optimizer.target.cleargrads()  # hooks must never see a noiseless gradient
-        if not self._compiles or config._function_hooks or config._link_hooks:
+        if not self._compiles or modes.function_hooks or modes.link_hooks:
             self._step(*arguments)
             return
         try:
-            with tracing.repeatable():
+            with using_modes(is_repeatable=True):
                 self._compiled(*arguments)
             return
         except TRACING_FAILURES as error:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.config import config
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks import tracing
 
 
@@ -22,17 +22,6 @@ class Report(NamedTuple):
 class _Entry(NamedTuple):
     reporter: Reporter
     trace: tracing.Trace | None  # the trace that was active when the reporter was entered
-
-
-class _ThreadState(threading.local):
-    def __init__(self) -> None:
-        self.stack: list[_Entry] = []
-        #: The list that `collecting` fills, and the stack depth and trace at which it applies.
-        self.collected: list[Report] = []
-        self.collects_at: tuple[int, tracing.Trace | None] | None = None
-
-
-_thread = _ThreadState()
 
 
 class Reporter(tracing.StateOwner):
@@ -65,10 +54,10 @@ class Reporter(tracing.StateOwner):
         self._observers = {id(entry[1]): entry for entry in self._observers.values()}
 
     def __enter__(self) -> None:
-        _thread.stack.append(_Entry(self, tracing.current()))
+        modes.reporters += (_Entry(self, tracing.current()),)
 
     def __exit__(self, *exception: object) -> None:
-        _thread.stack.pop()
+        modes.reporters = modes.reporters[:-1]
 
     @contextlib.contextmanager
     def scope(self, observation: dict[str, Any]) -> Iterator[None]:
@@ -129,9 +118,9 @@ class Reporter(tracing.StateOwner):
 
 def get_current_reporter() -> Reporter:
     """Return the innermost active reporter of this thread, or raise `IndexError` if none is."""
-    if not _thread.stack:
+    if not modes.reporters:
         raise IndexError("no reporter is current: enter one first, as in `with reporter:`")
-    return _thread.stack[-1].reporter
+    return modes.reporters[-1].reporter
 
 
 def report(values: Mapping[str, Any], observer: object = None) -> None:
@@ -156,9 +145,9 @@ def report(values: Mapping[str, Any], observer: object = None) -> None:
     """
     if config.in_recomputing:  # `F.forget` already reported these in the forward pass
         return
-    trace, stack = tracing.current(), _thread.stack
-    if _thread.collects_at == (len(stack), trace):
-        _thread.collected.append(Report(dict(values), observer))
+    trace, stack, collector = modes.trace, modes.reporters, modes.report_collector
+    if collector is not None and collector[1:] == (len(stack), trace):
+        collector[0].append(Report(dict(values), observer))
     elif trace is not None and not (stack and stack[-1].trace is trace):
         trace.defer(report, dict(values), observer)
     elif stack:
@@ -168,17 +157,14 @@ def report(values: Mapping[str, Any], observer: object = None) -> None:
 @contextlib.contextmanager
 def collecting() -> Iterator[list[Report]]:
     """Return a context that diverts reports from the enclosing reporter into the yielded list."""
-    outer = _thread.collected, _thread.collects_at
-    _thread.collected, _thread.collects_at = [], (len(_thread.stack), tracing.current())
-    try:
-        yield _thread.collected
-    finally:
-        _thread.collected, _thread.collects_at = outer
+    reports: list[Report] = []
+    with using_modes(report_collector=(reports, len(modes.reporters), modes.trace)):
+        yield reports
 
 
 def is_reported() -> bool:
     """Whether a reporter is current. If not, a caller can skip computing costly values."""
-    return bool(_thread.stack)
+    return bool(modes.reporters)
 
 
 def report_scope(observation: dict[str, Any]) -> contextlib.AbstractContextManager[None]:

@@ -10,8 +10,8 @@ import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from catenary._src.base.modes import using_modes
 from catenary._src.base.provenance import picklable
-from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.entries import as_json, is_loading, optional_json, serialize_part
 from catenary._src.reporting.reporter import Reporter
 from catenary._src.training import private_reports, resume_state
@@ -190,7 +190,7 @@ class Trainer:
         if self._start_at is not None:  # continuing an interrupted run
             self._snapshot_elapsed_time = self.elapsed_time
         self._start_at, self._autoloaded = time.perf_counter(), None
-        with tracing.repeatable(), contextlib.ExitStack() as finalizers:
+        with using_modes(is_repeatable=True), contextlib.ExitStack() as finalizers:
             finalizers.callback(self.updater.finalize)
             for entry in reversed(entries):
                 if finalize := self._team.method(entry.extension, "finalize"):

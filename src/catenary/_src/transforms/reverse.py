@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from catenary._src.autograd import pass_state
+from catenary._src.autograd.passes import transforming
 from catenary._src.autograd.reverse import backward
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base.arrays import get_array_module
 from catenary._src.base.config import config, force_backprop_mode
-from catenary._src.base.tracing_hooks.tracing import needing_graph
+from catenary._src.base.modes import using_modes
 from catenary._src.functions.array.shape import reshaped
 from catenary._src.transforms.taylor import independent
 from catenary._src.transforms.trees import (
@@ -32,9 +32,9 @@ class Recorded:
 
     def __init__(self, name: str, f: Callable[[Any], Any], x: Any, has_aux: bool = False) -> None:
         self.x = Tree(x, f"{name}: the argument", floats=True)
-        with force_backprop_mode(), needing_graph():
+        with force_backprop_mode(), using_modes(needs_graph=True):
             self.inputs = [independent(leaf) for leaf in self.x.leaves]
-            with pass_state.transforming(x._node for x in self.inputs):
+            with transforming(x._node for x in self.inputs):
                 y, aux = split_aux(name, f(self.x.holding(self.inputs)), has_aux)
         self.y = Tree(y, f"{name}: the result", floats=True)
         self.value, self.aux = maybe_detach((self.y.holding(self.y.leaves), aux))

@@ -16,7 +16,6 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from catenary._src.autograd import pass_state
 from catenary._src.autograd.analysis.structural_zeros import apply_again
 from catenary._src.autograd.families import (
     Annotated,
@@ -33,6 +32,7 @@ from catenary._src.autograd.variable import Variable, check_gradient
 from catenary._src.autograd.variable_node import VariableNode, check_differentiable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.config import config
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.array.shape import Identity, sum_to
 from catenary._src.functions.math.arithmetic import Add, Divide, Subtract
@@ -55,7 +55,7 @@ def independent(x: Variable) -> Variable:
     """Return `x` at a fresh graph node, so derivatives by it exclude the other uses of `x`."""
     y = Identity()(x)
     y._node.requires_grad = True
-    if not (x.requires_grad or pass_state.thread.is_differentiating):  # a pass needs the history
+    if not (x.requires_grad or modes.is_differentiating):  # a pass needs the history
         y.unchain()
     return y
 
@@ -248,7 +248,7 @@ def _debugged(node: VariableNode, steps: Steps) -> Steps:
     origin = None if function is None else function._origin
     while True:
         try:
-            with pass_state.setting("origin", origin):
+            with using_modes(debug_origin=origin):
                 request = steps.send(answer)
         except StopIteration as stop:
             return stop.value

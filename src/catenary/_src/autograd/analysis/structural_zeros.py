@@ -21,7 +21,6 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from catenary._src.autograd import vmap_state
 from catenary._src.autograd.families import (
     Annotated,
     BackwardOnly,
@@ -37,6 +36,7 @@ from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base.arrays import Array, Shape, force_array, get_array_module, is_array
 from catenary._src.base.config import config
 from catenary._src.base.copy_on_write import memory_id
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.weak_groups import WeakGroups
 
@@ -156,9 +156,7 @@ class Absorber:
 
     def _analyse(self, root: VariableNode, like: Array, needs: Any, rule: Any) -> Mask:
         """Compute the mask of `root` as `rule` of the masks of the inputs that it `needs`."""
-        known = self._known.setdefault(
-            (needs, vmap_state.thread.scope), weakref.WeakKeyDictionary()
-        )
+        known = self._known.setdefault((needs, modes.vmap_scope), weakref.WeakKeyDictionary())
         stack = [root]  # graphs are too deep for recursion
         while stack:
             node = stack[-1]
@@ -275,8 +273,8 @@ def _reached(function: Linear, masks: list[Mask], like: Array, default: bool) ->
         marked = xp.asarray(default) if mask is None else mask
         probe = xp.where(marked, xp.asarray(math.nan, node.dtype), xp.zeros((), node.dtype))
         probes.append(xp.broadcast_to(probe, node.shape))
-    if vmap_state.thread.scope is not None:
-        probes = vmap_state.thread.scope.lift(probes)
+    if modes.vmap_scope is not None:
+        probes = modes.vmap_scope.lift(probes)
     return [force_array(y != 0) for y in function.forward(tuple(probes))]
 
 

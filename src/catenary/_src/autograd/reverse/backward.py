@@ -5,11 +5,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy
 
-from catenary._src.autograd import pass_state, vmap_state
 from catenary._src.autograd.analysis import structural_zeros
 from catenary._src.autograd.families import Annotated
 from catenary._src.autograd.function_node import FunctionNode, GradientNaNError, NaNError, in_order
-from catenary._src.autograd.passes import Pass, differentiate
+from catenary._src.autograd.passes import Pass, differentiate, transformed_nodes
 from catenary._src.autograd.reverse.accumulation import (
     add_use,
     keep_unrounded,
@@ -29,6 +28,7 @@ from catenary._src.autograd.variable_node import VariableNode, check_differentia
 from catenary._src.base import gpu
 from catenary._src.base.arrays import force_array, get_array_module
 from catenary._src.base.config import config
+from catenary._src.base.modes import modes
 
 Gradients = dict[VariableNode, Variable | None]
 
@@ -110,7 +110,7 @@ def grad(
     roots = [seed.root for seed in seeds]
     results = []
     # Inside another pass, `grad_outputs` come from that pass and carry its loss scale.
-    scale = pass_state.thread.loss_scale if loss_scale is None and grad_outputs else loss_scale
+    scale = modes.loss_scale if loss_scale is None and grad_outputs else loss_scale
     with Pass(enable_double_backprop or _is_transformed(roots), scale):
         found = _gradients(seeds, {x._node for x in inputs}, retain_grad)
         for x, offset in zip(inputs, offsets, strict=True):
@@ -157,7 +157,7 @@ def backward_from(y: Variable, retain_grad: bool, record: bool, loss_scale: floa
 def _accumulate(
     seeds: list[_Seed], retain_grad: bool, record: bool, loss_scale: float | None
 ) -> None:
-    if vmap_state.thread.scope is not None:
+    if modes.vmap_scope is not None:
         raise RuntimeError(
             "backward under vmap would store a different gradient for each example in one place. "
             "Return the gradients, from ct.grad or ct.func.grad, or call it after vmap."
@@ -187,14 +187,12 @@ def stored_sum(
 
 def _is_transformed(roots: list[VariableNode]) -> bool:
     """Whether a transform will differentiate the gradients of `roots`, which then need a graph."""
-    if pass_state.thread.is_in_transform:
+    if modes.is_in_transform:
         return config.enable_backprop
-    if not (pass_state.transformed_nodes and config.enable_backprop):
+    if not (transformed_nodes and config.enable_backprop):
         return False
     inputs = (x for function in ancestors(roots) for x in function.inputs)
-    return not pass_state.transformed_nodes.isdisjoint(
-        inputs
-    )  # a transformed function started this thread
+    return not transformed_nodes.isdisjoint(inputs)  # a transformed function started this thread
 
 
 def _gradients(
@@ -204,7 +202,7 @@ def _gradients(
     roots = [seed.root for seed in seeds]
     functions = ancestors(roots)
     # Only a user's seeds have structural zeros. Those of a nested pass were computed.
-    is_outermost = not pass_state.thread.is_differentiating
+    is_outermost = not modes.is_differentiating
 
     def run() -> tuple[Gradients, Gradients]:
         starts = [
@@ -253,8 +251,8 @@ def propagate(
             check_differentiable(root)
             pending[root] = add_use(pending.get(root), seed)
     found: Gradients = {}
-    is_watched = config._is_watched
-    absorber = pass_state.thread.absorber if pass_state.thread.discards_graph else None
+    is_watched = config.debug or modes.function_hooks
+    absorber = modes.absorber if modes.discards_graph else None
     for function in reversed(functions):
         arriving: list[Variable | None] = []
         for reference in function.outputs:

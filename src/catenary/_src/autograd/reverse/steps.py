@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from catenary._src.autograd import pass_state
 from catenary._src.autograd.function_node import FunctionNode, GradientNaNError, NaNError, has_nan
 from catenary._src.autograd.variable import Variable, check_gradient
 from catenary._src.base.config import config
+from catenary._src.base.modes import modes, using_modes
 
 _SEQUENCES = (tuple, list)
 
@@ -52,8 +52,8 @@ def watched_step(
     function._notify("backward_preprocess", *arrays)
     if config.debug:
         function._check_unwritten()
-    with pass_state.setting("origin", function._origin):
-        step = _blaming_step if pass_state.thread.is_blaming else plain_step
+    with using_modes(debug_origin=function._origin):
+        step = _blaming_step if modes.is_locating_nan else plain_step
         gradients = step(function, indexes, arriving)
     function._notify("backward_postprocess", *arrays)
     return gradients

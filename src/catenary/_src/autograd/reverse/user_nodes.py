@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
-from catenary._src.autograd import pass_state
 from catenary._src.autograd.analysis.structural_zeros import Mask, with_support
 from catenary._src.autograd.families import GRAPH_ATTRIBUTES, SameZeros
 from catenary._src.autograd.function_node import FunctionNode
@@ -18,6 +17,7 @@ from catenary._src.autograd.reverse.steps import plain_step
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base.arrays import force_array
 from catenary._src.base.config import no_backprop_mode
+from catenary._src.base.modes import modes, using_modes
 
 Gradients: TypeAlias = Sequence[Variable | None]
 Step: TypeAlias = Callable[[FunctionNode, tuple[int, ...], list[Variable | None]], Gradients]
@@ -53,7 +53,7 @@ def users_step(
     step: Step, function: FunctionNode, indexes: tuple[int, ...], arriving: list[Variable | None]
 ) -> Gradients:
     """Run `step` from the state that the function had when this pass first reached it."""
-    states, absorber = pass_state.thread.saved_states, pass_state.thread.absorber
+    states, absorber = modes.saved_states, modes.absorber
     if states is None:
         return step(function, indexes, arriving)
     if function in states:
@@ -85,8 +85,8 @@ def _probed(
             g = wrap(nans if mask is None else force_array(g.xp.where(mask, nans, 0)))
         probes.append(g)
     # If `backward` rejects NaN, the supports stay unknown. Other errors recur in the real call.
-    with contextlib.suppress(Exception), no_backprop_mode(), pass_state.setting("absorber", None):
-        with pass_state.setting("is_blaming", False):
+    with contextlib.suppress(Exception), no_backprop_mode(), using_modes(absorber=None):
+        with using_modes(is_locating_nan=False):
             found = plain_step(function, indexes, probes)
         return [None if g is None else force_array(g._array != 0) for g in found]
     return []

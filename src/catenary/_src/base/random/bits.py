@@ -10,7 +10,6 @@ import ctypes
 import functools
 import math
 import pickle
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -18,14 +17,8 @@ import numpy
 
 from catenary._src.base.arrays import Array, Shape
 from catenary._src.base.devices import CPU, Device
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks import tracing
-
-
-class _Replay(threading.local):
-    keys: Iterator[int] = iter(())
-
-
-_replay = _Replay()
 
 
 def draw_keys(count: int) -> Array:
@@ -35,7 +28,7 @@ def draw_keys(count: int) -> Array:
 
 def next_key() -> Array:
     """Return the next key, replayed or new. Its shape is (1,), so that overflow wraps silently."""
-    replayed = next(_replay.keys, None)
+    replayed = next(modes.replayed_keys, None)
     return draw_keys(1) if replayed is None else numpy.array([replayed], numpy.uint64)
 
 
@@ -70,12 +63,12 @@ def replaying(keys: Sequence[int], drawn_from: Callable[[], Any] | None = None) 
         drawn_from: The `marked_position` from before `keys` were drawn. If given, the generator is
             rewound on exit to undo the unused keys, unless something else has drawn from it.
     """
-    _replay.keys = iter(keys)
+    modes.replayed_keys = iter(keys)
     try:
         yield
     finally:
-        used = len(keys) - len(list(_replay.keys))
-        del _replay.keys
+        used = len(keys) - len(list(modes.replayed_keys))
+        del modes.replayed_keys
         if drawn_from and used < len(keys) and has_only_given(len(keys), start := drawn_from()):
             numpy.random.set_state(start)
             draw_keys(used)
@@ -95,18 +88,17 @@ def bookmark() -> Callable[[], contextlib.AbstractContextManager[None]]:
     Each context rewinds NumPy's whole global generator and the replayed keys. On exit it restores
     both, so later draws are unaffected.
     """
-    keys, state = list(_replay.keys), position()
-    _replay.keys = iter(keys)
+    keys, state = list(modes.replayed_keys), position()
+    modes.replayed_keys = iter(keys)
 
     @contextlib.contextmanager
     def rewound() -> Iterator[None]:
-        later_keys, later_state = _replay.keys, position()
-        _replay.keys = iter(keys)
+        later_state = position()
         numpy.random.set_state(state)
         try:
-            yield
+            with using_modes(replayed_keys=iter(keys)):
+                yield
         finally:
-            _replay.keys = later_keys
             numpy.random.set_state(later_state)
 
     return rewound

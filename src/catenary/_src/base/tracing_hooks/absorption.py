@@ -5,10 +5,9 @@ discarded elements absorb. Native code cannot repeat a pass, so a step is compil
 of absorption that it has needed so far, and checks that this level was enough.
 """
 
-import contextlib
 import enum
-import threading
-from collections.abc import Iterator
+
+from catenary._src.base.modes import modes
 
 
 class Level(enum.IntEnum):
@@ -32,35 +31,12 @@ class Absorption:
         self.is_new = True
 
     def __enter__(self) -> None:
-        thread.steps.append(self)
+        modes.absorptions += (self,)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        thread.steps.pop()
-
-
-class _ThreadState(threading.local):
-    #: How many passes have been repeated. A trace with a repeated pass is not compiled.
-    repeats = 0
-    #: Whether a trace may leave out the check that a pass has no NaN.
-    is_checked_by_caller = False
-
-    def __init__(self) -> None:
-        self.steps: list[Absorption] = []
-
-
-thread = _ThreadState()
+        modes.absorptions = modes.absorptions[:-1]
 
 
 def current_level() -> Level:
     """The level at which a new pass starts in this thread."""
-    return thread.steps[-1].level if thread.steps else Level.NONE
-
-
-@contextlib.contextmanager
-def checked_by_caller() -> Iterator[None]:
-    """A context for a pass whose caller repeats it eagerly if its native result has a NaN."""
-    previous, thread.is_checked_by_caller = thread.is_checked_by_caller, True
-    try:
-        yield
-    finally:
-        thread.is_checked_by_caller = previous
+    return modes.absorptions[-1].level if modes.absorptions else Level.NONE

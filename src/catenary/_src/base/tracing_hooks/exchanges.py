@@ -10,12 +10,12 @@ fails a check and starts again eagerly. These rules give them all one sequence o
 - If a later check fails, the eager run is handed the outcomes that native code had.
 """
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from catenary._src.base.arrays import Array
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 
 Exchange: TypeAlias = Callable[..., tuple[Array, ...]]
@@ -23,16 +23,6 @@ Exchange: TypeAlias = Callable[..., tuple[Array, ...]]
 
 class EndOfDryRun(BaseException):
     """Stops a dry run that cannot go on without communicating. The step must not catch it."""
-
-
-class _ThreadState(threading.local):
-    def __init__(self) -> None:
-        self.outcomes: list[tuple[Exchange, tuple[Array, ...] | Exception]] = []
-        self.last_tasks: list[tuple[Callable[..., object], tuple[object, ...]]] = []
-        self.depth = 0
-
-
-_thread = _ThreadState()
 
 
 def exchange(function: Exchange, *arrays: Array) -> tuple[Array, ...]:
@@ -46,9 +36,9 @@ def exchange(function: Exchange, *arrays: Array) -> tuple[Array, ...]:
             return results
         leave_trace()
         arrays = tuple(map(_released, arrays))
-    if not _thread.outcomes:
+    if not (outcomes := modes.exchange_outcomes):
         return function(*arrays)
-    made, outcome = _thread.outcomes.pop(0)
+    (made, outcome), modes.exchange_outcomes = outcomes[0], outcomes[1:]
     if made != function:
         raise RuntimeError(f"this step ran {made} natively, and then {function} in its place")
     if isinstance(outcome, Exception):
@@ -82,9 +72,9 @@ class _FromNativeCode:
         try:
             results = self.function(*arrays)
         except Exception as error:
-            _thread.outcomes.append((self.function, error))
+            modes.exchange_outcomes += ((self.function, error),)
             raise
-        _thread.outcomes.append((self.function, results))
+        modes.exchange_outcomes += ((self.function, results),)
         return results
 
 
@@ -92,10 +82,10 @@ class Once:
     """A context around a native call and its eager fallback, which share exchanged results."""
 
     def __enter__(self) -> None:
-        self._outer, _thread.outcomes = _thread.outcomes, []
+        self._outer, modes.exchange_outcomes = modes.exchange_outcomes, ()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        _thread.outcomes = self._outer
+        modes.exchange_outcomes = self._outer
 
 
 def after_step(function: Callable[..., object], *args: object) -> None:
@@ -103,8 +93,8 @@ def after_step(function: Callable[..., object], *args: object) -> None:
     trace = tracing.current()
     if trace is not None:
         trace.defer(after_step, function, *args)
-    elif _thread.depth:
-        _thread.last_tasks.append((function, args))
+    elif modes.step_depth:
+        modes.after_step_tasks += ((function, args),)
     else:
         function(*args)
 
@@ -113,11 +103,11 @@ class StepScope:
     """A context around any call of a compiled step. The outermost runs the `after_step` tasks."""
 
     def __enter__(self) -> None:
-        _thread.depth += 1
+        modes.step_depth += 1
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        _thread.depth -= 1
-        if _thread.last_tasks and not _thread.depth:
-            tasks, _thread.last_tasks = _thread.last_tasks, []
+        modes.step_depth -= 1
+        if modes.after_step_tasks and not modes.step_depth:
+            tasks, modes.after_step_tasks = modes.after_step_tasks, ()
             for function, args in tasks if kind is None else ():
                 function(*args)

@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy
 
-from catenary._src.base.tracing_hooks import tracing
+from catenary._src.base.modes import modes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -89,7 +89,7 @@ def _native(
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         smallest = least or (HUGE if reorders else LARGE)
-        if tracing.thread.trace is not None or _size(args) < smallest:
+        if modes.trace is not None or _size(args) < smallest:
             return function(*args)
         inputs: list[Any] = []
         try:

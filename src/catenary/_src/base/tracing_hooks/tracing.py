@@ -6,11 +6,11 @@ types that they replace and work with NumPy's functions, so most code needs no c
 here serve the code that does: branches on data, one-time work, and primitives with a native form.
 """
 
-import contextlib
 import functools
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, ParamSpec, Protocol, TypeVar
+
+from catenary._src.base.modes import modes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -101,20 +101,9 @@ def has_owner(kinds: Iterable[type]) -> bool:
     return any(issubclass(kind, StateOwner) for kind in kinds)
 
 
-class _ThreadState(threading.local):
-    trace: Trace | None = None
-    is_repeatable = False
-    needs_graph = False
-    #: How often `abandon` has been called, with a trace or without.
-    abandoned = 0
-
-
-thread = _ThreadState()
-
-
 def current() -> Trace | None:
     """The trace that this thread is recording, if any."""
-    return thread.trace
+    return modes.trace
 
 
 def expect(condition: Any, only_for: Any = None) -> bool:
@@ -124,7 +113,7 @@ def expect(condition: Any, only_for: Any = None) -> bool:
     eagerly instead, so the other branch may do anything: raise, skip an update, or look at values.
     If the condition matters `only_for` one array, a step that never uses the array skips the test.
     """
-    trace = thread.trace
+    trace = modes.trace
     return bool(condition) if trace is None else trace.expect(condition, only_for)
 
 
@@ -140,49 +129,15 @@ def real_array(array: Any) -> Any:
 
 def abandon() -> None:
     """Stop tracing, so that this call finishes eagerly. Call it before one-time initialisation."""
-    thread.abandoned += 1
-    if thread.trace is not None:
-        thread.trace.abandon()
+    modes.abandon_count += 1
+    if modes.trace is not None:
+        modes.trace.abandon()
 
 
 def abandon_for(hook: object) -> None:
     """Stop tracing because native code would not call `hook`, and name the hook in the warning."""
-    if thread.trace is not None:
-        thread.trace.abandon(f"calls the hook {type(hook).__name__}", is_lasting=True)
-
-
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
-    """A context for work on constants alone, which a trace need not see."""
-    trace, thread.trace = thread.trace, None
-    try:
-        yield
-    finally:
-        thread.trace = trace
-
-
-@contextlib.contextmanager
-def repeatable() -> Iterator[None]:
-    """A context in which a compiled step's rounding does not depend on how often it has run.
-
-    Every call that can run natively does, from the first call on, at the price of compiling
-    variants that are used only once. A resumed run then repeats an uninterrupted one to the bit.
-    """
-    previous, thread.is_repeatable = thread.is_repeatable, True
-    try:
-        yield
-    finally:
-        thread.is_repeatable = previous
-
-
-@contextlib.contextmanager
-def needing_graph() -> Iterator[None]:
-    """A context in which compiled steps run eagerly, so that their results have graphs."""
-    previous, thread.needs_graph = thread.needs_graph, True
-    try:
-        yield
-    finally:
-        thread.needs_graph = previous
+    if modes.trace is not None:
+        modes.trace.abandon(f"calls the hook {type(hook).__name__}", is_lasting=True)
 
 
 def primitive(function: Callable[P, R]) -> Callable[P, R]:
@@ -206,7 +161,7 @@ def formula(function: Callable[..., R]) -> Callable[..., R]:
 
     @functools.wraps(function)
     def call(*arrays: Any) -> R:
-        trace = thread.trace
+        trace = modes.trace
         return function(*arrays) if trace is None else trace.call_formula(function, arrays)
 
     return call

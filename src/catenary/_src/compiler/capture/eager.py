@@ -153,9 +153,7 @@ class _StateWalk(_Walk):
         super().__init__(call, names)
 
     def classify(self, slot: Slot) -> None:
-        if type(slot.key) is str and slot.key in ("_function_hooks", "_link_hooks"):
-            slot.kind, slot.expected = Kind.OBJECT, tuple  # what hooks have recorded is not undone
-        elif (kind := type(self.values[slot.number])) in _OPAQUE:
+        if (kind := type(self.values[slot.number])) in _OPAQUE:
             slot.kind, slot.expected = Kind.OBJECT, kind
         else:
             super().classify(slot)

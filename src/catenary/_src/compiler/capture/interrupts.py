@@ -7,10 +7,11 @@ state is consistent again.
 
 import _signal  # type: ignore[import-not-found]  # `signal` adds 5 us of conversions to a call
 import contextlib
-import threading
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
+
+from catenary._src.base.modes import modes
 
 
 class Hold:
@@ -26,11 +27,11 @@ class Hold:
                 _signal.signal(_signal.SIGINT, self)
             except ValueError:  # only the main thread is interrupted
                 return
-            _thread.hold = self
+            modes.interrupt_hold = self
 
     def __exit__(self, *_: object) -> None:
-        if _thread.hold is self:
-            _thread.hold = None
+        if modes.interrupt_hold is self:
+            modes.interrupt_hold = None
             if _signal.getsignal(_signal.SIGINT) is self:  # the step may have set a handler
                 _signal.signal(_signal.SIGINT, self._handler)
             self._open()
@@ -50,17 +51,10 @@ class Hold:
             self(_signal.SIGINT, None)
 
 
-class _ThreadState(threading.local):
-    hold: Hold | None = None
-
-
-_thread = _ThreadState()
-
-
 @contextlib.contextmanager
 def allowed() -> Iterator[None]:
     """Let Ctrl-C through inside a `Hold`, around slow work that the caller can undo."""
-    hold = _thread.hold
+    hold = modes.interrupt_hold
     if hold is None:
         yield
         return

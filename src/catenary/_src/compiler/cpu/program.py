@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array
+from catenary._src.base.modes import modes
 from catenary._src.compiler import profiling
 from catenary._src.compiler.cpu import plan as table
 from catenary._src.compiler.cpu.codegen import module
@@ -92,7 +93,7 @@ class Program:
                 self._scratch = _allocate(lease.workers * interface.scratch_bytes)
                 addresses[table.SCRATCH], self._workers = address_of(self._scratch), lease.workers
             addresses[table.POOL], addresses[table.PARALLEL_FOR] = lease.pool, lease.parallel_for
-            counters = profiling.thread.counters
+            counters = modes.profile_counters
             finished = self._step(addresses) if counters is None else self._run_timed(counters)
         if self._interruptions:
             raise self._interruptions.pop()

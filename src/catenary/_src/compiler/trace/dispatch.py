@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.tracing_hooks.tracing import Traced
 from catenary._src.base.user_frames import user_line
@@ -53,7 +54,7 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
 
 def _call_plainly(ufunc: Any, inputs: tuple[Any, ...]) -> Any:
     """The fast path for a ufunc with one result on tracers and Python numbers, or else None."""
-    recording: Any = tracing.thread.trace
+    recording: Any = modes.trace
     values = []
     for x in inputs:
         if is_plain(x, recording):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from catenary._src.base.tracing_hooks import tracing
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler.errors import CompileError
 from catenary._src.compiler.ir import build
@@ -68,7 +68,7 @@ def _apply(
 
 
 def _untraced(function: Callable[..., Any], arrays: list[Any]) -> Any:
-    with tracing.suspended():
+    with using_modes(trace=None):
         return function(*arrays)
 
 
@@ -99,7 +99,7 @@ def _pattern(
     recording = blank()
     inputs = [Node(Op.INPUT, (), _SHAPE, dtype, i) for i, dtype in enumerate(dtypes)]
     tracers = [recording.tracer(numpy.ones(_SHAPE, x.dtype), x) for x in inputs]
-    outer, tracing.thread.trace = tracing.thread.trace, recording
+    outer, modes.trace = modes.trace, recording
     try:
         with numpy.errstate(all="ignore"):
             result = function(*tracers)
@@ -107,7 +107,7 @@ def _pattern(
     except (CompileError, LookupError, TypeError, ValueError):  # the real call reports the error
         return []
     finally:
-        tracing.thread.trace, recording.is_finished = outer, True
+        modes.trace, recording.is_finished = outer, True
     has_effects = recording.checks or recording.inputs or recording.is_abandoned
     has_effects = has_effects or any(x._storage.is_written for x in tracers)
     is_new = nodes and nodes[-1].op in KINDS and nodes[-1].shape

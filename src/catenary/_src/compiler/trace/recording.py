@@ -12,8 +12,8 @@ import numpy
 
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, Shape
+from catenary._src.base.modes import modes
 from catenary._src.base.random import bits
-from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.tracing_hooks.exchanges import EndOfDryRun
 from catenary._src.base.user_frames import Line, user_line
 from catenary._src.compiler import errors
@@ -126,7 +126,7 @@ class Recording(Placing):
     @property
     def is_active(self) -> bool:
         """Whether operations in this thread are being recorded."""
-        return tracing.thread.trace is self and not self.is_abandoned
+        return modes.trace is self and not self.is_abandoned
 
     def fail(self, error: CompileError) -> NoReturn:
         self.error = self.error or error
@@ -163,7 +163,7 @@ class Recording(Placing):
             return bool(condition)
         if not condition._value:
             self.abandon("meets a rare case, such as a non-finite value or an index out of range")
-            if self.on_rare_case is not None and tracing.thread.trace is self:
+            if self.on_rare_case is not None and modes.trace is self:
                 raise self.on_rare_case
         elif self.is_active:
             count = len(self.checks)
@@ -181,7 +181,7 @@ class Recording(Placing):
         if self.fallback_reason is None or is_lasting > self.fallback_reason.is_lasting:
             self.fallback_reason = FallbackReason(f"{line or user_line()} {cause}", is_lasting)
         was_active, self.is_abandoned = self.is_active, True
-        if self.is_dry_run and tracing.thread.trace is self:
+        if self.is_dry_run and modes.trace is self:
             raise EndOfDryRun  # a dry run has only host copies or placeholder values
         if was_active and self.has_numbers and self.on_abandon is not None:
             self.on_abandon(self)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy
 
-from catenary._src.autograd import pass_state
 from catenary._src.autograd.families import BackwardOnly
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import force_array
+from catenary._src.base.modes import modes
 from catenary._src.clipping.arithmetic import Arithmetic
 from catenary._src.clipping.by_norm import clipping
 from catenary._src.clipping.by_value import inward_bounds
@@ -22,7 +22,7 @@ from catenary._src.functions.reductions.reduction import reduced_shape
 
 def _at_loss_scale(limit: Any) -> Any:
     """Multiply a limit on the true gradient by the loss scale of the running backward pass."""
-    scale = pass_state.thread.loss_scale
+    scale = modes.loss_scale
     return limit if scale is None else Arithmetic(limit).widen(limit) * scale
 
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy
 
-from catenary._src.autograd import pass_state
 from catenary._src.autograd.families import BackwardOnly, Elementwise, Fixed, Linear
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.config import config
+from catenary._src.base.modes import modes
 from catenary._src.functions.math.selection import Where
 
 
@@ -29,7 +29,7 @@ class Correction(Elementwise):
 
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> list[Variable | None]:
         """Pass a gradient on only if it may be differentiated again, since its value is zero."""
-        is_recorded = config.enable_backprop and not pass_state.thread.discards_graph
+        is_recorded = config.enable_backprop and not modes.discards_graph
         return [grads[0] if is_recorded else None]
 
 

@@ -18,13 +18,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 
-from catenary._src.autograd import pass_state, vmap_state
 from catenary._src.autograd.analysis.equivalence import have_same_derivatives
 from catenary._src.autograd.analysis.structural_zeros import Enclosing, apply_again
 from catenary._src.autograd.families import Annotated, Fixed, Linear
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base.arrays import force_array
+from catenary._src.base.modes import modes
 from catenary._src.functions.array.shape import broadcast_to, reshaped
 from catenary._src.functions.differential import needs_grad
 from catenary._src.functions.math import arithmetic
@@ -113,7 +113,7 @@ class Base(Annotated):
 def as_base(y: Variable, xs: Sequence[Variable], axes: tuple[int, ...] | None) -> Variable:
     """Mark `y` as the 2-norm of `xs` (see `Base`), unless `y` is known to contain no zero."""
     has_no_zero = type(y._array) is numpy.ndarray and y._array.all()
-    if has_no_zero or not needs_grad(xs) or pass_state.thread.is_differentiating:
+    if has_no_zero or not needs_grad(xs) or modes.is_differentiating:
         return y
     y = Base(len(xs), axes)(y, *xs)
     y._node.is_kinked = True
@@ -195,7 +195,7 @@ def _is_kinked(x: Any) -> bool:
     Derivative rules need no correction, since the correction term has derivative rules of its own.
     """
     is_marked = isinstance(x, Variable) and x._node.is_kinked
-    return is_marked and needs_grad([x]) and not pass_state.thread.is_differentiating
+    return is_marked and needs_grad([x]) and not modes.is_differentiating
 
 
 def _ignore_overflow() -> numpy.errstate:
@@ -287,7 +287,7 @@ def _kinks_at(root: VariableNode) -> list[_Kink]:
                 if (output := reference()) is not None:
                     known[output] = [_complete(x, output, i) for i, x in enumerate(_odd(kinks))]
                     # Never cache tracers beyond their `vmap`.
-                    if function._scope is vmap_state.thread.scope:
+                    if function._scope is modes.vmap_scope:
                         _cache[output] = known[output]
     return known[root]
 

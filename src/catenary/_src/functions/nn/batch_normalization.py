@@ -8,11 +8,11 @@ import warnings
 
 import numpy
 
-from catenary._src.autograd import vmap_state
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape, get_array_module, is_array
 from catenary._src.base.config import config
+from catenary._src.base.modes import modes
 from catenary._src.functions.array.shape import reshaped
 from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.math.power import rsqrt, square
@@ -77,7 +77,7 @@ def normalize_batch(
     name = "batch_normalization"
     x = typed(name, x)
     axes, (wide, gamma, beta) = _align_stats(name, x, axis, gamma=gamma, beta=beta)
-    if vmap_state.thread.is_alone and 0 in axes:
+    if modes.is_single_example and 0 in axes:
         raise ValueError(
             "BatchNormalization in training mode mixes the examples of a batch, so none has a "
             "gradient of its own to clip. Use GroupNormalization or LayerNormalization, or fixed "

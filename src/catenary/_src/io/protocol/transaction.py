@@ -11,7 +11,6 @@ The walk does not descend into those attributes.
 
 import collections
 import contextlib
-import contextvars
 import functools
 import operator
 import random
@@ -25,6 +24,7 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.base.arrays import is_writeable
 from catenary._src.base.devices import overwrite
+from catenary._src.base.modes import modes
 from catenary._src.base.provenance import is_defined_in
 
 #: The bytes spent on up-front copies of arrays, smallest first, in case a `serialize` method writes
@@ -50,15 +50,12 @@ class _Transaction:
         self.last_steps: list[Callable[[], None]] = []
 
 
-_open: contextvars.ContextVar[tuple[_Transaction, ...]] = contextvars.ContextVar("open", default=())
-
-
 @contextlib.contextmanager
 def transaction(root: object) -> Iterator[None]:
     """Restore `root` and the global random state if the `with` block raises."""
     current = _Transaction()
     undos, arrays = _record([root, _global_generators()])
-    token = _open.set((*_open.get(), current))
+    modes.transactions += (current,)
     try:
         budget = _ARRAY_BUDGET
         for array in sorted(arrays, key=lambda array: array.nbytes):
@@ -77,12 +74,12 @@ def transaction(root: object) -> Iterator[None]:
             undo()
         raise
     finally:
-        _open.reset(token)
+        modes.transactions = modes.transactions[:-1]
 
 
 def before_writing(array: Any) -> None:
     """Back up `array` in each open transaction. Call this before overwriting the array."""
-    for current in _open.get():
+    for current in modes.transactions:
         if id(array) not in current.arrays:
             current.arrays[id(array)] = (
                 array,
@@ -95,20 +92,20 @@ def at_end(step: Callable[[], None]) -> None:
 
     An exception from a deferred `step` still fails the load and rolls it back.
     """
-    if _open.get():
-        _open.get()[0].last_steps.append(step)
+    if modes.transactions:
+        modes.transactions[0].last_steps.append(step)
     else:
         step()
 
 
 def is_open() -> bool:
     """Whether a load is under way."""
-    return bool(_open.get())
+    return bool(modes.transactions)
 
 
 def shared(kind: type[_C]) -> _C:
     """Return the innermost load's singleton of `kind`. Its `finish` runs when that load ends."""
-    checks = _open.get()[-1].checks
+    checks = modes.transactions[-1].checks
     if kind not in checks:
         checks[kind] = kind()
     return checks[kind]

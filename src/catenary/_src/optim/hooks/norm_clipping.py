@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -11,6 +10,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
 from catenary._src.base.devices import check_devices
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.clipping.arithmetic import Arithmetic
 from catenary._src.clipping.by_norm import Rescaling
@@ -184,25 +184,15 @@ def layer_of(path: str) -> str:
     return path.rpartition("/")[0] or path
 
 
-class _Thread(threading.local):
-    clippings: list[Array] | None = None
-
-
-_thread = _Thread()
-
-
 def record_clipping(has_clipped: Callable[[], Array]) -> None:
     """Tell this step's monitors whether a gradient was clipped. Without monitors, do nothing."""
-    if _thread.clippings is not None:
-        _thread.clippings.append(has_clipped())
+    if modes.clippings is not None:
+        modes.clippings.append(has_clipped())
 
 
 @contextlib.contextmanager
 def collect_clippings() -> Iterator[list[Array]]:
     """Collect the 0-d boolean arrays of `record_clipping` in a list that nested contexts share."""
-    outer = _thread.clippings
-    _thread.clippings = noted = [] if outer is None else outer
-    try:
+    noted = [] if modes.clippings is None else modes.clippings
+    with using_modes(clippings=noted):
         yield noted
-    finally:
-        _thread.clippings = outer

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy
 
-from catenary._src.autograd import pass_state
 from catenary._src.autograd.reverse.backward import grad
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
 from catenary._src.base.config import force_backprop_mode
 from catenary._src.base.devices import CPU, overwrite
+from catenary._src.base.modes import using_modes
 from catenary._src.compiler.api import compile
 from catenary._src.nn.link import Link
 from catenary._src.nn.unregistered import refuse_unregistered
@@ -88,7 +88,7 @@ def minimize(
 
     def evaluate(vector: Array) -> tuple[Array, Array]:
         store(vector)
-        with force_backprop_mode(), pass_state.setting("is_in_transform", True):
+        with force_backprop_mode(), using_modes(is_in_transform=True):
             value = loss()
         xp, found = value.xp, iter(grad([value], [p for group in groups for p in group]))
         parts = []

@@ -20,9 +20,9 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array, get_array_module
-from catenary._src.base.config import config
 from catenary._src.base.devices import CPU, Device, get_device_from_array
-from catenary._src.base.tracing_hooks import native, tracing
+from catenary._src.base.modes import modes, using_modes
+from catenary._src.base.tracing_hooks import native
 from catenary._src.compiler.capture.step import CompiledStep
 from catenary._src.privacy.mechanism.randomness import Source, finer_uniforms, words
 
@@ -61,7 +61,7 @@ def _noisy_pairs(
     device = get_device_from_array(*parts)
     if bits.size < _FEWEST_FOR_NATIVE:
         return device.send(_refined(CPU.send(_paired(parts)), bits, scale, grid, source, None))
-    with tracing.repeatable():
+    with using_modes(is_repeatable=True):
         stage = _first_stage_on(device, tuple(x.size for x in parts), parts[0].dtype)
         pairs, noisy, is_doubtful = stage(parts, device.send(bits), scale, grid)
     columns = numpy.flatnonzero(CPU.send(is_doubtful))
@@ -98,7 +98,7 @@ _padded_second_stage = native.reordering_kernel(_second_stage, 1)
 def _first_stage_on(device: Device, *signature: Hashable) -> Callable[..., list[Array]]:
     if device == CPU:
         return _first_stage_on_cpu
-    has_hooks = config._function_hooks or config._link_hooks
+    has_hooks = modes.function_hooks or modes.link_hooks
     return _first_stage if has_hooks else _compiled(device, signature)
 
 

@@ -11,7 +11,7 @@ from catenary._src.autograd.reverse.backward import grad
 from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base.arrays import Array, force_array, is_array
 from catenary._src.base.config import force_backprop_mode
-from catenary._src.base.tracing_hooks.tracing import needing_graph
+from catenary._src.base.modes import using_modes
 from catenary._src.testing.gradient_check.numerical import host_array, numerical_grad
 
 
@@ -183,7 +183,7 @@ def _checked_positions(arrays: Sequence[Array], no_grads: Sequence[bool] | None)
 
 
 def _call(func: Callable[..., Any], inputs: Sequence[Variable | None]) -> tuple[Variable, ...]:
-    with force_backprop_mode(), needing_graph():
+    with force_backprop_mode(), using_modes(needs_graph=True):
         outputs = _as_tuple(func(*inputs))
     for y in outputs:
         if not isinstance(y, Variable):

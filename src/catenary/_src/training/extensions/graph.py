@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from catenary._src.autograd.inspection.graphviz import build_computational_graph
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.config import using_config
-from catenary._src.base.tracing_hooks.tracing import needing_graph
+from catenary._src.base.modes import using_modes
 from catenary._src.io.protocol.entries import optional
 from catenary._src.io.protocol.files import atomic_write
 from catenary._src.training.extension import Extension
@@ -34,7 +34,7 @@ class _PendingDumps(threading.local):
     def add(self, extension: Extension) -> None:
         if not self._extensions:
             self._context.enter_context(using_config("keep_graph_on_report", True))
-            self._context.enter_context(needing_graph())
+            self._context.enter_context(using_modes(needs_graph=True))
         self._extensions.add(extension)
 
     def discard(self, extension: Extension) -> None:

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy
 
-from catenary._src.autograd import vmap_state
 from catenary._src.autograd.families import elementwise
 from catenary._src.autograd.variable import Variable, as_array, wrap
 from catenary._src.base.arrays import is_array
-from catenary._src.base.tracing_hooks import tracing
+from catenary._src.base.modes import modes
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler.capture.discovery.discovery import discover
 from catenary._src.compiler.capture.effects.snapshot import Backup, Change
@@ -34,20 +33,20 @@ _zeros = elementwise("zeros", numpy.zeros_like, None)
 
 def over_rows(body: Body, batches: Sequence[Variable], add_up: bool = False) -> list[Variable]:
     """Run `body` on each row of `batches`. Stack the results, or sum them with `add_up`."""
-    size, abandoned = len(batches[0]), tracing.thread.abandoned
+    size, abandoned = len(batches[0]), modes.abandon_count
     if not size:  # run on a dummy row for the shapes; it must give no gradient, not even a NaN
         ys = _dry_run([SumTo(x.shape[1:])(x) for x in batches], _backup(body)[0])
         columns = [stack([_zeros(y)])[:0] for y in ys]
     else:
         with contextlib.suppress(NotVectorisable):
             return _vectorised(body, batches, add_up)
-        if vmap_state.thread.scope is not None:
+        if modes.vmap_scope is not None:
             raise NotVectorisable  # only the outermost `vmap` falls back to a loop
         # Tracing failed: the body did lazy initialisation, or an example is invalid or takes a rare
         # branch. After initialisation, try again to vectorise. Otherwise loop over the rows.
         rows = list(zip(*map(separate, batches), strict=True))
         stores = _find_stores(body, rows[0])
-        if tracing.thread.abandoned != abandoned:
+        if modes.abandon_count != abandoned:
             if stores is None:
                 stores = _find_stores(body, rows[0])
             _invalidate(stores or [])
@@ -97,9 +96,9 @@ def _find_stores(body: Body, row: Sequence[Variable]) -> Stores | None:
     If the run did lazy initialisation, keep the assignments and return None: those of the
     initialisation cannot be told apart from the others.
     """
-    (backup, values), abandoned = _backup(body), tracing.thread.abandoned
+    (backup, values), abandoned = _backup(body), modes.abandon_count
     _dry_run(row, backup)
-    if tracing.thread.abandoned != abandoned:
+    if modes.abandon_count != abandoned:
         return None
     stores = [(values[change.owner.number], change) for change in backup.bindings.changes()]
     backup.bindings.restore()

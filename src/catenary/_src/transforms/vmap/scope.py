@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy
 
-from catenary._src.autograd import vmap_state
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler.errors import CompileError
@@ -100,7 +100,7 @@ class _EagerRecording(Recording, threading.local):
 
     @contextlib.contextmanager
     def started(self) -> Iterator[None]:
-        outer, tracing.thread.trace = tracing.thread.trace, self
+        outer, modes.trace = modes.trace, self
         hidden = dict(vars(self))  # the state of an outer scope that `F.forget` has suspended
         _EagerRecording.__init__(self)
         self._generator_state = _generator_state()
@@ -108,7 +108,7 @@ class _EagerRecording(Recording, threading.local):
             yield
             self._check_generator()
         finally:
-            tracing.thread.trace = outer
+            modes.trace = outer
             vars(self).update(hidden)
 
 
@@ -152,7 +152,7 @@ class VmapScope:
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         """Enter the scope, to trace one example. Call the other methods only inside it."""
-        recording, outer = self._recording, vmap_state.thread.scope
+        recording, outer = self._recording, modes.vmap_scope
         current: Any = tracing.current()
         with contextlib.ExitStack() as stack:
             if self._marker.is_open:  # re-entered to find an earlier result's structural zeros
@@ -170,7 +170,7 @@ class VmapScope:
             else:
                 raise NotVectorisable
             first_check, self._first_key = len(recording.checks), len(recording.keys)
-            vmap_state.thread.scope, self._marker.is_open = self, True
+            modes.vmap_scope, self._marker.is_open = self, True
             # Raise on a rare branch. Continuing eagerly would leave the first example's values in
             # any object that keeps state.
             stack.callback(setattr, recording, "on_rare_case", recording.on_rare_case)
@@ -183,7 +183,7 @@ class VmapScope:
                     raise
                 raise recording.error from None  # NumPy replaced the original error with its own
             finally:
-                vmap_state.thread.scope, self._marker.is_open = outer, False
+                modes.vmap_scope, self._marker.is_open = outer, False
 
     def lift(self, arrays: Sequence[Array]) -> list[Array]:
         if self._recording.is_abandoned or not any(type(x) is Tracer for x in arrays):

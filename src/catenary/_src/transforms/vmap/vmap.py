@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy
 
-from catenary._src.autograd import vmap_state
 from catenary._src.autograd.variable import Variable
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.compiler.capture.eager import reachable
 from catenary._src.compiler.trace.stand_ins import GENERATORS
@@ -74,7 +74,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             nonlocal output
             chosen = zip(axes, parts, inputs.holding(rows), strict=True)
             arguments = structure.unflatten([x if i is None else y for i, x, y in chosen])
-            with tracing.needing_graph(), _without_draws(generators):
+            with using_modes(needs_graph=True), _without_draws(generators):
                 result = f(*arguments, **kwargs)
             tree = Tree(result, "vmap: the result")
             output = tree.structure
@@ -108,7 +108,7 @@ def _without_draws(generators: list[Any]) -> Iterator[None]:
 
     before = states()
     yield
-    if vmap_state.thread.scope is not None and states() != before:
+    if modes.vmap_scope is not None and states() != before:
         raise shared_draws_error("`random` or a generator of your own")
 
 

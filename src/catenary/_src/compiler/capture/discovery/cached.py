@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from catenary._src.base.arrays import is_array
-from catenary._src.base.tracing_hooks import tracing
+from catenary._src.base.modes import using_modes
 from catenary._src.compiler.capture.discovery import foreign
 from catenary._src.compiler.capture.discovery.discovery import PLAIN_OBJECTS, is_immutable
 from catenary._src.compiler.capture.observation import purity
@@ -38,7 +38,7 @@ class CachedFunction(StandIn):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         reads = current_reads()
         args, kwargs = map_leaves(pinned, (args, kwargs))
-        with tracing.suspended():  # the cache outlives the trace, and must keep no tracer
+        with using_modes(trace=None):  # the cache outlives the trace, and must keep no tracer
             result = self._real(*args, **kwargs)
         if reads is not None:
             name, parts = f"the cached result of {self._real.__name__}", _state(result)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy
 
 from catenary._src.base.arrays import Array
-from catenary._src.base.config import config
+from catenary._src.base.modes import modes
 from catenary._src.base.provenance import picklable
 from catenary._src.base.random import bits
 from catenary._src.base.tracing_hooks import native
@@ -126,7 +126,7 @@ class EachExample:
         with inlining(), variants.absorption, numpy.errstate(all="ignore"):
             if any(isinstance(column, list) for column in batch.columns):
                 variants.warn_of_loop("they are in a list. Pad them to arrays.")
-            elif native.is_enabled() and not (config._function_hooks or config._link_hooks):
+            elif native.is_enabled() and not (modes.function_hooks or modes.link_hooks):
                 left = variants.run(job)
             if left is None:
                 left = [(row, []) for row in range(batch.size)]

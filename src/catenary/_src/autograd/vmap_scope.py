@@ -1,10 +1,9 @@
-"""The part of `vmap`'s state that autograd needs.
+"""What autograd needs of a `vmap` call, which it finds in `modes.vmap_scope`.
 
 `vmap` runs a function once, on tracers that stand for any one example. The graph nodes made during
 that call have meaning only within its scope, so each records the scope that it was made in.
 """
 
-import threading
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -19,12 +18,3 @@ class Scope(Protocol):
 
     def is_broken(self, condition: Array) -> bool:
         """Whether a boolean scalar is known to be false for some example."""
-
-
-class _ThreadState(threading.local):
-    scope: Scope | None = None
-    #: Whether a batch is one example whose gradient will be clipped by itself.
-    is_alone = False
-
-
-thread = _ThreadState()
