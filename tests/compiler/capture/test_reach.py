@@ -293,7 +293,7 @@ def test_an_object_of_another_library_is_read_once_however_many_ways_lead_to_it(
     [
         [[1.0] * (foreign.MAX_PARTS // 2 + 1) for _ in range(2)],
         [np.zeros(foreign.MAX_BYTES + 1, "b")],
-        functools.reduce(lambda inner, _: [inner], range(foreign.MAX_DEPTH + 1), 1.0),
+        functools.reduce(lambda inner, _: [inner], range(foreign.MAX_PARTS + 1), 1.0),
         [io.BytesIO()],
     ],
     ids=["wide", "large", "deep", "compiled"],

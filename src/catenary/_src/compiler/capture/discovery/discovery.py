@@ -23,7 +23,7 @@ import numpy
 from catenary._src.autograd.function import Function
 from catenary._src.autograd.function_node import FunctionNode
 from catenary._src.autograd.variable import Variable
-from catenary._src.base import gpu
+from catenary._src.base import gpu, object_graph
 from catenary._src.base.provenance import defining_module, is_defined_in
 from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.compiler.capture.discovery import code, foreign, places
@@ -324,10 +324,8 @@ class _Walk(Walk):
             self.add(slot, places.REQUIRES_GRAD, None)
             self.add(slot, places.CREATOR, "creator_node")
         else:
-            for base in kind.__mro__:
-                for name, member in vars(base).items():
-                    if type(member) is types.MemberDescriptorType and not name.startswith("__"):
-                        self.offer(slot, places.SLOT, name, is_known)
+            for name in object_graph.slot_descriptors(kind):
+                self.offer(slot, places.SLOT, name, is_known)
 
         def is_state(name: str, item: Any) -> bool:
             is_live = getattr(kind, "_dynamic_scalars", False) and is_number(item)

@@ -12,9 +12,9 @@ import ctypes
 import datetime
 import enum
 import functools
-import gc
-import operator
+import itertools
 import pathlib
+import pickle
 import random
 import re
 import struct
@@ -28,12 +28,13 @@ from typing import Any
 import numpy
 import optree
 
+from catenary._src.base import object_graph
 from catenary._src.compiler.capture.discovery import code
 from catenary._src.compiler.capture.observation import purity
 from catenary._src.compiler.trace.tape import exact
 
-#: The limits of a comparison: the total number of parts, their depth, and the bytes of one buffer.
-MAX_PARTS, MAX_DEPTH, MAX_BYTES = 2048, 32, 1 << 20
+#: The limits of a comparison: the total number of parts, and the bytes of one buffer.
+MAX_PARTS, MAX_BYTES = 2048, 1 << 20
 #: The state reported for an object that exceeds those limits, or keeps state in extension code.
 UNREADABLE = object()
 
@@ -47,14 +48,9 @@ _IMMUTABLE = (
     *(types.GetSetDescriptorType, type(collections.namedtuple("_", "x").x)),  # type: ignore[attr-defined]
 )
 _LOCKS: tuple[type, ...] = (type(threading.Lock()), type(threading.RLock()))
-_COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
+_COLLECTIONS = (dict, list, tuple, set, frozenset, collections.deque)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _BUFFERS = (array.array, bytearray, memoryview, ctypes._SimpleCData, ctypes.Array)
-#: Built-in types whose whole state is the objects that they refer to.
-_HOLDERS = (
-    *(functools.partial, operator.attrgetter, operator.itemgetter, operator.methodcaller),
-    *(property, slice, types.CellType, types.MappingProxyType),
-)
 #: Built-in types whose whole state is in `__dict__`.
 _NAMESPACES = (object, types.SimpleNamespace, threading.local)
 _COMPILED_MEMBERS = (types.WrapperDescriptorType, types.MethodDescriptorType)
@@ -79,40 +75,43 @@ class Probe:
 
     def read(self, value: object) -> Hashable:
         """Return the state of `value`, or `UNREADABLE`."""
+        budget = MAX_PARTS
+
+        def children(owner: object) -> list[Any]:
+            nonlocal budget
+            parts = _parts(owner, self.skipped if owner is value else (), budget)
+            if parts is None:
+                raise _Unreadable
+            budget -= len(parts)
+            return parts
+
+        def is_leaf(part: object) -> bool:
+            return issubclass(type(part), _PLAIN) or (
+                part is not value and (self.is_watched(part) or _has_no_state(part))
+            )
+
         try:
-            return _Reader(self.is_watched, is_strict=True).contents(value, 0, self.skipped)
+            flat = object_graph.flatten(value, children, is_leaf)
         except _Unreadable:
             return UNREADABLE
+        return tuple(map(_comparable, flat))
 
 
-class _Reader:
-    """One traversal of an object's state. A strict reader raises at the first unreadable part."""
+def empty_state(value: object) -> Hashable:
+    """Return what a `Probe` reads from `value` if `value` has no parts."""
+    return object_graph.Inner(type(value), 0), exact(0)
 
-    def __init__(self, is_watched: Callable[[Any], bool], is_strict: bool) -> None:
-        self._is_watched, self._is_strict = is_watched, is_strict
-        # Keeps each object alive, so that its `id` is not reused.
-        self._seen: dict[int, tuple[int, object]] = {}
-        self._parts_left = MAX_PARTS
 
-    def contents(self, value: Any, depth: int, skipped: Collection[str] = ()) -> Hashable:
-        parts = _parts(value, skipped, self._parts_left) if depth < MAX_DEPTH else UNREADABLE
-        if parts is UNREADABLE and self._is_strict:
-            raise _Unreadable
-        if not isinstance(parts, list):
-            return parts
-        self._parts_left -= len(parts)
-        return tuple([self._state(part, depth + 1) for part in parts])
+def _comparable(leaf: object) -> Hashable:
+    if type(leaf) is object_graph.Inner:
+        return leaf
+    return exact(leaf) if issubclass(type(leaf), _PLAIN) else id(leaf)
 
-    def _state(self, value: Any, depth: int) -> Any:
-        """Return the state of one part. An object seen before is represented by its index."""
-        if issubclass(type(value), _PLAIN):
-            return exact(value)
-        if self._is_watched(value) or is_left_alone(value) or _is_lock(value):
-            return id(value)
-        if id(value) in self._seen:
-            return (self._seen[id(value)][0],)
-        self._seen[id(value)] = len(self._seen), value
-        return type(value), self.contents(value, depth)
+
+def _has_no_state(value: Any) -> bool:
+    """Whether `value` is left alone, or is a lock or a lock's method, which only its owner uses."""
+    owner = value.__self__ if type(value) is types.BuiltinMethodType else value
+    return is_left_alone(value) or type(owner) in _LOCKS
 
 
 def is_left_alone(value: object) -> bool:
@@ -132,12 +131,6 @@ def holds_its_items(mapping: Any) -> bool:
     return not isinstance(mapping, dict) or len(mapping) == dict.__len__(mapping)
 
 
-def _is_lock(value: Any) -> bool:
-    """Whether `value` is a lock or a lock's method, which only its owner's methods use."""
-    is_method = type(value) is types.BuiltinMethodType
-    return type(value.__self__ if is_method else value) in _LOCKS
-
-
 def is_extension_type(cls: type) -> bool:
     """Whether `cls` itself, ignoring its bases, is a built-in or extension type."""
     members = vars(cls)
@@ -152,87 +145,69 @@ def hides_state(kind: type) -> bool:
     return any(base not in _NAMESPACES and is_extension_type(base) for base in kind.__mro__)
 
 
-def _parts(value: Any, skipped: Collection[str], most: int) -> list[Any] | Hashable:
-    """Return a list of the objects that `value` holds, a hashable summary, or `UNREADABLE`.
+def _parts(value: Any, skipped: Collection[str], most: int) -> list[Any] | None:
+    """List the objects that `value` holds, or return None if some are hidden or over a limit.
 
-    A container with more than `most` items is unreadable.
+    Args:
+        value: Any object. One whose state is raw memory gives that memory as `bytes`.
+        skipped: The attributes to leave out.
+        most: The most items that a container may have.
     """
     kind: Any = type(value)
-    if issubclass(kind, (dict, *_COLLECTIONS, *_DICT_VIEWS)):
+    if issubclass(kind, _COLLECTIONS):
         if len(value) > most:
-            return UNREADABLE
-        if issubclass(kind, dict):
-            items = [*value, *value.values()] if holds_its_items(value) else []
-        else:
-            items = [*value]
-        return items + _attributes(value, kind, skipped) if kind.__dictoffset__ else items
+            return None
+        items = object_graph.contents(value) if holds_its_items(value) else []
+        return items + _attributes(value, skipped) if kind.__dictoffset__ else items
+    if issubclass(kind, _DICT_VIEWS):
+        return [*value] if len(value) <= most else None
     if issubclass(kind, numpy.ndarray):
         if value.dtype.hasobject:
-            return [*value.flat] if value.size <= most else UNREADABLE
+            return [*value.flat] if value.size <= most else None
         if kind is not numpy.ndarray:
-            return [numpy.asarray(value), *_attributes(value, kind, skipped)]
-        return exact(value) if value.nbytes <= MAX_BYTES else UNREADABLE
+            return [numpy.asarray(value), *_attributes(value, skipped)]
+        is_small = value.nbytes <= MAX_BYTES
+        return [value.tobytes(), f"{value.shape} {value.dtype.descr}"] if is_small else None
     if issubclass(kind, _BUFFERS):
         with memoryview(value) as memory:
             has_pointers = not {*"&PzZO"}.isdisjoint(memory.format)
-            return UNREADABLE if memory.nbytes > MAX_BYTES or has_pointers else memory.tobytes()
+            return None if memory.nbytes > MAX_BYTES or has_pointers else [memory.tobytes()]
     if kind is contextvars.ContextVar:
         return [value.get(None)]
-    if kind is types.MethodType:
-        return [value.__func__, value.__self__]
-    if issubclass(kind, weakref.ref):
-        return [value()]
-    if kind in _HOLDERS:
-        return gc.get_referents(value)
+    if kind in object_graph.WRAPPERS or issubclass(kind, weakref.ref):
+        return object_graph.contents(value)
     if kind in (numpy.random.Generator, numpy.random.RandomState):
         return [value._bit_generator.state]
     if kind is random.Random:
-        return value.getstate()
-    if purity.is_code(value) or hides_state(kind):
-        return UNREADABLE
-    return _attributes(value, kind, skipped)
+        return [pickle.dumps(value.getstate())]
+    return None if purity.is_code(value) or hides_state(kind) else _attributes(value, skipped)
 
 
-def _attributes(value: object, kind: type, skipped: Collection[str]) -> list[Any]:
-    """List the values of an instance's attributes, including the data of its classes."""
-    found = {}
-    if issubclass(kind, threading.local):
-        found.update(vars(value))
-    elif kind.__dictoffset__:
-        found.update(object.__getattribute__(value, "__dict__"))
-    for base, name in _class_data(kind):
-        member = vars(base).get(name)
-        if type(member) is types.MemberDescriptorType:
-            member = getattr(value, name, None)
-        found.setdefault(name, member)
+def _attributes(value: object, skipped: Collection[str]) -> list[Any]:
+    """List the values of an instance's attributes, including the public data of its classes."""
+    own = vars(value) if isinstance(value, threading.local) else object_graph.attributes(value)
+    found = {name: vars(base).get(name) for base, name in _class_data(type(value))} | own
     return [item for name, item in found.items() if name not in skipped]
 
 
 @functools.lru_cache(maxsize=256)
 def _class_data(kind: type) -> list[tuple[type, str]]:
-    """List a library class's `__slots__` members and public data, as (base class, name) pairs."""
+    """List a library class's public data as (base class, name) pairs, the overriding ones last."""
     return [
         (base, name)
-        for base in kind.__mro__[:-1]
+        for base in reversed(kind.__mro__)
         for name, member in vars(base).items()
-        if not name.startswith("__")
-        and (
-            type(member) is types.MemberDescriptorType
-            or not (
-                name.startswith("_") or hasattr(type(member), "__get__") or purity.is_pure(base)
-            )
-        )
+        if not (name.startswith("_") or hasattr(type(member), "__get__") or purity.is_pure(base))
     ]
 
 
 def find(value: object, is_wanted: Callable[[Any], bool]) -> list[Any]:
     """List the objects inside a foreign object or a container for which `is_wanted` is true."""
-    found: list[Any] = []
 
-    def note(part: object) -> bool:
-        if wanted := is_wanted(part):
-            found.append(part)
-        return wanted
+    def children(owner: object) -> list[Any]:
+        is_entered = owner is value or not (is_wanted(owner) or _has_no_state(owner))
+        parts = (_parts(owner, (), MAX_PARTS) or ()) if is_entered else ()
+        return [part for part in parts if not issubclass(type(part), _PLAIN)]
 
-    _Reader(note, is_strict=False).contents(value, 0)
-    return found
+    parts = itertools.islice(object_graph.walk([value], children), 1, MAX_PARTS)
+    return [part for part in parts if is_wanted(part)]

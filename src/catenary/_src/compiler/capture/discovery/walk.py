@@ -156,7 +156,7 @@ class Walk(abc.ABC):
             state = probe.read(self.values[owner.number])
             if state is foreign.UNREADABLE:
                 owner.is_unreadable = True
-            elif state:
+            elif state != foreign.empty_state(self.values[owner.number]):
                 self.opened(owner, places.FOREIGN_STATE, probe).kind = Kind.STATE
 
     @abc.abstractmethod

@@ -19,12 +19,13 @@ from catenary._src.autograd.reverse.backward import Boundary
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, as_strided, get_array_module
+from catenary._src.base.object_graph import refill
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.user_frames import Line, user_line
 from catenary._src.compiler import errors
 from catenary._src.compiler.capture.discovery import code
 from catenary._src.compiler.capture.discovery.discovery import VALUES
-from catenary._src.compiler.capture.effects.snapshot import Change, refill
+from catenary._src.compiler.capture.effects.snapshot import Change
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.view import View

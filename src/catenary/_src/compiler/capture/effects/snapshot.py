@@ -1,6 +1,5 @@
 """Snapshots of a step's state, used to find what a call changed and to undo the call."""
 
-import collections
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
+from catenary._src.base.object_graph import MUTABLE_CONTAINERS, holds, refill, shallow_copy
 from catenary._src.compiler import errors
 from catenary._src.compiler.capture import interrupts
 from catenary._src.compiler.capture.discovery import places
@@ -24,7 +24,8 @@ from catenary._src.compiler.trace.undo_log import UndoLog, WatchedArray, refuses
 LARGE_BYTES = 1 << 24
 
 _ARRAYS = (Kind.ARRAY, Kind.BYTES)
-_CONTAINERS = (dict, list, collections.deque, set)
+#: The kinds of slot whose container is recorded under another slot, or not at all.
+_WITHOUT_CONTENTS = (Kind.ALIAS, Kind.IDENTITY, Kind.BYTES)
 _WATCHABLE = (numpy.ndarray, numpy.memmap, WatchedArray)
 
 
@@ -38,20 +39,15 @@ class Change(NamedTuple):
     new: Any
 
 
-def refill(container: Any, contents: Any) -> None:
-    container.clear()
-    (container.update if isinstance(container, dict | set) else container.extend)(contents)
-
-
 class Bindings:
     """A shallow snapshot of a layout: the object in each place, and each container's items."""
 
     def __init__(self, layout: Layout, values: tuple[Any, ...]) -> None:
         self._values = values
         self._contents = {
-            slot: _contents(value)
+            slot: shallow_copy(value)
             for slot, value in zip(layout, values, strict=True)
-            if issubclass(type(value), _CONTAINERS) and slot.kind not in (Kind.ALIAS, Kind.IDENTITY)
+            if issubclass(type(value), MUTABLE_CONTAINERS) and slot.kind not in _WITHOUT_CONTENTS
         }
         self._held = [
             (
@@ -70,7 +66,7 @@ class Bindings:
             if (new := place.read(self._values[owner.number], key)) is not old:
                 yield Change(owner, place, key, old, new)
         for owner, before in self._contents.items():
-            now = _contents(self._values[owner.number])
+            now = shallow_copy(self._values[owner.number])
             if owner.place is places.NAMESPACE:
                 place, keys = places.ATTRIBUTE, list(before | now)
             elif owner.kind is Kind.MAPPING and list(now) == list(before):
@@ -78,7 +74,7 @@ class Bindings:
             elif owner.kind is Kind.SEQUENCE and len(now) == len(before):
                 place, keys = places.ITEM, list(range(len(before)))
             else:
-                if list(map(id, now)) != list(map(id, before)):
+                if not holds(now, before):
                     yield Change(owner, None, None, before, now)
                 continue
             for key in keys:
@@ -100,10 +96,6 @@ class Bindings:
                 remove.within(self._values[owner.number])
             elif place.assign is not None and (real := remove(new)) is not new:
                 place.assign(self._values[owner.number], key, real)
-
-
-def _contents(container: Any) -> Any:
-    return dict(container) if isinstance(container, dict) else list(container)
 
 
 class Backup:
