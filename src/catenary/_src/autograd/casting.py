@@ -8,9 +8,6 @@ from catenary._src.autograd.families import Linear
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
 
-HALF = numpy.dtype(numpy.float16)
-SINGLE = numpy.dtype(numpy.float32)
-
 
 class Cast(Linear):
     _keeps_kinks = _is_pointwise = True

@@ -30,12 +30,13 @@ import numpy
 
 from catenary._src.autograd import retention
 from catenary._src.autograd.function_node import FunctionNode
-from catenary._src.autograd.variable import INEXACT_KINDS, Variable, wrap
+from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.config import config
 from catenary._src.base.devices import check_devices
+from catenary._src.base.dtypes import carries_gradient
 from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 
@@ -101,7 +102,7 @@ class Operation(FunctionNode):
             type(array) is not numpy.ndarray or array.base is not None or array is arrays[0]
         ):
             writer = retention.inherited_writer(array, arrays, nodes)
-        y = wrap(array, requires_grad and array.dtype.kind in INEXACT_KINDS, None, writer)
+        y = wrap(array, requires_grad and carries_gradient(array.dtype), None, writer)
         if is_watched:
             self._after_forward(tuple(arrays), (array,))
         if config.enable_backprop:

@@ -13,13 +13,14 @@ import numpy
 
 from catenary._src.autograd import retention, type_check
 from catenary._src.autograd.function_base import FunctionBase
-from catenary._src.autograd.variable import INEXACT_KINDS, Variable, as_variable, wrap
+from catenary._src.autograd.variable import Variable, as_variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.autograd.vmap_scope import Scope
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array, is_array
 from catenary._src.base.config import config
 from catenary._src.base.devices import check_devices, get_device
+from catenary._src.base.dtypes import carries_gradient, is_floating
 from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.user_frames import called_function, user_line
@@ -60,7 +61,7 @@ def holds(mask: Array) -> bool:
 
 def has_nan(array: Array) -> bool:
     """Whether any element is NaN."""
-    return array.dtype.kind == "f" and not holds(array == array)
+    return is_floating(array.dtype) and not holds(array == array)
 
 
 def no_backward(label: str) -> NotImplementedError:
@@ -175,7 +176,7 @@ class FunctionNode(FunctionBase):
         if "cupy" in gpu.loaded:
             ys = self._beside(arrays, ys)
         outputs = tuple(
-            [wrap(y, requires_grad and y.dtype.kind in INEXACT_KINDS, None, None) for y in ys]
+            [wrap(y, requires_grad and carries_gradient(y.dtype), None, None) for y in ys]
         )
 
         if is_watched:
@@ -350,7 +351,7 @@ class FunctionNode(FunctionBase):
         if node is not None:
             return wrap(array, node=node)
         # Nothing used this output, but the backward pass may make something depend on it.
-        variable = wrap(array, array.dtype.kind in INEXACT_KINDS, None, None)
+        variable = wrap(array, carries_gradient(array.dtype), None, None)
         variable._node.creator_node = self
         outputs = list(self.outputs)
         outputs[index] = weakref.ref(variable._node)

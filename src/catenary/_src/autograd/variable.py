@@ -11,7 +11,7 @@ import numpy
 
 from catenary._src.autograd.variable_node import VariableNode, Writer
 from catenary._src.base import gpu
-from catenary._src.base.arrays import Array, Shape, at_least_single, force_array, get_array_module
+from catenary._src.base.arrays import Array, Shape, force_array, get_array_module
 from catenary._src.base.config import no_backprop_mode
 from catenary._src.base.copy_on_write import before_write, note_result
 from catenary._src.base.devices import (
@@ -22,6 +22,7 @@ from catenary._src.base.devices import (
     get_device_from_array,
     get_gpu,
 )
+from catenary._src.base.dtypes import at_least_single, carries_gradient, is_half
 from catenary._src.base.tracing_hooks.tracing import StateOwner, Traced
 
 if TYPE_CHECKING:
@@ -32,9 +33,6 @@ _new = object.__new__
 
 
 _USER = Writer.USER
-#: The kinds of dtype that a gradient would flow through. Only "f" can be differentiated, so a pass
-#: raises when it reaches a complex number, or a type of another library such as bfloat16.
-INEXACT_KINDS = "fcV"
 
 
 class Variable(StateOwner):
@@ -69,7 +67,7 @@ class Variable(StateOwner):
         requires_grad: bool | None = None,
     ) -> None:
         data = _checked_array(data, "a Variable's data")
-        differentiable = data is None or data.dtype.kind in INEXACT_KINDS
+        differentiable = data is None or carries_gradient(data.dtype)
         if requires_grad and not differentiable:
             raise TypeError(f"only floating-point Variables can require a gradient: {data.dtype}")
         self._array: Array = data
@@ -177,7 +175,7 @@ class Variable(StateOwner):
         old, array = self._node, self._array
         if flag == old.requires_grad:
             return
-        if flag and array is not None and array.dtype.kind not in INEXACT_KINDS:
+        if flag and array is not None and not carries_gradient(array.dtype):
             raise TypeError(f"only floating-point Variables can require a gradient: {array.dtype}")
         if not flag and old.creator_node is not None:
             raise RuntimeError(
@@ -469,7 +467,7 @@ def at_one_scale(
     """
     if a_scale is b_scale or a_scale == b_scale:
         return a, b, b_scale
-    if a.dtype == numpy.float16 and (a_scale or 1) > (b_scale or 1):
+    if is_half(a.dtype) and (a_scale or 1) > (b_scale or 1):
         return a, b if b is None else _times(b, (a_scale or 1) / (b_scale or 1)), a_scale
     return _times(a, (b_scale or 1) / (a_scale or 1)), b, b_scale
 

@@ -11,6 +11,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_differentiable
 
 if TYPE_CHECKING:
     from catenary._src.autograd.function_node import FunctionNode
@@ -94,7 +95,7 @@ class VariableNode:
 
 def check_differentiable(node: VariableNode) -> None:
     """Raise if a derivative has to pass through a dtype that has none."""
-    if node.dtype.kind != "f":
+    if not is_differentiable(node.dtype):
         creator = node.creator_node
         what = f"the result of {creator.label}" if creator else node.name or "a Variable"
         raise TypeError(

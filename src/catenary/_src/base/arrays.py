@@ -47,11 +47,6 @@ def as_strided(array: Array, shape: Shape, strides: Sequence[int]) -> Array:
     return xp.lib.stride_tricks.as_strided(array, shape, strides)
 
 
-def at_least_single(dtype: DTypeLike) -> numpy.dtype[Any]:
-    """Promote `dtype` to at least float32. Most intermediate values do not fit float16's range."""
-    return numpy.promote_types(dtype, numpy.float32)
-
-
 def force_array(x: Any, dtype: DTypeLike | None = None, like: Any = None) -> Array:
     """Convert a value to an array, such as the scalar that NumPy returns from a 0-d operation.
 

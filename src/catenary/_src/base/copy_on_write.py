@@ -15,6 +15,7 @@ import numpy
 
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, get_array_module, is_array
+from catenary._src.base.dtypes import is_machine_number
 from catenary._src.base.modes import using_modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.weak_groups import WeakGroups
@@ -112,7 +113,7 @@ def snapshot(array: Array) -> Array:
 
 def _has_same_bits(a: Array, b: Array) -> bool:
     """Compare bit patterns. Unlike `==`, this matches a NaN and tells 0.0 from -0.0."""
-    if a.dtype.kind not in "biuf" or a.itemsize > 8:
+    if not is_machine_number(a.dtype):
         return False
     p, q = (_distinct(x).view(f"u{x.itemsize}") for x in (a, b))
     return bool((p == q).all())

@@ -12,6 +12,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array, get_array_module, is_array
+from catenary._src.base.dtypes import is_arithmetic
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.clipping.arithmetic import Arithmetic, is_foreign
 
@@ -62,7 +63,7 @@ def _real(value: Any, name: str) -> Any:
         return value * 1.0
     if is_foreign(value):
         return value
-    if (is_array(value) or isinstance(value, numpy.generic)) and value.dtype.kind in "iuf":
+    if (is_array(value) or isinstance(value, numpy.generic)) and is_arithmetic(value.dtype):
         return value if value.shape or isinstance(value, tracing.Traced) else float(value)
     raise TypeError(f"{name} must be a real number, not {value.__class__.__name__}")
 

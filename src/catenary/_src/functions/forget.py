@@ -19,6 +19,7 @@ from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base.arrays import Array
 from catenary._src.base.config import config, using_config
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.random import bits
 from catenary._src.base.tracing_hooks import tracing
@@ -97,7 +98,7 @@ class _Checkpoint:
             replay = functools.partial(_replayed, iter(self.exposed))
             ys, functions = _run(self, [wrap(*x) for x in self.inputs], replay)
         pairs = zip(ys, self.outputs, strict=False)
-        is_same = all(numpy.array_equal(y.array, old, old.dtype.kind == "f") for y, old in pairs)
+        is_same = all(numpy.array_equal(y.array, old, is_floating(old.dtype)) for y, old in pairs)
         if not is_same or list(map(type, functions)) != self.kinds:
             raise RuntimeError(_RERUN_MISMATCH)
         return [(f._retained_inputs, f._retained_outputs) for f in functions]

@@ -5,7 +5,7 @@ Both appear in error messages.
 """
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy
@@ -14,12 +14,21 @@ from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base.arrays import Array, Shape, force_array, is_array
 from catenary._src.base.checks import checked_count
+from catenary._src.base.dtypes import DType, is_arithmetic, is_boolean, is_floating, is_integral
 
 #: A Variable, or an array, which is treated as a constant.
 Operand: TypeAlias = Variable | Array
 Axes: TypeAlias = int | Sequence[int] | None
 
-_KINDS = {"f": "floating-point", "iu": "integer", "b": "boolean", "fiu": "numeric"}
+#: A predicate of `base/dtypes.py`, which says which dtypes an input may have.
+Accepts: TypeAlias = Callable[[DType], bool]
+
+_DESCRIPTIONS = {
+    is_floating: "floating-point",
+    is_integral: "integer",
+    is_boolean: "boolean",
+    is_arithmetic: "numeric",
+}
 
 
 def variable(name: str, x: Operand) -> Variable:
@@ -35,12 +44,12 @@ def variable(name: str, x: Operand) -> Variable:
     raise TypeError(f"{name} takes Variables or NumPy arrays, not {x.__class__.__name__}")
 
 
-def typed(name: str, x: Operand, kinds: str = "f", role: str = "x") -> Variable:
-    """Convert an input to a Variable, and check that its `dtype.kind` is in `kinds`."""
+def typed(name: str, x: Operand, accepts: Accepts = is_floating, role: str = "x") -> Variable:
+    """Convert an input to a Variable, and check that it has a dtype that `accepts` is true for."""
     if type(x) is not Variable or x._array is None:
         x = variable(name, x)
-    if x._array.dtype.kind not in kinds:
-        raise invalid(name, f"{role} must be {_KINDS[kinds]}, not {x.dtype}")
+    if not accepts(x._array.dtype):
+        raise invalid(name, f"{role} must be {_DESCRIPTIONS[accepts]}, not {x.dtype}")
     return x
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy
 
 from catenary._src.base import gpu
-from catenary._src.base.arrays import Array, at_least_single, is_array
+from catenary._src.base.arrays import Array, is_array
 from catenary._src.base.copy_on_write import before_write
+from catenary._src.base.dtypes import at_least_single
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.nn.parameter import Parameter

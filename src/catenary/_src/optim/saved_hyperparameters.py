@@ -19,6 +19,7 @@ import numpy
 
 from catenary._src.base import gpu
 from catenary._src.base.arrays import is_array
+from catenary._src.base.dtypes import is_machine_number
 from catenary._src.base.provenance import is_defined_in
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.entries import is_loading, optional_json
@@ -186,7 +187,7 @@ def _encoded(value: Any) -> list[Any] | None:
     """Encode a value as `[type, JSON text]`. Return None if JSON cannot represent it."""
     if isinstance(value, numpy.generic) or is_array(value):
         array = numpy.asarray(gpu.to_host(value))
-        if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        if not is_machine_number(array.dtype):
             return None
         return [array.dtype.name + "[]" * is_array(value), json.dumps(array.tolist())]
     if isinstance(value, tuple | list) and all(type(x) in (bool, int, float) for x in value):

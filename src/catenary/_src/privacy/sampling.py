@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_real
 from catenary._src.compiler.per_example.capture.examples import Secrecy
 from catenary._src.compiler.per_example.capture.secret_draws import generators_near
 from catenary._src.data.base import Iterator
@@ -35,7 +36,7 @@ def read_batch(dataset: Any, rows: Array, converter: Converter | None, secrecy: 
 
 
 def _is_numeric(data: object) -> bool:
-    return type(data) is numpy.ndarray and data.dtype.kind in "biuf"
+    return type(data) is numpy.ndarray and is_real(data.dtype)
 
 
 class PoissonIterator(Iterator):

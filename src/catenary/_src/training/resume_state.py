@@ -11,6 +11,7 @@ import numpy
 
 from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base import gpu
+from catenary._src.base.dtypes import is_machine_number
 from catenary._src.base.random import bits
 from catenary._src.io.protocol.entries import is_loading, optional_json
 from catenary._src.io.protocol.random_state import checked_state
@@ -90,7 +91,7 @@ def encode_scalars(observation: Mapping[str, Any]) -> dict[str, Any]:
         array = gpu.to_host(as_array(value))
         if isinstance(key, str) and isinstance(array, int | float | numpy.generic | numpy.ndarray):
             number = numpy.asarray(array)
-            if number.ndim == 0 and number.dtype.kind in "biuf" and number.itemsize <= 8:
+            if number.ndim == 0 and is_machine_number(number.dtype):
                 kind = next(name for name, (types, _) in _KINDS.items() if isinstance(value, types))
                 encoded[key] = kind, number.dtype.name, number.item()
     return encoded

@@ -12,6 +12,7 @@ from catenary._src.autograd.analysis.structural_zeros import zeros
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base.arrays import force_array, is_array
 from catenary._src.base.config import config
+from catenary._src.base.dtypes import is_floating
 from catenary._src.functions.array.shape import broadcast_to
 from catenary._src.functions.operands import broadcasts_to, variable
 
@@ -32,7 +33,7 @@ class Tree:
         self._name = name
         self.leaves = [self._variable(index, leaf) for index, leaf in enumerate(leaves)]
         for index, leaf in enumerate(self.leaves):
-            if floats and leaf.dtype.kind != "f":
+            if floats and not is_floating(leaf.dtype):
                 raise TypeError(f"{self.name(index)} must be floating-point, not {leaf.dtype}")
 
     def name(self, index: int) -> str:

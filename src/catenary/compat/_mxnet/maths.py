@@ -11,6 +11,7 @@ import numpy
 import catenary.functions as F
 from catenary._src.autograd.variable import Variable, as_array, as_variable
 from catenary._src.base.arrays import force_array
+from catenary._src.base.dtypes import is_floating
 from catenary.compat._mxnet.base import MXNetError
 from catenary.compat._mxnet.ndarray import OPERATORS, NDArray, operator
 
@@ -56,7 +57,7 @@ def _binary(on_floats: Callable[..., Any] | None, on_arrays: Callable[..., Any])
             )
         dtype = dtypes.pop() if dtypes else numpy.dtype(numpy.float32)
         a, b = (x if isinstance(x, Variable) else force_array(x).astype(dtype) for x in (lhs, rhs))
-        if on_floats is not None and dtype.kind == "f":
+        if on_floats is not None and is_floating(dtype):
             return on_floats(lhs, rhs) if on_floats is python.pow else on_floats(as_variable(a), b)
         return force_array(on_arrays(as_array(a), as_array(b))).astype(dtype)
 
@@ -117,14 +118,18 @@ for _symbol, _name in ("neg", "negative"), ("abs", "abs"):
 
 @operator("add_n", "ElementWiseSum")
 def add_n(*args: Variable) -> Variable:
-    if len(args) > 2 and len({(x.shape, x.dtype) for x in args}) == 1 and args[0].dtype.kind == "f":
+    if (
+        len(args) > 2
+        and len({(x.shape, x.dtype) for x in args}) == 1
+        and is_floating(args[0].dtype)
+    ):
         return F.sum(F.stack(args), 0)  # accurate for any number of terms
     return functools.reduce(python.add, args)
 
 
 @operator("clip")
 def clip(data: Variable, a_min: float, a_max: float) -> Any:
-    return F.clip(data, a_min, a_max) if data.dtype.kind == "f" else data.array.clip(a_min, a_max)
+    return F.clip(data, a_min, a_max) if is_floating(data.dtype) else data.array.clip(a_min, a_max)
 
 
 @operator("where")
@@ -149,7 +154,7 @@ def _reduction(on_floats: Callable[..., Variable], on_arrays: Callable[..., Any]
             axes = numpy.lib.array_utils.normalize_axis_tuple(axis, data.ndim)
         if exclude or not axes:
             axes = tuple(i for i in range(data.ndim) if i not in axes)
-        if data.dtype.kind == "f":
+        if is_floating(data.dtype):
             return on_floats(data, axes, keepdims=keepdims)
         return force_array(on_arrays(data.array, axes, keepdims=keepdims)).astype(data.dtype)
 

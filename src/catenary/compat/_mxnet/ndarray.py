@@ -14,6 +14,7 @@ from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import Writer
 from catenary._src.base.arrays import Array, Shape, force_array
 from catenary._src.base.config import using_config
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.exports import unsupported_names
 from catenary.compat._mxnet import modes
@@ -202,7 +203,7 @@ class NDArray(StateOwner):
     def _attach(self, grad: NDArray, grad_req: str) -> None:
         if grad_req not in ("write", "add", "null"):
             raise ValueError(f"grad_req is 'write', 'add' or 'null', not {grad_req!r}")
-        is_wanted = grad_req != "null" and self._variable.dtype.kind == "f"
+        is_wanted = grad_req != "null" and is_floating(self._variable.dtype)
         self._variable = wrap(self._variable.array, is_wanted, None, Writer.LIBRARY)
         vars(self._variable)["mxnet_attachment"] = Attachment(grad, grad_req)
 

@@ -9,6 +9,7 @@ import numpy
 import catenary.functions as F
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape
+from catenary._src.base.dtypes import is_floating
 from catenary.compat._mxnet.base import MXNetError, choose
 from catenary.compat._mxnet.ndarray import operator
 
@@ -115,7 +116,7 @@ def split(data: Variable, num_outputs: int, axis: int = 1, squeeze_axis: bool = 
     pieces = [
         (F.squeeze(x, axis) if squeeze_axis else x) for x in F.split_axis(data, num_outputs, axis)
     ]
-    copies = [x * 1 if x.dtype.kind == "f" else x.array.copy() for x in pieces]
+    copies = [x * 1 if is_floating(x.dtype) else x.array.copy() for x in pieces]
     return copies if num_outputs > 1 else copies[0]
 
 

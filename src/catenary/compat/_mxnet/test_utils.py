@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.base.dtypes import is_floating
 from catenary.compat._mxnet.base import Context, cpu
 from catenary.compat._mxnet.creation import array
 from catenary.compat._mxnet.ndarray import NDArray
@@ -41,7 +42,7 @@ def list_gpus() -> range:
 
 
 def _tolerances(a: Any, b: Any, rtol: float | None, atol: float | None) -> tuple[float, float]:
-    defaults = [_TOLERANCES[x.itemsize] if x.dtype.kind == "f" else (0.0, 0.0) for x in (a, b)]
+    defaults = [_TOLERANCES[x.itemsize] if is_floating(x.dtype) else (0.0, 0.0) for x in (a, b)]
     loosest = max(defaults)
     return loosest[0] if rtol is None else rtol, loosest[1] if atol is None else atol
 

@@ -2,11 +2,12 @@
 
 import math
 
-from catenary._src.autograd.casting import HALF, SINGLE, Cast
+from catenary._src.autograd.casting import Cast
 from catenary._src.autograd.families import bare, is_unobserved
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base.arrays import force_array
+from catenary._src.base.dtypes import SINGLE, is_half
 
 #: The attribute in which a stored float16 gradient keeps the float32 sum that it was rounded from.
 _UNROUNDED = "_unrounded_sum"
@@ -16,9 +17,9 @@ def add_use(total: Variable | None, gradient: Variable | None) -> Variable | Non
     """Add the gradient from one more use of a value. Pass the last total through `rounded`."""
     if total is None or gradient is None:
         return gradient if total is None else total
-    if gradient._array.itemsize != 2:
+    if not is_half(gradient._array.dtype):
         return bare(total._array + gradient._array) if is_unobserved() else total + gradient
-    return (Cast(SINGLE)(total) if total.dtype == HALF else total) + Cast(SINGLE)(gradient)
+    return (Cast(SINGLE)(total) if is_half(total.dtype) else total) + Cast(SINGLE)(gradient)
 
 
 def rounded(node: VariableNode, total: Variable | None) -> Variable | None:
@@ -31,11 +32,11 @@ def resumed_sum(stored: Variable) -> Variable:
 
     Elements that have been written to since then, as by a hook, start from their new value.
     """
-    unrounded = vars(stored).get(_UNROUNDED) if stored._array.itemsize == 2 else None
+    unrounded = vars(stored).get(_UNROUNDED) if is_half(stored._array.dtype) else None
     if unrounded is None:
         return stored
     array, where = stored._array, stored.xp.where
-    is_unchanged = (unrounded.astype(HALF) == array) & (abs(array) < math.inf)
+    is_unchanged = (unrounded.astype(array.dtype) == array) & (abs(array) < math.inf)
     remainder = where(is_unchanged, unrounded, 0) - where(is_unchanged, array, 0)
     return Cast(SINGLE)(stored) + wrap(force_array(remainder, SINGLE))
 

@@ -28,6 +28,7 @@ from catenary._src.autograd.variable_node import VariableNode, check_differentia
 from catenary._src.base import gpu
 from catenary._src.base.arrays import force_array, get_array_module
 from catenary._src.base.config import config
+from catenary._src.base.dtypes import is_differentiable
 from catenary._src.base.modes import modes
 
 Gradients = dict[VariableNode, Variable | None]
@@ -261,7 +262,7 @@ def propagate(
                 arriving.append(None)
                 continue
             gradient = pending.pop(node)
-            if node.dtype.itemsize == 2:
+            if gradient is not None and gradient._node.dtype is not node.dtype:
                 gradient = rounded(node, gradient)
             arriving.append(gradient)
             if targets is not None and node in targets:
@@ -273,7 +274,7 @@ def propagate(
         for x in inputs:  # in this loop a comprehension, `zip` or `enumerate` is a measurable cost
             if x.requires_grad and (needed is None or x in needed):
                 wanted.append(index)
-                if x.dtype.kind != "f":
+                if not is_differentiable(x.dtype):
                     check_differentiable(x)
             index += 1  # noqa: SIM113
         if not wanted:
@@ -295,7 +296,7 @@ def propagate(
                 gradient = absorber.detached(gradient)
             pending[x] = gradient
     for node, gradient in pending.items():
-        found[node] = rounded(node, gradient) if node.dtype.itemsize == 2 else gradient
+        found[node] = rounded(node, gradient)
     return found
 
 

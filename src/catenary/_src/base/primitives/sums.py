@@ -13,7 +13,8 @@ from typing import Any
 import numpy
 
 from catenary._src.base import gpu
-from catenary._src.base.arrays import Array, Shape, at_least_single, get_array_module
+from catenary._src.base.arrays import Array, Shape, get_array_module
+from catenary._src.base.dtypes import at_least_single, is_floating, is_half, is_integral
 from catenary._src.base.tracing_hooks import tracing
 
 _DOUBLE = numpy.dtype(numpy.float64)
@@ -42,9 +43,9 @@ def sum_along(x: Array, axes: tuple[int, ...], dtype: numpy.dtype[Any] | None = 
     """
     if dtype is None:
         dtype = x.dtype
-        if dtype.kind != "f":
+        if not is_floating(dtype):
             return x.sum(axes, keepdims=True)
-        if dtype.itemsize == 2:
+        if is_half(dtype):
             return sum_along(x, axes, at_least_single(dtype)).astype(dtype)
     if x.size > _SHORT and is_long(math.prod([x.shape[axis] for axis in axes]), dtype):
         return long_sum(x, axes, dtype)
@@ -83,7 +84,7 @@ def _plain_sum(x: Array, axes: tuple[int, ...], dtype: numpy.dtype[Any]) -> Arra
 def _adds_up_rows(x: Array, axes: tuple[int, ...], dtype: numpy.dtype[Any]) -> bool:
     """Whether a sum over `axes` is the product of a vector of ones and a matrix that BLAS takes."""
     is_leading = axes == tuple(range(len(axes))) and math.prod(x.shape[len(axes) :]) > 1
-    return is_leading and x.dtype.kind == "f" and x.dtype == dtype and x.flags.c_contiguous
+    return is_leading and is_floating(x.dtype) and x.dtype == dtype and x.flags.c_contiguous
 
 
 def _block_sums(x: Array, axis: int, dtype: numpy.dtype[Any]) -> Array:
@@ -113,7 +114,7 @@ def long_product(a: Array, b: Array) -> Array:
     # BLAS cuts a wide product into blocks by itself, but not a thin one. cuBLAS need not at all.
     most = 65536 if type(a) is numpy.ndarray else 4096
     depth = min(max(128 * min(rows, columns), _LEAST_DEPTH), most)
-    if terms <= 2 * depth or a.dtype.kind != "f":
+    if terms <= 2 * depth or not is_floating(a.dtype):
         return a @ b
     blocks, dtype = terms // depth, a.dtype
     depth = terms // blocks
@@ -187,7 +188,7 @@ def _totals_at(shape: Shape, index: tuple[Any, ...], values: Array) -> Array:
 
 def _repeats_often(target: Array, index: tuple[Any, ...]) -> bool:
     """Whether `index` may name one element so often that its sum is long."""
-    arrays = [part for part in index if getattr(part, "ndim", 0) and part.dtype.kind in "iu"]
+    arrays = [part for part in index if getattr(part, "ndim", 0) and is_integral(part.dtype)]
     if not is_long(math.prod([part.size for part in arrays]), target.dtype):
         return False
     count = math.prod(numpy.broadcast_shapes(*[part.shape for part in arrays]))

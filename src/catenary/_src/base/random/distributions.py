@@ -7,9 +7,10 @@ from typing import Any
 import numpy
 from numpy.typing import DTypeLike
 
-from catenary._src.base.arrays import Array, Shape, at_least_single, force_array, get_array_module
+from catenary._src.base.arrays import Array, Shape, force_array, get_array_module
 from catenary._src.base.config import get_dtype
 from catenary._src.base.devices import Device, get_device, get_device_from_array
+from catenary._src.base.dtypes import at_least_single, is_floating, is_integral
 from catenary._src.base.random.bits import random_bits
 from catenary._src.base.tracing_hooks import tracing
 
@@ -108,7 +109,7 @@ def randint(
         An array of shape `size`.
     """
     dtype = numpy.dtype(dtype)
-    if dtype.kind not in "iu":
+    if not is_integral(dtype):
         raise TypeError(f"randint: dtype must be an integer type, not {dtype}")
     if high is None:
         low, high = 0, low
@@ -145,7 +146,7 @@ def _placed(device: Any, a: Array, b: Array) -> tuple[Device, Array, Array]:
 
 def _integer_bound(bound: Array, other: Array) -> Array:
     array = force_array(bound, like=other)
-    if array.dtype.kind not in "iu":
+    if not is_integral(array.dtype):
         raise TypeError(f"randint: the bounds must be integers that fit int64, not {bound}")
     return array.astype(numpy.int64)
 
@@ -153,7 +154,7 @@ def _integer_bound(bound: Array, other: Array) -> Array:
 def _float_dtypes(name: str, dtype: DTypeLike | None) -> tuple[numpy.dtype[Any], numpy.dtype[Any]]:
     """Return the dtype of the result, and the dtype to compute in."""
     dtype = get_dtype(dtype)
-    if dtype.kind != "f":
+    if not is_floating(dtype):
         raise TypeError(f"{name}: dtype must be a floating-point type, not {dtype}")
     return dtype, at_least_single(dtype)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy
 
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.user_frames import Line
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.call import Call, Operand
@@ -68,7 +69,7 @@ class BatchGraph:
         if not self.differs(node) or node.dtype == numpy.float16:
             return []
         differing = [x for x in node.inputs if self.differs(x)]
-        floats = [x for x in node.inputs if x.dtype.kind == "f"]
+        floats = [x for x in node.inputs if is_floating(x.dtype)]
         if node.op in _LINEAR or (node.op is Op.REDUCE and node.detail[0] is Op.ADD):
             return floats if all(x in floats for x in differing) else []
         if node.op in (Op.MULTIPLY, Op.MATMUL) and len(node.inputs) == 2:

@@ -9,6 +9,7 @@ import collections
 import math
 from collections.abc import Hashable, Iterator
 
+from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import ELEMENTWISE, Op
 from catenary._src.compiler.ir.order import needs_first
@@ -94,7 +95,7 @@ def _formulas(graph: Graph) -> dict[Node, int]:
 
 def _is_sum(node: Node) -> bool:
     is_reduction = node.op is Op.REDUCE and node.detail[0] in (Op.ADD, Op.MULTIPLY)
-    return (is_reduction or node.op is Op.MATMUL) and node.dtype.kind == "f"
+    return (is_reduction or node.op is Op.MATMUL) and is_floating(node.dtype)
 
 
 def _is_negated(node: Node) -> bool:

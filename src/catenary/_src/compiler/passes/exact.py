@@ -1,5 +1,6 @@
 """Testing whether native code for a graph matches NumPy bit for bit."""
 
+from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import ELEMENTWISE, TRANSCENDENTAL, Op
 
@@ -10,7 +11,7 @@ _EXACT = _MOVES | (ELEMENTWISE - TRANSCENDENTAL - {Op.HYPOT})
 
 def rounds_as_numpy(graph: Graph) -> bool:
     """Whether every float op has one correct result, whatever the implementation or order."""
-    return all(node.dtype.kind != "f" or _is_exact(node) for node in graph.nested_nodes())
+    return all(not is_floating(node.dtype) or _is_exact(node) for node in graph.nested_nodes())
 
 
 def _is_exact(node: Node) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Graph, Node, in_order
 from catenary._src.compiler.ir.interpreter import evaluate
@@ -191,7 +192,7 @@ def thin_product(node: Node) -> Node | None:
     a, b = node.inputs
     *batch, m, k = a.shape
     n = b.shape[-1]
-    if min(m, k, n) > 1 and node.dtype.kind == "f":
+    if min(m, k, n) > 1 and is_floating(node.dtype):
         return None
     if k == 1:
         return build.apply(Op.MULTIPLY, a, b)

@@ -8,6 +8,7 @@ derivatives in several directions. The pass merges those backward passes, layer 
 import collections
 from collections.abc import Hashable, Iterator, Sequence
 
+from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.passes.additions import Additions
@@ -37,7 +38,7 @@ class _Round:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.additions = graph, Additions(graph)
         self.uses, self.opposed = self.additions.uses, opposed_sums(graph)
-        self.terms = {x: terms for x, terms in self.additions.terms.items() if x.dtype.kind == "f"}
+        self.terms = {x: terms for x, terms in self.additions.terms.items() if is_floating(x.dtype)}
         self.sums = {_bag(terms): x for x, terms in self.terms.items()}
 
     def result(self) -> Graph:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.optional import require
 from catenary._src.data.download import get_dataset_root
 from catenary._src.io.formats.npz import load_npz
@@ -79,7 +80,7 @@ class _Arrays:
 
 def scaled(pixels: Array, scale: float, dtype: numpy.dtype[Any]) -> Array:
     """Convert uint8 pixels to `dtype`, mapping the range 0 to 255 onto 0 to `scale`."""
-    if dtype.kind != "f":
+    if not is_floating(dtype):
         if scale != 255:
             raise ValueError(f"images of dtype {dtype} cannot be scaled: pass scale=255")
         return pixels.astype(dtype)

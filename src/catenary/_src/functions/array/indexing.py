@@ -12,10 +12,10 @@ from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, Shape, get_array_module, is_array
 from catenary._src.base.devices import CPU, check_devices
+from catenary._src.base.dtypes import SINGLE, is_boolean, is_half, is_integral
 from catenary._src.base.primitives.sums import add_at
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.array.shape import expand_dims
-from catenary._src.functions.math.casting import HALF, SINGLE
 from catenary._src.functions.math.selection import drop
 from catenary._src.functions.operands import Operand, typed, variable
 
@@ -50,8 +50,8 @@ class Scatter(Indexed):
     _makes_zeros = True
 
     def compute(self, values: Array, *arrays: Array) -> Array:
-        if arrays and values.dtype == HALF:
-            return self.compute(values.astype(SINGLE), *arrays).astype(HALF)
+        if arrays and is_half(values.dtype):
+            return self.compute(values.astype(SINGLE), *arrays).astype(values.dtype)
         y = get_array_module(values).zeros(self.shape, values.dtype)
         if arrays:
             add_at(y, self.index(arrays), values)
@@ -134,8 +134,8 @@ def _for_device(
 
 def _extremes(index: Array) -> list[list[Any]]:
     """Return two basic-index replacements for an index array: its minimum and its maximum."""
-    if index.dtype.kind not in "iu" or not index.size:
-        return [[slice(None)] * (index.ndim if index.dtype.kind == "b" else 1)] * 2
+    if not is_integral(index.dtype) or not index.size:
+        return [[slice(None)] * (index.ndim if is_boolean(index.dtype) else 1)] * 2
     return numpy.stack([index.min(), index.max()]).reshape(2, 1).tolist()
 
 
@@ -158,7 +158,7 @@ def embed_id(x: Operand, W: Operand, ignore_label: int | None = None) -> Variabl
         variable([[3., 4.],
                   [0., 0.]])
     """
-    ids, W = typed("embed_id", x, "iu"), typed("embed_id", W, role="W")
+    ids, W = typed("embed_id", x, is_integral), typed("embed_id", W, role="W")
     if W.ndim != 2:
         raise invalid("embed_id", f"W must be a matrix, but has the shape {W.shape}")
     if ignore_label is None:

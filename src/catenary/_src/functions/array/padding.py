@@ -8,6 +8,7 @@ import numpy
 from catenary._src.autograd.families import Fixed
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_integral
 from catenary._src.functions.array.indexing import along, scatter
 from catenary._src.functions.array.joining import concat
 from catenary._src.functions.array.shape import Identity, broadcast_to, swapaxes
@@ -61,7 +62,7 @@ def pad(x: Operand, pad_width: Any, mode: str, **keywords: Any) -> Variable:
         raise ValueError(f"pad: the mode {mode!r} takes no {', '.join(sorted(unknown))}")
     (option,) = (_OPTIONS[mode] | keywords).values() or (0,)
     widths = _pairs("pad_width", pad_width, x.ndim)
-    if widths.dtype.kind not in "iu":
+    if not is_integral(widths.dtype):
         raise TypeError(f"pad: pad_width must hold integers, not {pad_width}")
     if (widths < 0).any():
         raise ValueError(f"pad: pad_width must not be negative: {pad_width}")

@@ -13,6 +13,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape
 from catenary._src.base.config import config
 from catenary._src.base.devices import Device, get_device
+from catenary._src.base.dtypes import is_integral
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.array.indexing import along, get_item, scatter
 from catenary._src.functions.array.shape import Transpose, broadcast_to, own_node, reshaped
@@ -267,7 +268,7 @@ def permutate(x: Operand, indices: Operand, axis: int = 0, inv: bool = False) ->
         ValueError: `indices` is not a permutation. This is checked only with `inv` or in debug
             mode.
     """
-    x, indices = variable("permutate", x), typed("permutate", indices, "iu", "indices")
+    x, indices = variable("permutate", x), typed("permutate", indices, is_integral, "indices")
     axis = one_axis("permutate", axis, x.ndim)
     if indices.ndim != 1:
         raise invalid("permutate", f"indices must be a vector, but has the shape {indices.shape}")
@@ -304,7 +305,7 @@ def select_item(x: Operand, t: Operand) -> Variable:
         >>> F.select_item(numpy.array([[1.0, 2.0], [3.0, 4.0]]), numpy.array([1, 0]))
         variable([2., 3.])
     """
-    x, t = variable("select_item", x), typed("select_item", t, "iu", "t")
+    x, t = variable("select_item", x), typed("select_item", t, is_integral, "t")
     if x.ndim != 2 or t.shape != x.shape[:1]:
         problem = f"t, of shape {t.shape}, must have one index for each row of a matrix: {x.shape}"
         raise invalid("select_item", problem)

@@ -11,8 +11,8 @@ from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape, get_array_module
 from catenary._src.base.config import config
+from catenary._src.base.dtypes import is_half
 from catenary._src.base.primitives.sums import sum_along
-from catenary._src.functions.math.casting import HALF
 from catenary._src.functions.operands import (
     Axes,
     Operand,
@@ -101,7 +101,7 @@ class SumTo(Linear):
         self.shape = shape
 
     def compute(self, x: Array) -> Array:
-        if not self.shape and type(x) is numpy.ndarray and x.flags.forc and x.dtype != HALF:
+        if not self.shape and type(x) is numpy.ndarray and x.flags.forc and not is_half(x.dtype):
             return numpy.asarray(numpy.add.reduce(x, None))  # the cheapest pairwise summation
         target = (1,) * (x.ndim - len(self.shape)) + self.shape
         axes = tuple([axis for axis, n in enumerate(x.shape) if n != target[axis]])

@@ -13,7 +13,8 @@ import numpy
 
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
-from catenary._src.base.arrays import Shape, at_least_single
+from catenary._src.base.arrays import Shape
+from catenary._src.base.dtypes import at_least_single
 from catenary._src.functions.array.indexing import get_item
 from catenary._src.functions.array.shape import Transpose, broadcast_to, own_node, reshaped
 from catenary._src.functions.linalg.products import MatMul, matmul

@@ -8,10 +8,11 @@ from catenary._src.autograd.families import Bilinear, bare, is_unobserved
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import SINGLE, is_half
 from catenary._src.base.primitives.sums import matrix_product
 from catenary._src.functions.array.shape import reshaped, stretched
 from catenary._src.functions.math.arithmetic import Add
-from catenary._src.functions.math.casting import HALF, SINGLE, as_dtype
+from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.math.kinks import as_inner_product
 from catenary._src.functions.operands import Operand, check_same_dtype, common_shape, typed
 
@@ -28,8 +29,8 @@ class MatMul(Bilinear):
         self.transa, self.transb = transa, transb
 
     def compute(self, a: Array, b: Array) -> Array:
-        if a.dtype == HALF:  # BLAS has no float16
-            return self.compute(a.astype(SINGLE), b.astype(SINGLE)).astype(HALF)
+        if is_half(a.dtype):  # BLAS has no float16
+            return self.compute(a.astype(SINGLE), b.astype(SINGLE)).astype(a.dtype)
         a = a.swapaxes(-1, -2) if self.transa else a
         b = b.swapaxes(-1, -2) if self.transb else b
         # NumPy's matmul is slow at outer products.

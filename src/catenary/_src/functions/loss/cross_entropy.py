@@ -8,6 +8,7 @@ from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
 from catenary._src.base.checks import check_choice
+from catenary._src.base.dtypes import is_floating, is_integral
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.array.shape import SumTo, expand_dims, reshaped
 from catenary._src.functions.loss.metrics import not_ignored
@@ -77,14 +78,14 @@ def softmax_cross_entropy(
     weights = None if class_weight is None else _class_weights(class_weight, scores)
 
     divisor: Variable | int
-    if t.dtype.kind == "f" and t.shape == x.shape:
+    if is_floating(t.dtype) and t.shape == x.shape:
         check_same_dtype(_NAME, x, t)
         if weights is not None:
             raise ValueError(f"{_NAME}: class_weight needs integer labels")
         losses = _soft_losses(scores, widened(t), soft_target_loss == "kl-divergence")
         divisor = max(losses.size, 1)
     else:
-        t = typed(_NAME, t, "iu", "t, unless it has the shape of x,")
+        t = typed(_NAME, t, is_integral, "t, unless it has the shape of x,")
         if t.shape != shape:
             raise invalid(_NAME, f"x of shape {x.shape} needs labels of shape {shape}: {t.shape}")
         losses, count = _label_losses(scores, expand_dims(t, 1), weights, ignore_label)
@@ -122,7 +123,7 @@ def sigmoid_cross_entropy(
     """
     name = "sigmoid_cross_entropy"
     check_choice(f"{name}: reduce", reduce, "mean", "no")
-    x, t = typed(name, x), typed(name, t, "iu", "t")
+    x, t = typed(name, x), typed(name, t, is_integral, "t")
     check_same_shape(name, x, t)
     scores = widened(x)
     dtype = scores.dtype
@@ -155,7 +156,7 @@ def _averaged(losses: Variable, divisor: Variable | int) -> Variable:
 
 def _class_weights(class_weight: Operand, scores: Variable) -> Variable:
     weights, classes = variable(_NAME, class_weight), scores.shape[1]
-    if weights.shape != (classes,) or weights.dtype.kind != "f":
+    if weights.shape != (classes,) or not is_floating(weights.dtype):
         raise ValueError(
             f"{_NAME}: class_weight must hold one float for each of {classes} classes, "
             f"but is {weights.dtype} of shape {weights.shape}"

@@ -7,6 +7,7 @@ from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
 from catenary._src.base.checks import check_choice
+from catenary._src.base.dtypes import is_integral
 from catenary._src.functions.clipping.in_graph import norm
 from catenary._src.functions.math.casting import as_dtype, widened
 from catenary._src.functions.math.kinks import square
@@ -134,7 +135,7 @@ def huber_loss(
 
 
 def _labels(name: str, x: Variable, labels: Operand) -> Variable:
-    labels = typed(name, labels, "iu", "the labels")
+    labels = typed(name, labels, is_integral, "the labels")
     if x.ndim != 2 or labels.shape != x.shape[:1]:
         problem = f"needs a matrix and a label for each row, not {x.shape} and {labels.shape}"
         raise invalid(name, problem)

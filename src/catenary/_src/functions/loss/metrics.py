@@ -9,6 +9,7 @@ from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.checks import check_choice
+from catenary._src.base.dtypes import is_arithmetic, is_integral
 from catenary._src.base.primitives.sums import sum_along
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.operands import Operand, check_same_shape, one_axis, typed
@@ -50,7 +51,7 @@ def argmin(x: Operand, axis: int | None = None) -> Variable:
 
 
 def _scores_and_labels(name: str, y: Operand, t: Operand) -> tuple[Variable, Variable]:
-    y, t = typed(name, y, role="y"), typed(name, t, "iu", "t")
+    y, t = typed(name, y, role="y"), typed(name, t, is_integral, "t")
     shape = y.shape[:1] + y.shape[2:]
     if y.ndim < 2 or not t.ndim or shape != t.shape + (1,) * (len(shape) - t.ndim):
         raise invalid(name, f"scores of shape {y.shape} do not fit labels of {t.shape}")
@@ -98,7 +99,7 @@ def binary_accuracy(y: Operand, t: Operand) -> Variable:
     Returns:
         A scalar with the dtype of `y`. It is 0 if every element is left out.
     """
-    y, t = typed("binary_accuracy", y, role="y"), typed("binary_accuracy", t, "iu", "t")
+    y, t = typed("binary_accuracy", y, role="y"), typed("binary_accuracy", t, is_integral, "t")
     check_same_shape("binary_accuracy", y, t)
 
     def compute(y: Array, t: Array) -> Array:
@@ -223,7 +224,7 @@ def r2_score(
     if not pred.ndim or not len(pred):
         raise invalid("r2_score", f"the shape {pred.shape} holds no examples")
     given = pred.xp.ones(len(pred)) if sample_weight is None else sample_weight
-    weights = typed("r2_score", given, "fiu", "sample_weight")
+    weights = typed("r2_score", given, is_arithmetic, "sample_weight")
     if weights.shape != pred.shape[:1]:
         raise invalid("r2_score", f"{len(pred)} examples have weights of shape {weights.shape}")
 

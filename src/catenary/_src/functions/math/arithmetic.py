@@ -21,9 +21,16 @@ from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.config import config
 from catenary._src.base.devices import check_devices
+from catenary._src.base.dtypes import SINGLE, is_arithmetic, is_floating, is_half, keeps_value
 from catenary._src.functions.array.shape import aligned, own_node
-from catenary._src.functions.math.casting import HALF, SINGLE
-from catenary._src.functions.operands import Operand, check_same_dtype, constant, typed, variable
+from catenary._src.functions.operands import (
+    Accepts,
+    Operand,
+    check_same_dtype,
+    constant,
+    typed,
+    variable,
+)
 
 _OPERANDS = (float, int, numpy.ndarray, numpy.generic, Variable)
 
@@ -31,6 +38,9 @@ _OPERANDS = (float, int, numpy.ndarray, numpy.generic, Variable)
 def is_operand(x: object) -> bool:
     """Return whether `x` has a type that can be combined with a Variable in arithmetic."""
     return isinstance(x, _OPERANDS) or gpu.is_gpu_array(x)
+
+
+_FLOAT, _INTEGER = numpy.dtype(float), numpy.dtype(int)
 
 
 class Negative(Linear):
@@ -114,8 +124,8 @@ class QuotientSlope(Elementwise):
         self.order = order
 
     def compute(self, a: Array, b: Array) -> Array:
-        if a.dtype == HALF and self.order > 1:
-            return self.compute(a.astype(SINGLE), b.astype(SINGLE)).astype(HALF)
+        if is_half(a.dtype) and self.order > 1:
+            return self.compute(a.astype(SINGLE), b.astype(SINGLE)).astype(a.dtype)
         return self._of(a, b)
 
     def _of(self, a: Any, b: Any) -> Any:
@@ -157,19 +167,19 @@ class FloorDivide(Elementwise):
     _input_indexes = (0, 1)
 
     def compute(self, a: Array, b: Array) -> Array:
-        is_cupys = gpu.array_type() in (type(a), type(b)) and a.dtype.kind == "f"
+        is_cupys = gpu.array_type() in (type(a), type(b)) and is_floating(a.dtype)
         return floored_quotient(a, b) if is_cupys else numpy.floor_divide(a, b)
 
     def derivative(self, index: int, *values: Variable) -> Partial:
         return None
 
 
-def matched(name: str, a: Any, b: Any, kinds: str = "f") -> tuple[Variable, Variable]:
+def matched(name: str, a: Any, b: Any, accepts: Accepts = is_floating) -> tuple[Variable, Variable]:
     """Return two operands as Variables of one dtype. An array or number takes the Variable's."""
     if isinstance(b, Variable) and not isinstance(a, Variable):
-        b = typed(name, b, kinds, "an operand")
+        b = typed(name, b, accepts, "an operand")
         return _as_constant(name, a, b), b
-    a = typed(name, a, kinds, "an operand")
+    a = typed(name, a, accepts, "an operand")
     if not isinstance(b, Variable):
         return a, _as_constant(name, b, a)
     check_same_dtype(name, a, variable(name, b))
@@ -179,41 +189,43 @@ def matched(name: str, a: Any, b: Any, kinds: str = "f") -> tuple[Variable, Vari
 def _as_constant(name: str, raw: Any, other: Variable) -> Variable:
     """Convert an array or number to a constant with the dtype and device of `other`."""
     if isinstance(raw, float | int):
-        kind = "f" if isinstance(raw, float) else "i"
+        dtype = _FLOAT if isinstance(raw, float) else _INTEGER
     else:
-        kind = variable(name, raw).dtype.kind
+        dtype = variable(name, raw).dtype
         if raw.ndim:  # a host scalar may be combined with an array on any device
             check_devices(name, [other._array, raw])
-    if kind not in "biu" and kind != other._array.dtype.kind:
+    if not keeps_value(dtype, other._array.dtype):
         source = getattr(raw, "dtype", "float")
         raise invalid(name, f"a {source} operand would lose its value as {other.dtype}; use F.cast")
     return constant(raw, other)
 
 
-def operands(name: str, a: Any, b: Any, kinds: str = "f") -> tuple[Variable, Variable]:
+def operands(
+    name: str, a: Any, b: Any, accepts: Accepts = is_floating
+) -> tuple[Variable, Variable]:
     """Return the operands of an elementwise node, with matched dtypes and broadcast shapes."""
-    if type(a) is Variable and (p := a._node).dtype is not None and p.dtype.kind == "f":
+    if type(a) is Variable and (p := a._node).dtype is not None and is_floating(p.dtype):
         if type(b) is Variable and b._node.shape == p.shape and b._node.dtype is p.dtype:
             return a, b
         if type(b) is float and a._array is not None:
             return a, constant(b, a)
-    return aligned(name, *matched(name, a, b, kinds))
+    return aligned(name, *matched(name, a, b, accepts))
 
 
 def negative(x: Operand) -> Variable:
-    return Negative()(typed("negative", x, "fiu"))
+    return Negative()(typed("negative", x, is_arithmetic))
 
 
 def plus(a: Any, b: Any) -> Variable:
-    return Add()(*operands("add", a, b, "fiu"))
+    return Add()(*operands("add", a, b, is_arithmetic))
 
 
 def subtract(a: Any, b: Any) -> Variable:
-    return Subtract()(*operands("subtract", a, b, "fiu"))
+    return Subtract()(*operands("subtract", a, b, is_arithmetic))
 
 
 def multiply(a: Any, b: Any) -> Variable:
-    return Multiply()(*operands("multiply", a, b, "fiu"))
+    return Multiply()(*operands("multiply", a, b, is_arithmetic))
 
 
 def divide(a: Any, b: Any) -> Variable:
@@ -221,7 +233,7 @@ def divide(a: Any, b: Any) -> Variable:
 
 
 def floor_divide(a: Any, b: Any) -> Variable:
-    return FloorDivide()(*operands("floor_divide", a, b, "fiu"))
+    return FloorDivide()(*operands("floor_divide", a, b, is_arithmetic))
 
 
 def add(*xs: Operand) -> Variable:

@@ -8,6 +8,7 @@ from catenary._src.autograd.families import Fixed, elementwise
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_arithmetic
 from catenary._src.functions.array.shape import reshaped
 from catenary._src.functions.clipping.in_graph import norm
 from catenary._src.functions.linalg.products import matmul
@@ -40,7 +41,7 @@ _fmod = elementwise("fmod", numpy.fmod, lambda *_: 1, lambda *values: -Fixed(_qu
 
 def fix(x: Operand) -> Variable:
     """Round floating-point or integer `x` towards zero. The derivative is zero."""
-    return _fix(typed("fix", x, "fiu"))
+    return _fix(typed("fix", x, is_arithmetic))
 
 
 def fmod(x: Operand, divisor: Operand) -> Variable:

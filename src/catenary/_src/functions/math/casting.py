@@ -3,17 +3,16 @@
 import numpy
 from numpy.typing import DTypeLike
 
-from catenary._src.autograd.casting import HALF as HALF
-from catenary._src.autograd.casting import SINGLE as SINGLE
 from catenary._src.autograd.casting import Cast
 from catenary._src.autograd.families import Primitive
 from catenary._src.autograd.variable import Variable
+from catenary._src.base.dtypes import SINGLE, is_half
 from catenary._src.functions.operands import Operand, typed, variable
 
 
 def widened(x: Variable) -> Variable:
     """Cast float16 to float32, where intermediates have room. Return other dtypes unchanged."""
-    return Cast(SINGLE)(x) if x._array.dtype == HALF else x
+    return Cast(SINGLE)(x) if is_half(x._array.dtype) else x
 
 
 def as_dtype(x: Operand, typ: DTypeLike) -> Variable:

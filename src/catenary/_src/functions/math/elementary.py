@@ -7,6 +7,7 @@ import numpy
 from catenary._src.autograd.families import Over, Primitive, elementwise
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
+from catenary._src.base.dtypes import is_arithmetic
 from catenary._src.functions.math.kinks import as_cosine
 from catenary._src.functions.math.power import rsqrt, square
 from catenary._src.functions.operands import Operand, typed
@@ -173,17 +174,17 @@ def arctanh(x: Operand) -> Variable:
 
 def sign(x: Operand) -> Variable:
     """Return the sign of floating-point or integer `x`: -1, 0 or 1. The derivative is zero."""
-    return _sign(typed("sign", x, "fiu"))
+    return _sign(typed("sign", x, is_arithmetic))
 
 
 def floor(x: Operand) -> Variable:
     """Round floating-point or integer `x` down. The derivative is zero."""
-    return _floor(typed("floor", x, "fiu"))
+    return _floor(typed("floor", x, is_arithmetic))
 
 
 def ceil(x: Operand) -> Variable:
     """Round floating-point or integer `x` up. The derivative is zero."""
-    return _ceil(typed("ceil", x, "fiu"))
+    return _ceil(typed("ceil", x, is_arithmetic))
 
 
 def radians(x: Operand) -> Variable:

@@ -7,9 +7,9 @@ import numpy
 from catenary._src.autograd.families import Elementwise, Over, Partial, elementwise
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
+from catenary._src.base.dtypes import SINGLE, is_half
 from catenary._src.functions.array.shape import Identity, stretched
 from catenary._src.functions.math.arithmetic import operands
-from catenary._src.functions.math.casting import HALF, SINGLE
 from catenary._src.functions.operands import Operand, constant, plain_number, typed
 
 _square = elementwise("square", lambda x: x * x, lambda x, y: x * 2)
@@ -35,8 +35,8 @@ class ScalarPower(Elementwise):
         return self.factor == 1 and self.exponent > 0 and self.exponent % 2 == 1
 
     def compute(self, x: Array) -> Array:
-        if x.dtype == HALF:
-            return self.compute(x.astype(SINGLE)).astype(HALF)
+        if is_half(x.dtype):
+            return self.compute(x.astype(SINGLE)).astype(x.dtype)
         if x.dtype == SINGLE and self.factor != 1 and self.exponent not in (1, 2, 3):
             # The power may be out of range when the product is not.
             return self.compute(x.astype(numpy.float64)).astype(SINGLE)
@@ -65,8 +65,8 @@ class PowerTerm(Elementwise):
         self.logs = logs
 
     def compute(self, c: Array, x: Array, p: Array) -> Array:
-        if x.dtype == HALF:
-            return self.compute(*[a.astype(SINGLE) for a in (c, x, p)]).astype(HALF)
+        if is_half(x.dtype):
+            return self.compute(*[a.astype(SINGLE) for a in (c, x, p)]).astype(x.dtype)
         xp = get_array_module(x)
         base = xp.where(c == 0, 1, x)
         y = base**p

@@ -8,10 +8,18 @@ import numpy
 from catenary._src.autograd.families import Fixed, Linear, Select
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
+from catenary._src.base.dtypes import is_arithmetic, is_boolean, is_floating
 from catenary._src.base.tracing_hooks import native
 from catenary._src.functions.array.shape import aligned, stretched
 from catenary._src.functions.math.arithmetic import matched
-from catenary._src.functions.operands import Operand, common_shape, plain_number, typed, variable
+from catenary._src.functions.operands import (
+    Accepts,
+    Operand,
+    common_shape,
+    plain_number,
+    typed,
+    variable,
+)
 
 
 class Where(Linear):
@@ -114,10 +122,12 @@ class Minimum(Extremum):
     first_wins = numpy.less_equal
 
 
-def alternatives(name: str, a: Any, b: Any, kinds: str = "f") -> tuple[Variable, Variable]:
+def alternatives(
+    name: str, a: Any, b: Any, accepts: Accepts = is_floating
+) -> tuple[Variable, Variable]:
     """Return two operands of one dtype. A Python number is cast, but an array is not."""
     a, b = (x if isinstance(x, float | int) else variable(name, x) for x in (a, b))
-    return matched(name, a, b, kinds)
+    return matched(name, a, b, accepts)
 
 
 def where(condition: Operand, x: Operand, y: Operand) -> Variable:
@@ -139,8 +149,8 @@ def where(condition: Operand, x: Operand, y: Operand) -> Variable:
         >>> ct.grad([F.where(x.array > 0, F.sqrt(x), 0)], [x])
         [variable([0.  , 0.25])]
     """
-    condition = typed("where", condition, "b", "condition")
-    x, y = alternatives("where", x, y, "fiu")
+    condition = typed("where", condition, is_boolean, "condition")
+    x, y = alternatives("where", x, y, is_arithmetic)
     shape = common_shape("where", common_shape("where", condition.shape, x.shape), y.shape)
     return Where()(condition, stretched(x, shape), stretched(y, shape))
 

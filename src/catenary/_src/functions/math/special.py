@@ -12,6 +12,7 @@ from catenary._src.autograd.function_node import holds
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.devices import on_host
+from catenary._src.base.dtypes import is_integral
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.array.shape import stretched
 from catenary._src.functions.math.casting import as_dtype, in_float64
@@ -98,7 +99,9 @@ def polygamma(n: Operand | int, x: Operand) -> Variable:
         variable([1.])
     """
     x = typed("polygamma", x)
-    orders = typed("polygamma", force_array(n, like=x) if isinstance(n, int) else n, "iu", "n")
+    orders = typed(
+        "polygamma", force_array(n, like=x) if isinstance(n, int) else n, is_integral, "n"
+    )
     if not holds(orders._array >= 0):
         raise ValueError("polygamma: the order n must not be negative")
     shape = common_shape("polygamma", x.shape, orders.shape)

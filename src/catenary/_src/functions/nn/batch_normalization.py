@@ -12,6 +12,7 @@ from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape, get_array_module, is_array
 from catenary._src.base.config import config
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.modes import modes
 from catenary._src.functions.array.shape import reshaped
 from catenary._src.functions.math.casting import as_dtype
@@ -171,7 +172,7 @@ def _check_running(name: str, channels: Shape, mean: Array | None, var: Array | 
     for role, array in (("running_mean", mean), ("running_var", var)):
         if array is None or not is_array(array):
             raise TypeError(f"{name}: {role} must be an array, not {array.__class__.__name__}")
-        if array.shape != channels or array.dtype.kind != "f":
+        if array.shape != channels or not is_floating(array.dtype):
             found = f"{array.dtype} of shape {array.shape}"
             raise invalid(name, f"{role} must be floating-point of shape {channels}, not {found}")
 

@@ -10,9 +10,10 @@ import numpy
 
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
+from catenary._src.base.dtypes import SINGLE
 from catenary._src.functions.array.shape import Transpose, reshaped
 from catenary._src.functions.linalg.products import MatMul
-from catenary._src.functions.math.casting import SINGLE, as_dtype
+from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.nn.windows import (
     Fold,
     Lengths,

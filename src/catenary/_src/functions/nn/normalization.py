@@ -11,8 +11,9 @@ from catenary._src.autograd.families import Fixed
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import SINGLE
 from catenary._src.functions.array.shape import reshaped
-from catenary._src.functions.math.casting import SINGLE, as_dtype, widened
+from catenary._src.functions.math.casting import as_dtype, widened
 from catenary._src.functions.math.power import rsqrt, square
 from catenary._src.functions.operands import (
     Operand,

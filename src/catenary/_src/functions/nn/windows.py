@@ -10,6 +10,7 @@ from catenary._src.autograd.families import Linear
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape
+from catenary._src.base.dtypes import SINGLE, is_half
 from catenary._src.base.primitives.sums import is_long
 from catenary._src.base.primitives.windows import (
     Windows,
@@ -20,7 +21,6 @@ from catenary._src.base.primitives.windows import (
 )
 from catenary._src.base.tracing_hooks import native
 from catenary._src.functions.array.shape import Transpose, reshaped
-from catenary._src.functions.math.casting import HALF, SINGLE
 from catenary._src.functions.operands import Operand, integers, typed
 
 #: One integer for all spatial axes, or one for each.
@@ -53,8 +53,8 @@ class Fold(Linear):
     def compute(self, values: Array) -> Array:
         if is_long(self.windows.overlap, values.dtype):
             return fold(values.astype(numpy.float64), self.windows).astype(values.dtype)
-        if values.dtype == HALF:
-            return self.compute(values.astype(SINGLE)).astype(HALF)
+        if is_half(values.dtype):
+            return self.compute(values.astype(SINGLE)).astype(values.dtype)
         return fold(values, self.windows)
 
     def transpose(self, gy: Variable) -> Variable:

@@ -16,6 +16,7 @@ import numpy
 import catenary.functions as F
 from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base.arrays import get_array_module
+from catenary._src.base.dtypes import is_arithmetic
 from catenary._src.functions.math.arithmetic import matched
 from catenary._src.functions.operands import Axes, integers, one_axis, some_axes, typed
 from catenary._src.functions.reductions.reduction import weighted_mean
@@ -30,7 +31,10 @@ def _alike(name: str, operands: Iterable[Any]) -> list[Variable]:
     first = next((x for x in operands if isinstance(x, Variable)), None)
     if first is None:
         return [F.identity(get_array_module().asarray(x)) for x in operands]
-    return [x if isinstance(x, Variable) else matched(name, first, x, "fiu")[1] for x in operands]
+    return [
+        x if isinstance(x, Variable) else matched(name, first, x, is_arithmetic)[1]
+        for x in operands
+    ]
 
 
 def as_operand(name: str, x: Any) -> Any:

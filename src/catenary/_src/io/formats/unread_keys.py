@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from catenary._src.base.dtypes import is_inexact
 from catenary._src.base.user_frames import user_line
 from catenary._src.io.protocol.base import LAYERS_KEY, Owner
 
@@ -117,7 +118,7 @@ class Coverage:
     def _may_be_parameter(self, name: str) -> bool:
         """Whether an entry is float or complex, unlike a count or a note saved beside a model."""
         stored = self._reader.find_name(name)
-        return stored is not None and stored.dtype.kind in "fc"
+        return stored is not None and is_inexact(stored.dtype)
 
 
 def _path_of(key: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_floating, is_inexact, is_integral, is_text
 
 
 class LossyCastError(ValueError):
@@ -13,9 +14,9 @@ class LossyCastError(ValueError):
 
 def cast_array(array: Array, dtype: numpy.dtype[Any]) -> Array:
     """Cast `array` to `dtype`. Floats may round, but nothing may overflow, wrap or be truncated."""
-    integers = array.dtype.kind in "iu" and dtype.kind in "iu"
+    integers = is_integral(array.dtype) and is_integral(dtype)
     same_kind = numpy.can_cast(array.dtype, dtype, "same_kind")
-    if not (integers or same_kind) or (array.dtype.kind in "SU") != (dtype.kind in "SU"):
+    if not (integers or same_kind) or is_text(array.dtype) != is_text(dtype):
         raise LossyCastError(f"has dtype {array.dtype}, but its target has {dtype}")
     return cast_values(array, dtype)
 
@@ -26,12 +27,12 @@ def cast_values(array: Array, dtype: numpy.dtype[Any]) -> Array:
         return array
     with numpy.errstate(all="ignore"):
         cast = array.astype(dtype)
-        if dtype.kind in "fc" and array.dtype.kind in "fc":
+        if is_inexact(dtype) and is_inexact(array.dtype):
             fits = numpy.array_equal(numpy.isfinite(cast), numpy.isfinite(array))
         else:  # check both ways: a comparison may round both sides, and a round trip may wrap back
             back = (cast.real if dtype.kind == "c" else cast).astype(array.dtype)
             fits = numpy.array_equal(back, array) and (
-                dtype.kind in "SU" or numpy.array_equal(cast, array)
+                is_text(dtype) or numpy.array_equal(cast, array)
             )
     if not fits:
         raise LossyCastError(f"has values that do not fit its target's dtype, {dtype}")
@@ -41,9 +42,9 @@ def cast_values(array: Array, dtype: numpy.dtype[Any]) -> Array:
 def cast_scalar(array: Array, target: Any) -> Any:
     """Convert the only element of `array` to the type of `target`: a number, string or bytes."""
     item, kind = array.item(), type(target)
-    is_text = isinstance(target, str | bytes)
+    wants_text = isinstance(target, str | bytes)
     numbers = "biufc" if numpy.iscomplexobj(target) else "biuf"
-    if array.dtype.kind not in ("SU" if is_text else numbers):
+    if array.dtype.kind not in ("SU" if wants_text else numbers):
         raise LossyCastError(f"holds {array.dtype}, but its target is {kind.__name__}")
     try:
         if isinstance(target, str) and isinstance(item, bytes):
@@ -52,7 +53,7 @@ def cast_scalar(array: Array, target: Any) -> Any:
             item = item.encode()
         with numpy.errstate(all="ignore"):
             converted = kind(item)
-        if array.dtype.kind in "fc" and isinstance(target, float | complex | numpy.inexact):
+        if is_inexact(array.dtype) and isinstance(target, float | complex | numpy.inexact):
             fits = numpy.isfinite(converted) == numpy.isfinite(item)
         else:  # Python compares an int with a float exactly
             fits = (converted.item() if isinstance(converted, numpy.generic) else converted) == item
@@ -60,7 +61,7 @@ def cast_scalar(array: Array, target: Any) -> Any:
         fits = False
     if not fits:
         advice = ". If it may be a fraction, start it as 0.0 and not as 0"
-        needs_float = kind is int and array.dtype.kind == "f"
+        needs_float = kind is int and is_floating(array.dtype)
         problem = f"is {item!r:.40}, which its target, of type {kind.__name__}, cannot hold"
         raise LossyCastError(problem + (advice if needs_float else ""))
     return converted

@@ -8,8 +8,9 @@ from catenary import functions as F
 from catenary._src.autograd.families import Fixed
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
-from catenary._src.base.arrays import Array, at_least_single, get_array_module
+from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.config import config, no_backprop_mode
+from catenary._src.base.dtypes import at_least_single
 from catenary._src.base.primitives.sums import matrix_product
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.forget import replay_value

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from catenary._src.base.dtypes import is_arithmetic
 from catenary._src.io.protocol.base import (
     BY_POSITION,
     LAYERS_KEY,
@@ -95,7 +96,7 @@ def _parse_table(record: Any, serializer: Any) -> dict[int, int] | None:
     if record is None:
         return None
     rows = numpy.asarray(record)
-    if rows.ndim == 2 and rows.shape[1] == 2 and rows.dtype.kind in "iuf":
+    if rows.ndim == 2 and rows.shape[1] == 2 and is_arithmetic(rows.dtype):
         is_whole = numpy.isfinite(rows).all() and (rows == rows.round()).all() and (rows >= 0).all()
         if is_whole and all(len(set(column)) == len(rows) for column in rows.T.tolist()):
             return {int(position): int(number) for position, number in sorted(rows.tolist())}

@@ -3,7 +3,8 @@
 from typing import Any
 
 from catenary._src.autograd.variable import Variable
-from catenary._src.base.arrays import Array, at_least_single, force_array
+from catenary._src.base.arrays import Array, force_array
+from catenary._src.base.dtypes import at_least_single
 from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.clipping.checks import checked_bound
 

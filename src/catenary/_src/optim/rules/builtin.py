@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy
 
-from catenary._src.base.arrays import Array, at_least_single, get_array_module, is_array
+from catenary._src.base.arrays import Array, get_array_module, is_array
+from catenary._src.base.dtypes import at_least_single
 from catenary._src.base.provenance import is_defined_in
 from catenary._src.base.tracing_hooks import native, tracing
 from catenary._src.nn.parameter import Parameter

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.provenance import picklable
 from catenary._src.base.user_frames import user_line
 from catenary._src.io.protocol.base import AbstractSerializer, Deserializer
@@ -133,7 +134,7 @@ class Ledger:
 def _checked_rows(table: numpy.ndarray | None) -> list[list[float]]:
     if table is None:  # the entry is missing, and the deserializer is not strict
         return []
-    is_valid = table.ndim == 2 and table.shape[1] == 3 and table.dtype.kind == "f"
+    is_valid = table.ndim == 2 and table.shape[1] == 3 and is_floating(table.dtype)
     if is_valid and numpy.isfinite(table).all():
         rate, noise, count = table.T
         if ((rate > 0) & (rate <= 1) & (noise >= 0) & (count >= 0) & (count % 1 == 0)).all():

@@ -10,6 +10,7 @@ import numpy
 
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_floating
 from catenary._src.privacy.leaks.notes import Notes
 from catenary._src.privacy.leaks.parts import is_array
 from catenary._src.privacy.leaks.rows import is_numeric, is_part_of
@@ -91,7 +92,7 @@ class DependenceSearch:
 def is_centred(batch: Any) -> bool:
     """Whether the batch's own mean was subtracted from it: per feature, per channel or overall."""
     with numpy.errstate(all="ignore"):
-        return is_numeric(batch) and batch.dtype.kind == "f" and _Column(batch).is_centred()
+        return is_numeric(batch) and is_floating(batch.dtype) and _Column(batch).is_centred()
 
 
 class _Moments(NamedTuple):
@@ -130,7 +131,7 @@ class _Column:
 
         The statistics tested are the mean, sum, standard deviation and variance.
         """
-        if self.rows.ndim == 1 and self.rows.dtype.kind != "f":
+        if self.rows.ndim == 1 and not is_floating(self.rows.dtype):
             return False  # any simple fraction may be the mean of some labels
         if array.size not in self._sizes():
             return False

@@ -12,6 +12,7 @@ from catenary._src.autograd.reverse.backward import ancestors
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_real
 from catenary._src.nn.aliasing.overlap import addresses_of
 from catenary._src.nn.link import Link
 from catenary._src.privacy.leaks.dependence import DependenceSearch, is_centred
@@ -255,7 +256,7 @@ def _allocation_key(array: Any) -> int:
 
 def _is_copy(a: Array, b: Array) -> bool:
     """Whether sampled rows are equal in float32. Constant rows and index ranges do not count."""
-    if a.dtype.kind not in "biuf" or b.dtype.kind not in "biuf":
+    if not is_real(a.dtype) or not is_real(b.dtype):
         return False
     last, other_last = (float(x[(-1,) * x.ndim]) for x in (a, b))
     if abs(last - other_last) > 1e-6 * abs(last) + 1e-37:  # a cheap test that rejects most arrays

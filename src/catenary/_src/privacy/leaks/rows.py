@@ -8,6 +8,7 @@ import numpy
 
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_real
 from catenary._src.privacy.leaks.notes import Notes
 from catenary._src.privacy.leaks.parts import is_array
 
@@ -99,7 +100,7 @@ def _are_all_in(array: Array, column: Array) -> bool:
 
 
 def is_numeric(value: Any) -> bool:
-    return is_array(value) and value.ndim > 0 and value.size > 0 and value.dtype.kind in "biuf"
+    return is_array(value) and value.ndim > 0 and value.size > 0 and is_real(value.dtype)
 
 
 def _single(array: Array) -> numpy.ndarray:

@@ -11,6 +11,7 @@ from catenary._src.autograd.reverse.backward import grad
 from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base.arrays import Array, force_array, is_array
 from catenary._src.base.config import force_backprop_mode
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.modes import using_modes
 from catenary._src.testing.gradient_check.numerical import host_array, numerical_grad
 
@@ -56,7 +57,7 @@ def check_backward(
         >>> x = numpy.array([0.3, -1.0])
         >>> ct.gradient_check.check_backward(F.tanh, x, numpy.ones(2))
     """
-    if dtype is not None and numpy.dtype(dtype).kind != "f":
+    if dtype is not None and not is_floating(numpy.dtype(dtype)):
         raise ValueError(f"dtype must be a floating-point type, not {numpy.dtype(dtype)}")
     arrays = _as_tuple(x_data)
     checked = _checked_positions(arrays, no_grads)
@@ -74,7 +75,7 @@ def check_backward(
     distance = numpy.zeros((), numpy.float64)
 
     def moved(array: Array, direction: Array = 0) -> Array:
-        if array.dtype.kind != "f":
+        if not is_floating(array.dtype):
             return array.copy()
         values = host_array(array) + distance * direction
         return force_array(values, array.dtype if dtype is None else dtype, like=array)
@@ -178,7 +179,7 @@ def _checked_positions(arrays: Sequence[Array], no_grads: Sequence[bool] | None)
     for position, x in enumerate(arrays):
         if not (x is None or is_array(x) or isinstance(x, numpy.generic)):
             raise TypeError(f"x_data[{position}] must be an array, not {type(x).__name__}")
-    floats = [i for i, x in enumerate(arrays) if x is not None and x.dtype.kind == "f"]
+    floats = [i for i, x in enumerate(arrays) if x is not None and is_floating(x.dtype)]
     return [position for position in floats if no_grads is None or not no_grads[position]]
 
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array, is_array
+from catenary._src.base.dtypes import is_floating
 
 # The offsets, in units of `eps`, at which a function is sampled to detect a kink.
 _OFFSETS = (-1.0, -0.5, 0.0, 0.5, 1.0)
@@ -80,7 +81,7 @@ def numerical_grad(
     if not eps > 0:
         raise ValueError(f"eps must be positive, not {eps}")
     for position, x in enumerate(inputs):
-        if not is_array(x) or x.dtype.kind != "f":
+        if not is_array(x) or not is_floating(x.dtype):
             raise RuntimeError(f"inputs[{position}] must be a floating-point array")
 
     def copied(outputs: Sequence[Array]) -> list[Array]:

@@ -10,6 +10,7 @@ import numpy
 from catenary._src.autograd.families import elementwise
 from catenary._src.autograd.variable import Variable, as_array, wrap
 from catenary._src.base.arrays import is_array
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.modes import modes
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler.capture.discovery.discovery import discover
@@ -63,7 +64,7 @@ def _vectorised(body: Body, batches: Sequence[Variable], add_up: bool) -> list[V
         array = as_array(value)
         if type(array) is not Tracer:
             return value
-        return examples.total(array if array.dtype.kind == "f" else array * 1.0) / examples.size
+        return examples.total(array if is_floating(array.dtype) else array * 1.0) / examples.size
 
     with examples.entered():
         with collecting() as reports:

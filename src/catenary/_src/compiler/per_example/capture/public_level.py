@@ -13,6 +13,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base import gpu
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.tracing_hooks.absorption import Absorption, Level
 from catenary._src.compiler.per_example.capture.examples import Job, Outcome
 
@@ -47,7 +48,7 @@ class PublicAbsorption(Absorption):
         if self._has_learnt or not self.is_fixed:
             return
         columns = enumerate(job.batch.columns)
-        for missing in None, *(number for number, x in columns if x.dtype.kind == "f"):
+        for missing in None, *(number for number, x in columns if is_floating(x.dtype)):
             known, is_useful, self.is_fixed = self._level, False, False
             try:
                 # The loss may reject a synthetic example.

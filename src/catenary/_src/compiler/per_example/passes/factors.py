@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import DType, Node
 from catenary._src.compiler.ir.ops import Op
@@ -125,7 +126,7 @@ def _split(part: _Part, dtype: DType) -> list[_Part] | None:
         case Node(Op.VIEW, (x,)) if not node.detail.may_overlap:
             inner = layout.through(node.detail)
             return None if inner is None else [_Part(x, inner, scale)]
-        case Node(Op.CAST, (x,)) if x.dtype.kind == "f":
+        case Node(Op.CAST, (x,)) if is_floating(x.dtype):
             return [_Part(x, layout, scale)]
         case Node(Op.ADD, (x, y)):
             return [_Part(x, layout, scale), _Part(y, layout, scale)]

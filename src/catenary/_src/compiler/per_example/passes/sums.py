@@ -6,6 +6,7 @@ everything else is added in float64 and rounded once. docs/privacy.md derives th
 
 import numpy
 
+from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.ops import Op
@@ -24,7 +25,9 @@ class ChunkGraph(BatchGraph):
     """
 
     def _summands(self, node: Node) -> list[Node]:
-        is_rounding = node.op is Op.CAST and node.inputs[0].dtype == WIDE and node.dtype.kind == "f"
+        is_rounding = (
+            node.op is Op.CAST and node.inputs[0].dtype == WIDE and is_floating(node.dtype)
+        )
         return list(node.inputs) if is_rounding else super()._summands(node)
 
     def _sum(self, node: Node) -> Node:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from catenary._src.base.dtypes import is_boolean
 from catenary._src.base.primitives.sums import long_product
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Node
@@ -79,13 +80,13 @@ def _matmul(y: Any, a: Any, b: Any, /, *, dtype: Fixed = None) -> Node | None:
     a, b = as_node(a, y.dtype), as_node(b, y.dtype)
     a = build.reshape(a, (1, a.size)) if len(a.shape) == 1 else a
     b = build.reshape(b, (b.size, 1)) if len(b.shape) == 1 else b
-    return None if y.dtype.kind == "b" else build.matmul(a, b)
+    return None if is_boolean(y.dtype) else build.matmul(a, b)
 
 
 @lowers(numpy.tensordot)
 def _tensordot(y: Any, a: Any, b: Any, axes: Fixed = 2) -> Node | None:
     a, b = as_node(a, y.dtype), as_node(b, y.dtype)
-    if y.dtype.kind == "b" or not a.size or not b.size:
+    if is_boolean(y.dtype) or not a.size or not b.size:
         return None
     if not numpy.iterable(axes):
         axes = range(-axes, 0), range(axes)
@@ -121,7 +122,7 @@ def _vdot(y: Any, a: Any, b: Any, /) -> Node | None:
 def _einsum(
     y: Any, subscripts: Any, *operands: Any, optimize: Fixed = False, dtype: Fixed = None
 ) -> Node | None:
-    if not isinstance(subscripts, str) or y.dtype.kind == "b":
+    if not isinstance(subscripts, str) or is_boolean(y.dtype):
         return None
     nodes = [as_node(x, y.dtype) for x in operands]
     if not all(node.size for node in nodes):

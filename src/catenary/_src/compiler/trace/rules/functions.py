@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler import errors
 from catenary._src.compiler.ir import build
@@ -200,4 +201,4 @@ def _clip(
 @lowers(numpy.round, numpy.around)
 def _round(y: Any, a: Any, decimals: Fixed = 0) -> Node | None:
     x = as_node(a, y.dtype)
-    return None if decimals else apply(Op.RINT, x) if y.dtype.kind == "f" else x
+    return None if decimals else apply(Op.RINT, x) if is_floating(y.dtype) else x

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.base.dtypes import is_boolean, is_floating
 from catenary._src.base.primitives.sums import long_sum
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.build import apply
@@ -16,7 +17,7 @@ from catenary._src.compiler.trace.rules.ufuncs import Method
 
 
 def _combined(op: Op, y: Any, a: Any, axis: Fixed) -> Node:
-    if y.dtype.kind == "b":
+    if is_boolean(y.dtype):
         op = {Op.ADD: Op.MAXIMUM, Op.MULTIPLY: Op.MINIMUM}.get(op, op)
     x = as_node(a, y.dtype)
     return build.reduce(op, x, axes_of(axis, x))
@@ -36,7 +37,7 @@ def _extreme(
 
 
 def _running(op: Op, y: Any, a: Any, axis: Fixed = None, dtype: Fixed = None) -> Node | None:
-    if y.dtype.kind == "b":
+    if is_boolean(y.dtype):
         return None
     axis = 0 if axis is None else axis % y.ndim
     shape = (math.prod(y.shape[:axis]), y.shape[axis], math.prod(y.shape[axis + 1 :]))
@@ -89,7 +90,7 @@ def _mean(
     y: Any, a: Any, axis: Fixed = None, dtype: Fixed = None, *, keepdims: Fixed = 0
 ) -> Node | None:
     x = _as_float(y, a)
-    return build.cast(_average(x, axes_of(axis, x)), y.dtype) if y.dtype.kind == "f" else None
+    return build.cast(_average(x, axes_of(axis, x)), y.dtype) if is_floating(y.dtype) else None
 
 
 @lowers(numpy.var)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.build import apply
 from catenary._src.compiler.ir.call import map_leaves
@@ -121,7 +122,7 @@ def lower(ufunc: Any, operands: tuple[Any, ...], kwargs: dict[str, Any]) -> Node
     if found is None:
         return None
     formula, dtype = found
-    if ufunc is numpy.power and dtype.kind == "f" and isinstance(values[0], numpy.ndarray):
+    if ufunc is numpy.power and is_floating(dtype) and isinstance(values[0], numpy.ndarray):
         formula = _power_of_array
     return formula(*[as_node(x, dtype) for x in operands])
 
