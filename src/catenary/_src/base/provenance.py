@@ -5,6 +5,7 @@ stays the same when the source is rearranged. Code that needs the real module as
 """
 
 import importlib
+from collections.abc import Callable
 from typing import Any, ForwardRef, TypeVar
 
 T = TypeVar("T")
@@ -39,13 +40,23 @@ def publish(namespace: dict[str, Any]) -> None:
 def picklable(definition: T) -> T:
     """Mark a private class or function that pickles can hold. They name it in `catenary.pickled`.
 
-    Users' files then depend on its name, so that must not change.
+    Users' files then depend on its name. To rename it, use `pickled_as`.
     """
     name = definition.__qualname__  # type: ignore[attr-defined]
     if _picklable.setdefault(name, definition) is not definition:
         raise ValueError(f"two picklable definitions are called {name}")
     _set_module(definition, "catenary.pickled")
     return definition
+
+
+def pickled_as(name: str) -> Callable[[T], T]:
+    """Like `picklable`, for a definition that users' files know by another name."""
+
+    def decorate(definition: Any) -> Any:
+        definition.__qualname__ = name
+        return picklable(definition)
+
+    return decorate
 
 
 def find_picklable(name: str) -> Any:

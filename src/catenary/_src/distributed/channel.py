@@ -1,8 +1,8 @@
 """Collective operations that raise an error, instead of hanging, when the ranks disagree.
 
-Each operation starts with a *meeting*: an all-gather of short headers that say what each rank is
-about to do. A rank that has failed or is exiting joins the others' next meeting to report that.
-Blocking MPI calls are made only after all ranks have arrived at a meeting.
+Each operation starts with a *rendezvous*: an all-gather of short headers that say what each rank is
+about to do. A rank that has failed or is exiting joins the others' next rendezvous to report that.
+Blocking MPI calls are made only after all ranks have arrived at a rendezvous.
 """
 
 import collections
@@ -24,11 +24,11 @@ from catenary._src.compiler.api import TRACING_FAILURES
 
 #: A waiting rank spins for `_POLL_SECONDS`. Between later polls it sleeps for a fraction of its
 #: wait so far, up to a limit in seconds.
-_POLL_SECONDS, _NAP_SHARE, _LONGEST_NAP = 1e-3, 1 / 32, 0.02
+_POLL_SECONDS, _SLEEP_SHARE, _LONGEST_SLEEP = 1e-3, 1 / 32, 0.02
 #: MPI counts elements in a C int.
 _MOST_ELEMENTS = 2**30
 _FAILED = "failed with "
-#: A meeting's header: a CRC of the description of the rank's operation, and one number of payload.
+#: A rank's header: a CRC of the description of its operation, and one number of payload.
 _HEADER = struct.Struct("dd")
 
 
@@ -39,7 +39,7 @@ class OutOfStep(RuntimeError):
 class Channel:
     """Checked collective operations on a private duplicate of an MPI communicator.
 
-    Each `doing` argument describes the operation, and must be equal on all ranks. Error messages
+    Each `operation` argument is a description that must be equal on all ranks. Error messages
     use it to complete the sentence "rank 1 is ...".
 
     Args:
@@ -51,22 +51,22 @@ class Channel:
         self._in_place, self._comm = mpi.IN_PLACE, objects
         self.rank: int = objects.rank
         self.size: int = objects.size
-        self.numbers = itertools.count()  # IDs for objects that all ranks create in one order
+        self.object_ids = itertools.count()  # IDs for objects that all ranks create in one order
 
-    def meet(self, doing: str, number: float = 0.0) -> list[float]:
-        """Wait for all ranks, and return each rank's `number`. Raise if their `doing` differs."""
+    def rendezvous(self, operation: str, number: float = 0.0) -> list[float]:
+        """Wait for all ranks, and return each rank's `number`. Raise if `operation` differs."""
         exchanges.leave_trace()
-        meeting = Meeting(self._comm, f"is {doing}", number)
-        wait(meeting.is_complete)
-        return meeting.numbers()
+        rendezvous = Rendezvous(self._comm, f"is {operation}", number)
+        wait(rendezvous.is_complete)
+        return rendezvous.numbers()
 
-    def leave(self) -> "Meeting":
-        """Start the meeting that announces this rank's exit, without waiting for the others."""
-        return Meeting(self._comm, "has ended")
+    def announce_exit(self) -> "Rendezvous":
+        """Start the rendezvous that announces this rank's exit, without waiting for the others."""
+        return Rendezvous(self._comm, "has ended")
 
     @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
-        """Wrap local work before a meeting. If the block raises, other ranks get `OutOfStep`."""
+    def sharing_errors(self) -> Iterator[None]:
+        """Wrap local work before a rendezvous. If the block raises, other ranks get `OutOfStep`."""
         try:
             yield
         except OutOfStep:
@@ -75,52 +75,52 @@ class Channel:
             if tracing.current() is not None and isinstance(error, TRACING_FAILURES):
                 raise  # the step may still succeed eagerly, so tell no other rank
             exchanges.leave_trace()
-            meeting = Meeting(self._comm, f"{_FAILED}{type(error).__name__}: {error}")
-            wait(meeting.is_complete)
+            rendezvous = Rendezvous(self._comm, f"{_FAILED}{type(error).__name__}: {error}")
+            wait(rendezvous.is_complete)
             with contextlib.suppress(OutOfStep):
-                meeting.numbers()
+                rendezvous.numbers()
             raise
 
-    def add_up(self, array: Array) -> None:
-        """Sum a contiguous array over the ranks, in place. A meeting must come first."""
+    def allreduce(self, array: Array) -> None:
+        """Sum a contiguous array over the ranks, in place. A rendezvous must come first."""
         flat = array.reshape(-1)
         for start in range(0, flat.size, _MOST_ELEMENTS):
             self._comm.Allreduce(self._in_place, flat[start : start + _MOST_ELEMENTS])
 
-    def broadcast(self, doing: str, make: Callable[[], Any], root: int = 0) -> Any:
+    def broadcast(self, operation: str, make: Callable[[], Any], root: int = 0) -> Any:
         """Call `make` on rank `root` only, and return its result on every rank."""
-        with self.together():
-            own = make() if self.rank == self.checked(root) else None
+        with self.sharing_errors():
+            own = make() if self.rank == self._checked_root(root) else None
             data = pickle.dumps(own, pickle.HIGHEST_PROTOCOL)
-        self.meet(f"{doing} from rank {root}")
+        self.rendezvous(f"{operation} from rank {root}")
         data = self._comm.bcast(data, root)
         return own if self.rank == root else pickle.loads(data)
 
-    def scatter(self, doing: str, make: Callable[[], Sequence[Any]], root: int) -> Any:
+    def scatter(self, operation: str, make: Callable[[], Sequence[Any]], root: int) -> Any:
         """Call `make` on rank `root` only, and return item i of its result on rank i."""
-        with self.together():
-            parts = make() if self.rank == self.checked(root) else [None] * self.size
+        with self.sharing_errors():
+            shares = make() if self.rank == self._checked_root(root) else [None] * self.size
             data = [
-                pickle.dumps(None if rank == root else part, pickle.HIGHEST_PROTOCOL)
-                for rank, part in enumerate(parts)
+                pickle.dumps(None if rank == root else share, pickle.HIGHEST_PROTOCOL)
+                for rank, share in enumerate(shares)
             ]
-        self.meet(f"{doing} from rank {root}")
+        self.rendezvous(f"{operation} from rank {root}")
         received = self._comm.scatter(data, root)
-        return parts[root] if self.rank == root else pickle.loads(received)
+        return shares[root] if self.rank == root else pickle.loads(received)
 
-    def gather(self, doing: str, make: Callable[[], Any], root: int | None = None) -> Any:
+    def gather(self, operation: str, make: Callable[[], Any], root: int | None = None) -> Any:
         """Call `make` on every rank, and return the list of results.
 
         If `root` is given, only that rank gets the list, and the others get None.
         """
-        with self.together():
-            where = "" if root is None else f" on rank {self.checked(root)}"
+        with self.sharing_errors():
+            where = "" if root is None else f" on rank {self._checked_root(root)}"
             data = pickle.dumps(make(), pickle.HIGHEST_PROTOCOL)
-        self.meet(doing + where)
+        self.rendezvous(operation + where)
         gathered = self._comm.allgather(data) if root is None else self._comm.gather(data, root)
         return None if gathered is None else [*map(pickle.loads, gathered)]
 
-    def checked(self, root: int) -> int:
+    def _checked_root(self, root: int) -> int:
         """Return `root`, or raise a ValueError if it is not a valid rank."""
         if not isinstance(root, int | numpy.integer) or not 0 <= root < self.size:
             raise ValueError(f"root must be a rank, from 0 to {self.size - 1}, not {root!r}")
@@ -130,7 +130,7 @@ class Channel:
         raise TypeError("a communicator cannot be copied or pickled, nor can what holds one")
 
 
-class Meeting:
+class Rendezvous:
     """One rank's non-blocking all-gather of headers, which starts on construction."""
 
     def __init__(self, comm: Any, state: str, number: float = 0.0) -> None:
@@ -143,11 +143,11 @@ class Meeting:
         """Return each rank's number, once `is_complete()`. Raise `OutOfStep` if states differ."""
         headers = memoryview(self._headers).cast("d").tolist()
         if len(set(headers[::2])) > 1:
-            raise OutOfStep(_explained(self._comm.allgather(self._state)))
+            raise OutOfStep(_mismatch_message(self._comm.allgather(self._state)))
         return headers[1::2]
 
 
-def _explained(states: list[str]) -> str:
+def _mismatch_message(states: list[str]) -> str:
     """Build the message of an `OutOfStep` error from each rank's state."""
     ranks = collections.defaultdict(list)
     for rank, state in enumerate(states):
@@ -170,6 +170,6 @@ def wait(is_over: Callable[[], bool]) -> None:
     while not is_over():
         waited = time.perf_counter() - began
         if waited > _POLL_SECONDS:
-            time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP))
+            time.sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
         elif hasattr(os, "sched_yield"):
             os.sched_yield()

@@ -62,13 +62,13 @@ class Communicator:
         Returns:
             A new array with the shape and dtype of `data`, on every rank.
         """
-        with self._channel.together():
+        with self._channel.sharing_errors():
             data = force_array(data)
             if data.dtype.kind not in "iuf":
                 raise TypeError(f"allreduce adds integers and real numbers, not {data.dtype}")
         wide = numpy.float32 if data.dtype == numpy.float16 else data.dtype  # MPI has no float16
-        doing = f"adding up an array of {data.dtype}{list(data.shape)}"
-        (total,) = sums.sum_over_ranks(self._channel, doing, [data.astype(wide, copy=False)])
+        operation = f"adding up an array of {data.dtype}{list(data.shape)}"
+        (total,) = sums.sum_over_ranks(self._channel, operation, [data.astype(wide, copy=False)])
         return total.astype(data.dtype, copy=False)
 
     def bcast_obj(self, obj: Any, max_buf_len: int | None = None, root: int = 0) -> Any:
@@ -117,8 +117,8 @@ class Communicator:
         Raises:
             ValueError: The ranks' models differ in structure, shapes, dtypes or frozen parameters.
         """
-        replicas.require_alike(self._channel, model)
-        replicas.copy_from_first(self._channel, model)
+        replicas.require_same_models(self._channel, model)
+        replicas.broadcast_state(self._channel, model)
 
     def __repr__(self) -> str:
         return f"<Communicator: rank {self.rank} of {self.size}>"

@@ -91,15 +91,15 @@ def scatter_dataset(
             raise TypeError(f"rank {root} must give a data set to scatter, not a {kind}")
         size, count = len(dataset), channel.size
         order = numpy.random.RandomState(seed).permutation(size) if shuffle else numpy.arange(size)
-        parts = numpy.array_split(order, count)
+        shares = numpy.array_split(order, count)
         spares = iter(numpy.resize(order, count))
         borrowed = [
-            [next(spares)] if force_equal_length and len(part) < len(parts[0]) else []
-            for part in parts
+            [next(spares)] if force_equal_length and len(share) < len(shares[0]) else []
+            for share in shares
         ]
         return [
-            Shard(_rows(dataset, part), _rows(dataset, numpy.array(extra, int)))
-            for part, extra in zip(parts, borrowed, strict=True)
+            Shard(_rows(dataset, share), _rows(dataset, numpy.array(extra, int)))
+            for share, extra in zip(shares, borrowed, strict=True)
         ]
 
     shard = channel.scatter("scattering a data set", shards, root)

@@ -11,7 +11,8 @@ from catenary._src.data.datasets.splits import SubDataset
 from catenary._src.data.iterators.serial import Batches
 from catenary._src.distributed.communicator import Communicator, checked_communicator
 from catenary._src.distributed.datasets import borrowed_position
-from catenary._src.training.extensions.evaluator import Evaluator
+from catenary._src.training.extensions.evaluator import result_weights
+from catenary._src.training.updater import iterators_of, set_iterators
 
 _Evaluator = TypeVar("_Evaluator")
 
@@ -36,16 +37,16 @@ def create_multi_node_evaluator(
     channel, evaluator = checked_communicator(communicator)._channel, actual_evaluator
     if not callable(evaluate_here := getattr(evaluator, "evaluate", None)):
         raise TypeError(f"a {type(evaluator).__name__} is no evaluator: it has no `evaluate`")
-    if iterators := getattr(evaluator, "_iterators", None):
-        vars(evaluator)["_iterators"] = {key: _unpadded(each) for key, each in iterators.items()}
+    if iterators := iterators_of(evaluator):
+        set_iterators(evaluator, {key: _unpadded(each) for key, each in iterators.items()})
 
     def own_result() -> dict[str, tuple[Any, float]]:
         """Evaluate this rank's shard, and pair each mean with its weight."""
         result = evaluate_here()
-        iterator = getattr(evaluator, "_iterators", {}).get("main")
+        iterator = iterators_of(evaluator).get("main")
         data: Any = getattr(iterator, "dataset", iterator)
         size = len(data) if hasattr(data, "__len__") else 1
-        weights = evaluator._total_weights if isinstance(evaluator, Evaluator) else {}
+        weights = result_weights(evaluator)
         return {
             key: (CPU.send(as_array(value)), weights.get(key, size))
             for key, value in result.items()

@@ -98,18 +98,18 @@ def _watch_for_the_end(mpi: Any) -> None:
 
 def _leave() -> None:
     """Wait for all ranks to exit. Raise `OutOfStep` if one is in a collective on any channel."""
-    meetings = [channel.leave() for channel in _channels]
+    pending = [channel.announce_exit() for channel in _channels]
 
     def all_have_ended() -> bool:
-        for meeting in [meeting for meeting in meetings if meeting.is_complete()]:
-            meeting.numbers()
-            meetings.remove(meeting)
-        return not meetings
+        for rendezvous in [each for each in pending if each.is_complete()]:
+            rendezvous.numbers()
+            pending.remove(rendezvous)
+        return not pending
 
     wait(all_have_ended)
 
 
-def _has_line_to_launcher() -> bool:
+def _has_launcher_socket() -> bool:
     """Whether MPICH's launcher started this process. A child inherits `PMI_FD` but no socket."""
     try:
         return stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode)
@@ -123,7 +123,7 @@ def _end_job(cause: str) -> None:
     if mpi is not None and mpi.Is_finalized():
         return
     world = mpi.COMM_WORLD if mpi is not None and mpi.Is_initialized() else None
-    if world is None and not _has_line_to_launcher():
+    if world is None and not _has_launcher_socket():
         return  # other launchers go by the exit status, and a rank's child is no part of the job
     try:
         who = "a rank" if world is None else f"rank {world.rank} of {world.size}"

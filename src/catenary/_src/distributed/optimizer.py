@@ -17,7 +17,7 @@ from catenary._src.distributed.communicator import Communicator, checked_communi
 from catenary._src.distributed.privacy import join_ranks
 from catenary._src.distributed.replicas import Replica
 from catenary._src.distributed.sums import mean_over_ranks
-from catenary._src.distributed.team import Ranks
+from catenary._src.distributed.trainers import RankCoordinator
 from catenary._src.nn.link import Link
 from catenary._src.nn.parameter import Parameter
 from catenary._src.optim.control import compute_gradients, current_loss_scale, require_target
@@ -55,7 +55,7 @@ def create_multi_node_optimizer(
         instead changed in place and returned.
     """
     channel = checked_communicator(communicator)._channel
-    with channel.together():
+    with channel.sharing_errors():
         if double_buffering:
             raise ValueError("double_buffering is not offered: it steps with stale gradients")
         if hasattr(actual_optimizer, "_replica"):
@@ -99,7 +99,7 @@ class MultiNodeOptimizer:
         Returns:
             This wrapper.
         """
-        with self._replica.channel.together():
+        with self._replica.channel.sharing_errors():
             self.actual_optimizer.setup(link)
         self._replica.set_up()
         return self
@@ -108,8 +108,8 @@ class MultiNodeOptimizer:
         """Make distributed a `PrivateOptimizer` that was given this wrapper and replaces it."""
         join_ranks(optimizer, self.communicator)
 
-    def _team(self) -> Ranks:
-        return Ranks(self._replica.channel)
+    def _new_coordinator(self) -> RankCoordinator:
+        return RankCoordinator(self._replica.channel)
 
     def update(
         self,
@@ -139,7 +139,7 @@ class MultiNodeOptimizer:
                 stacklevel=2,
             )
             return
-        with channel.together():
+        with channel.sharing_errors():
             length = batch_length([*args, *kwds.values()])
             weight = length if batch_size is None else _checked_size(batch_size)
             if lossfun is not None:
@@ -150,7 +150,7 @@ class MultiNodeOptimizer:
                     target.cleargrads()
             optimizer.reallocate_cleared_grads()
         weights = "with no batch size" if weight is None else "by batch size"
-        doing = f"averaging the gradients of {replica.name} {weights}"
+        operation = f"averaging the gradients of {replica.name} {weights}"
         parameters = [p for p in target.params(include_uninit=False) if p.requires_grad]
         scales = [
             current_loss_scale(optimizer),
@@ -158,7 +158,7 @@ class MultiNodeOptimizer:
         ]
         scale = next((scale for scale in scales if scale is not None), None)
         gradients = [*map(_true_gradient, parameters)]
-        means = mean_over_ranks(channel, doing, 1 if weight is None else weight, gradients)
+        means = mean_over_ranks(channel, operation, 1 if weight is None else weight, gradients)
         for parameter, mean in zip(parameters, means, strict=True):
             _set_gradient(parameter, mean, scale)
         optimizer.update()

@@ -19,7 +19,7 @@ from catenary._src.distributed.communicator import Communicator
 from catenary._src.distributed.datasets import Shard, may_hold_a_borrowed_example
 from catenary._src.distributed.replicas import Replica
 from catenary._src.distributed.sums import sum_over_ranks
-from catenary._src.distributed.team import Ranks
+from catenary._src.distributed.trainers import RankCoordinator
 from catenary._src.nn.link import Link
 from catenary._src.privacy.accounting.draws import Draws
 from catenary._src.privacy.mechanism.mechanism import Mechanism, Released
@@ -73,13 +73,13 @@ class _OnRanks(PrivateOptimizer):
     _has_equal_shards = True
 
     def setup(self, link: Link) -> Self:
-        with self._replica.channel.together():
+        with self._replica.channel.sharing_errors():
             super().setup(link)
         self._replica.set_up()
         return self
 
-    def _team(self) -> Ranks:
-        return Ranks(self._replica.channel)
+    def _new_coordinator(self) -> RankCoordinator:
+        return RankCoordinator(self._replica.channel)
 
     # Sampling
 
@@ -100,13 +100,13 @@ class _OnRanks(PrivateOptimizer):
         An example that two ranks could sample would have twice the influence.
         """
         is_shard = isinstance(dataset, Shard)
-        doubts = self._replica.channel.gather(
+        are_suspect = self._replica.channel.gather(
             "looking for borrowed examples",
             lambda: not is_shard and may_hold_a_borrowed_example(dataset),
         )
-        if any(doubts):
+        if any(are_suspect):
             raise ValueError(
-                f"rank {doubts.index(True)} has a data set as long as a shard that borrows an "
+                f"rank {are_suspect.index(True)} has a data set as long as a shard that borrows an "
                 f"example from another rank. {_DISJOINT}"
             )
         return dataset.own if is_shard else dataset
@@ -132,7 +132,7 @@ class _OnRanks(PrivateOptimizer):
 
     def _clipped_sums(self, *args: Any) -> Any:
         self._replica.begin_update()
-        with self._replica.channel.together():
+        with self._replica.channel.sharing_errors():
             # A GPU reserves rows for an equal share of the batch, and the guarantee relies on them.
             if not self._has_equal_shards and self.noise_multiplier and self.target.device != CPU:
                 raise ValueError(
@@ -146,13 +146,13 @@ class _OnRanks(PrivateOptimizer):
 
     def _combined(self, sums: Sums) -> Sums:
         sums.widen()
-        doing = (
+        operation = (
             f"adding up the clipped gradients of update {self._ledger.count + 1}, with max_norm "
             f"{self.max_norm!r} and noise_multiplier {self.noise_multiplier!r}"
         )
         own = numpy.array([sums.count, sums.unclipped, sums.loss, sums.bounded_loss], float)
         scalars, *sums.gradients = sum_over_ranks(
-            self._replica.channel, doing, [own, *sums.gradients]
+            self._replica.channel, operation, [own, *sums.gradients]
         )
         count, unclipped, sums.loss, sums.bounded_loss = scalars.tolist()
         sums.count, sums.unclipped = int(count), int(unclipped)
@@ -187,7 +187,7 @@ class _OnRanks(PrivateOptimizer):
 
     def _take_step(self, *args: Any) -> None:
         channel, ledger = self._replica.channel, self._ledger
-        if len(set(channel.meet("comparing ledgers", bool(ledger.mismatch)))) > 1:
+        if len(set(channel.rendezvous("comparing ledgers", bool(ledger.mismatch)))) > 1:
             faults = enumerate(channel.gather("sharing ledgers", lambda: ledger.mismatch))
             ledger.mismatch = next(f"on rank {rank}, {fault}" for rank, fault in faults if fault)
         super()._take_step(*args)
@@ -198,7 +198,9 @@ class _OnRanks(PrivateOptimizer):
         The ranks' own answers may differ if an error stopped some of them before a step.
         """
         is_passed_over = super()._is_passed_over()
-        return bool(self._replica.channel.meet("starting a private update", is_passed_over)[0])
+        return bool(
+            self._replica.channel.rendezvous("starting a private update", is_passed_over)[0]
+        )
 
     def _end_update(self) -> None:
         super()._end_update()

@@ -39,7 +39,7 @@ class Replica:
 
     def __init__(self, channel: Channel, optimizer: Any, **settings: str) -> None:
         self.channel, self.optimizer, self.settings = channel, optimizer, settings
-        self.name = f"optimizer {next(channel.numbers)}"
+        self.name = f"optimizer {next(channel.object_ids)}"
         self._has_begun = self._has_warned = False
         self._late_count = 0
         # The checksum of any gradients that were computed before `set_up` replaced the weights.
@@ -49,9 +49,9 @@ class Replica:
 
     def set_up(self) -> None:
         """Copy rank 0's model to all ranks, and make lazy parameters take rank 0's values later."""
-        self._require_alike()
+        self._require_same_models()
         before = self._weights()
-        copy_from_first(self.channel, self.optimizer.target)
+        broadcast_state(self.channel, self.optimizer.target)
         self._outdated = None if self._weights() == before else self._gradients()
         for path, parameter in self.optimizer.target.namedparams():
             if parameter.array is None and not isinstance(parameter.initializer, _FromFirstRank):
@@ -70,11 +70,11 @@ class Replica:
             self.set_up()
         if self._has_begun:
             return False
-        self._require_alike()
+        self._require_same_models()
         is_outdated = self._outdated is not None and self._outdated == self._gradients()
-        are_outdated = any(self.channel.meet("checking the gradients", is_outdated))
+        are_outdated = any(self.channel.rendezvous("checking the gradients", is_outdated))
         differ = self._differ(self._weights())
-        copy_from_first(self.channel, _TrainingState(self.optimizer))
+        broadcast_state(self.channel, _TrainingState(self.optimizer))
         self._has_begun = True
         return differ or are_outdated
 
@@ -91,8 +91,8 @@ class Replica:
             return
         is_watched = self.channel.rank > 0 and not self._has_warned and not self._adds_noise()
         own = [(p.array.copy(), p) for p in parameters if is_watched and p.size]
-        copy_from_first(self.channel, _TrainingState(self.optimizer))
-        if any(self.channel.meet("measuring the drift", _is_beyond_rounding(own))):
+        broadcast_state(self.channel, _TrainingState(self.optimizer))
+        if any(self.channel.rendezvous("measuring the drift", _is_beyond_rounding(own))):
             self._has_warned = True
             warnings.warn(_DRIFT, stacklevel=2)
 
@@ -109,11 +109,11 @@ class Replica:
         return checksum(gradients) if any((abs(g) > 0).any() for g in gradients) else None
 
     def _differ(self, own: int) -> bool:
-        return len(set(self.channel.meet(f"comparing the weights of {self.name}", own))) > 1
+        return len(set(self.channel.rendezvous(f"comparing the weights of {self.name}", own))) > 1
 
-    def _require_alike(self) -> None:
+    def _require_same_models(self) -> None:
         kind = {self.name: f"a {type(self.optimizer).__name__}"}
-        require_alike(self.channel, self.optimizer.target, **kind, **self.settings)
+        require_same_models(self.channel, self.optimizer.target, **kind, **self.settings)
 
 
 def _is_beyond_rounding(pairs: list[tuple[Array, Parameter]]) -> bool:
@@ -129,15 +129,15 @@ def _is_beyond_rounding(pairs: list[tuple[Array, Parameter]]) -> bool:
         )
 
 
-def require_alike(channel: Channel, model: Link, **others: str) -> None:
+def require_same_models(channel: Channel, model: Link, **others: str) -> None:
     """Raise a ValueError on all ranks unless their models' structure and `others` all match."""
     first, *rest = channel.gather("comparing models", lambda: _description(model) | others)
     for rank, theirs in enumerate(rest, 1):
-        for part in first | theirs:
-            here, there = first.get(part, "missing"), theirs.get(part, "missing")
-            if here != there and (there != _UNSHAPED or part not in first):
+        for subject in first | theirs:
+            here, there = first.get(subject, "missing"), theirs.get(subject, "missing")
+            if here != there and (there != _UNSHAPED or subject not in first):
                 raise ValueError(
-                    f"the ranks' models differ: {part} is {here} on rank 0, "
+                    f"the ranks' models differ: {subject} is {here} on rank 0, "
                     f"but {there} on rank {rank}"
                 )
 
@@ -146,32 +146,32 @@ def _description(model: Link) -> dict[str, str]:
     """Describe a model's links and parameters as text, for comparison between ranks."""
     if not isinstance(model, Link):
         raise TypeError(f"the model must be a Link, not {type(model).__name__}")
-    parts = {f"the link {path}": f"a {type(link).__name__}" for path, link in model.namedlinks()}
+    facts = {f"the link {path}": f"a {type(link).__name__}" for path, link in model.namedlinks()}
     for group in tied_groups(model):
         for path, parameter in group:
             shape = _UNSHAPED if parameter.array is None else f"of shape {parameter.shape}"
-            parts[path] = shape
-            parts[f"the dtype of {path}"] = str(parameter.dtype)
-            parts[f"the update of {path}"] = "enabled" if is_trained(group) else "disabled"
+            facts[path] = shape
+            facts[f"the dtype of {path}"] = str(parameter.dtype)
+            facts[f"the update of {path}"] = "enabled" if is_trained(group) else "disabled"
             if parameter.array is not None and parameter is not group[0][1]:
-                parts[path] += f", tied to {group[0][0]}"
+                facts[path] += f", tied to {group[0][0]}"
     for path, link in model.namedlinks():
         if isinstance(link, Sequential):
             names = (getattr(layer, "__name__", type(layer).__name__) for layer in link)
-            parts[f"the sequence {path}"] = f"[{', '.join(names)}]"
-    return parts
+            facts[f"the sequence {path}"] = f"[{', '.join(names)}]"
+    return facts
 
 
-def saved(subject: Any) -> dict[str, Array]:
+def state_dict(subject: Any) -> dict[str, Array]:
     """Serialize `subject` to a dict of arrays, with the keys that an NPZ file would have."""
     serializer = DictionarySerializer()
     serializer.save(subject)
     return serializer.target
 
 
-def copy_from_first(channel: Channel, subject: Any) -> None:
+def broadcast_state(channel: Channel, subject: Any) -> None:
     """Serialize `subject` on rank 0, and load the result into `subject` on the other ranks."""
-    state = channel.broadcast("copying a model", lambda: saved(subject))
+    state = channel.broadcast("copying a model", lambda: state_dict(subject))
     if channel.rank:
         with using_config("max_load_bytes", math.inf):  # the limit is for files
             NpzDeserializer(state).load(subject)
@@ -205,9 +205,9 @@ class _FromFirstRank:
     def __call__(self, array: Array) -> None:
         self._inner(array)
         if self._parameter.array is None:
-            doing = f"initialising {self._path} with the shape {array.shape}"
+            operation = f"initialising {self._path} with the shape {array.shape}"
             try:
-                array[...] = self._channel.broadcast(doing, lambda: array)
+                array[...] = self._channel.broadcast(operation, lambda: array)
             except OutOfStep as error:
                 error.add_note("A forward pass that gives a parameter its shape is collective.")
                 raise

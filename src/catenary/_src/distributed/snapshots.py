@@ -1,7 +1,7 @@
 """Saving and loading trainer snapshots of a run on several ranks.
 
 A snapshot holds rank 0's trainer, in the usual format. Under `_ranks` it also holds the number of
-ranks, each iterator's epoch size and, if all ranks took part, the `OwnState` of the other ranks.
+ranks, each iterator's epoch size and, if all ranks took child, the `RankState` of the other ranks.
 """
 
 from __future__ import annotations
@@ -13,57 +13,61 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from catenary._src.data.iterators.serial import Batches
-from catenary._src.distributed.replicas import saved
+from catenary._src.data.iterators.serial import Batches, epoch_size
+from catenary._src.distributed.replicas import state_dict
 from catenary._src.io.formats.npz import NpzDeserializer, SavedArrays
 from catenary._src.io.protocol.entries import is_loading, optional
 from catenary._src.io.protocol.transaction import at_end
 from catenary._src.nn.link import persistent_names
 from catenary._src.nn.saving.recurrent_state import recurrent_state_kept
 from catenary._src.training import resume_state
-from catenary._src.training.updater import serialize_run_state
+from catenary._src.training.updater import iterators_of, serialize_run_state, set_iterators
 
 if TYPE_CHECKING:
     from catenary._src.training.trainer import Trainer
 
 
-class OwnState:
+class RankState:
     """The per-rank state: iterators, running statistics, recurrent state and random generators."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._updater = trainer.updater
 
     def serialize(self, serializer: Any) -> None:
-        for name, iterator in _iterators(self._updater).items():
+        for name, iterator in iterators_of(self._updater).items():
             iterator.serialize(serializer[f"iterator:{name}"])
         for name, optimizer in self._updater.get_all_optimizers().items():
             for path, link in optimizer.target.namedlinks():
-                part = serializer[f"model:{name}{path}"]
+                child = serializer[f"model:{name}{path}"]
                 for key in sorted(persistent_names(link)):
-                    setattr(link, key, part(key, getattr(link, key)))
+                    setattr(link, key, child(key, getattr(link, key)))
             serialize_run_state(optimizer, serializer, name)
         resume_state.serialize_random_state(serializer, "_random_state", self._updater)
 
 
 @contextlib.contextmanager
 def serializing(
-    trainer: Trainer, serializer: Any, rank: int, size: int, parts: list[dict[str, Any]] | None
+    trainer: Trainer,
+    serializer: Any,
+    rank: int,
+    size: int,
+    rank_states: list[dict[str, Any]] | None,
 ) -> Iterator[None]:
     """Save or load the ranks' state, around the trainer's own `serialize`.
 
-    When saving, `parts` holds each rank's serialized `OwnState`, or is None if it was not gathered.
+    When saving, `rank_states` holds each rank's `RankState` as arrays, or None if not gathered.
     """
     ranks, updater = serializer["_ranks"], trainer.updater
-    iterators = _iterators(updater)
+    iterators = iterators_of(updater)
     if not is_loading(serializer):
         yield
         ranks("size", size)
-        ranks("has_parts", parts is not None)
+        ranks("has_parts", rank_states is not None)
         for name, iterator in iterators.items():
             if isinstance(iterator, Batches):
-                ranks(f"epoch_size:{name}", iterator._epoch_size)
-        for other, part in enumerate((parts or [])[1:], 1):
-            SavedArrays(part).serialize(ranks[str(other)])
+                ranks(f"epoch_size:{name}", epoch_size(iterator))
+        for other, child in enumerate((rank_states or [])[1:], 1):
+            SavedArrays(child).serialize(ranks[str(other)])
         return
 
     is_same_size = optional(ranks, "size", 1) == size
@@ -75,44 +79,40 @@ def serializing(
     with _without_iterators(updater), recurrent_state_kept(models):
         yield
     if is_same_size and optional(ranks, "has_parts", False):
-        OwnState(trainer).serialize(ranks[str(rank)])
+        RankState(trainer).serialize(ranks[str(rank)])
         return
     for name, iterator in iterators.items():
-        part = serializer["updater"][f"iterator:{name}"]
+        child = serializer["updater"][f"iterator:{name}"]
         if isinstance(iterator, Batches):
             # A snapshot of one plain process has no such key.
-            order = optional(part, "order", None)
-            whole = iterator._epoch_size * size if order is None else len(order)
-            _load_progress(iterator, part, optional(ranks, f"epoch_size:{name}", whole))
+            order = optional(child, "order", None)
+            whole = epoch_size(iterator) * size if order is None else len(order)
+            _load_progress(iterator, child, optional(ranks, f"epoch_size:{name}", whole))
         else:
-            iterator.serialize(part)
+            iterator.serialize(child)
     if rank:
         at_end(lambda: _branch_generators(rank))
-
-
-def _iterators(updater: Any) -> dict[str, Any]:
-    return getattr(updater, "_iterators", {})
 
 
 @contextlib.contextmanager
 def _without_iterators(updater: Any) -> Iterator[None]:
     """Replace the updater's iterators with placeholders in the block, so that none is loaded."""
-    iterators = _iterators(updater)
-    updater._iterators = dict.fromkeys(iterators, _Passed())
+    iterators = iterators_of(updater)
+    set_iterators(updater, dict.fromkeys(iterators, _SkippedIterator()))
     try:
         yield
     finally:
-        updater._iterators = iterators
+        set_iterators(updater, iterators)
 
 
-class _Passed:
+class _SkippedIterator:
     def serialize(self, serializer: Any) -> None:
         """Load nothing."""
 
 
 def _load_progress(iterator: Batches, serializer: Any, saved_size: int) -> None:
     """Move an iterator to the same fraction of its epoch as the saved one, keeping its order."""
-    state, size = saved(iterator), iterator._epoch_size
+    state, size = state_dict(iterator), epoch_size(iterator)
     for key in "epoch", "is_new_epoch", "previous_epoch_detail", "current_position":
         state[key] = serializer(key, state[key].item())
     position = state["current_position"] * size // max(saved_size, 1)

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from catenary._src.base.config import mixed16
-from catenary._src.base.provenance import defining_module
+from catenary._src.base.provenance import defining_module, find_picklable
 
 #: The packages of 0.1, each with the packages of `_src` that now have its definitions.
 _MOVED_PACKAGES = {
@@ -72,7 +72,7 @@ def _moved_definition(old_module: str, name: str) -> Any:
             value = vars(importlib.import_module(module)).get(name)
             if defining_module(value) == module or value is mixed16:
                 return value
-    raise AttributeError(f"{old_module} of catenary 0.1 has no {name} that a pickle can hold")
+    return find_picklable(name)  # a definition that has been renamed, or else an error
 
 
 @functools.cache

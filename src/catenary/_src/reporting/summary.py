@@ -153,9 +153,6 @@ class DictSummary(tracing.StateOwner):
         """Return a dict with the weighted mean of each key."""
         return {key: summary.compute_mean() for key, summary in self._summaries.items()}
 
-    def _total_weights(self) -> dict[str, float]:
-        return {key: float(summary._weight) for key, summary in self._summaries.items()}
-
     def make_statistics(self) -> dict[str, Any]:
         """Return a dict with the mean under each key, and the standard deviation as "<key>.std"."""
         statistics = {}
@@ -169,6 +166,16 @@ class DictSummary(tracing.StateOwner):
         self._summaries = {key: self._summaries.get(key) or Summary() for key in keys}
         for index, summary in enumerate(self._summaries.values()):
             summary.serialize(serializer["_summaries"][str(index)])
+
+
+def total_weights(summary: DictSummary) -> dict[str, float]:
+    """Return the sum of the weights that have been added under each key."""
+    return {key: float(each._weight) for key, each in summary._summaries.items()}
+
+
+def keep_keys(summary: DictSummary, is_kept: Callable[[str], bool]) -> None:
+    """Drop the statistics of each key that `is_kept` rejects."""
+    summary._summaries = {key: x for key, x in summary._summaries.items() if is_kept(key)}
 
 
 def with_weight(values: Mapping[str, Any], weight: float) -> dict[str, tuple[Any, Any]]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from catenary._src.data.iterators.serial import Batches
+from catenary._src.data.iterators.serial import last_batch_share
 from catenary._src.reporting.summary import with_weight
+from catenary._src.training.updater import iterators_of
 
 if TYPE_CHECKING:
     from catenary._src.training.trainer import Trainer
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 def weighted_observation(trainer: Trainer) -> dict[str, Any]:
     """Return the observation, with the models' values weighted by how full the batch was."""
     observation, updater = trainer.observation, getattr(trainer, "updater", None)
-    iterator = getattr(updater, "_iterators", {}).get("main")
-    if not isinstance(iterator, Batches) or (share := iterator._last_batch_share) == 1:
+    iterator = iterators_of(updater).get("main")
+    if (share := last_batch_share(iterator)) == 1:
         return observation
     models = tuple(f"{name}/" for name in trainer.updater.get_all_optimizers())
     of_batch = {key: value for key, value in observation.items() if str(key).startswith(models)}

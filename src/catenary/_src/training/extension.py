@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from catenary._src.base.provenance import pickled_as
 
 if TYPE_CHECKING:
     from catenary._src.training.trainer import Trainer
@@ -38,8 +40,7 @@ class Extension:
 
     #: Whether `initialize` acts on loaded state, and so must run again after `autoload`.
     _initializes_from_state = False
-    #: Whether the extension only prints or writes files. In a distributed run, only rank 0 runs
-    #: such an extension.
+    #: See `is_output_only`.
     _is_output = False
     #: Whether an interrupted call is safe to repeat. If so, a resumed run repeats it.
     _is_repeatable = False
@@ -73,6 +74,22 @@ class Extension:
 
     def serialize(self, serializer: Any) -> None:
         """Save or load the state that a resumed run needs."""
+
+
+@pickled_as("_Entry")
+class Registration(NamedTuple):
+    """An extension, with the settings that `Trainer.extend` has resolved for it."""
+
+    name: str
+    extension: Any
+    trigger: Callable[[Trainer], bool]
+    priority: float
+    call_before_training: bool
+
+
+def is_output_only(extension: object) -> bool:
+    """Whether an extension only prints or writes files, so that one rank may run it for all."""
+    return getattr(extension, "_is_output", False)
 
 
 def make_extension(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from catenary._src.reporting.summary import DictSummary
+from catenary._src.reporting.summary import DictSummary, keep_keys
 from catenary._src.training.resume_state import is_confidential
 
 #: A predicate on an observation key: whether the value was computed without the training data.
@@ -32,6 +32,6 @@ def public_names(extensions: Iterable[str]) -> IsPublic:
 def withhold(part: object, is_public: IsPublic) -> None:
     """Remove the loaded values that are not public from an extension, a trigger or a summary."""
     if isinstance(part, DictSummary):
-        part._summaries = {key: x for key, x in part._summaries.items() if is_public(key)}
+        keep_keys(part, is_public)
     elif (method := getattr(part, "_withhold", None)) is not None:
         method(is_public)

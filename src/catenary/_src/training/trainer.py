@@ -8,31 +8,22 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from catenary._src.base.modes import using_modes
-from catenary._src.base.provenance import picklable
 from catenary._src.io.protocol.entries import as_json, is_loading, optional_json, serialize_part
 from catenary._src.reporting.reporter import Reporter
 from catenary._src.training import private_reports, resume_state
-from catenary._src.training.extension import Extension
+from catenary._src.training.coordinator import Coordinator, coordinator_for
+from catenary._src.training.extension import Extension, Registration
 from catenary._src.training.interrupts import Interrupts, never
+from catenary._src.training.resume_state import OpenIteration
 from catenary._src.training.rollback import Rollback
-from catenary._src.training.team import team_of
-from catenary._src.training.triggers.schedule import Trigger, TriggerLike, get_trigger, is_past
-
-
-@picklable
-class _Entry(NamedTuple):
-    name: str
-    extension: Any
-    trigger: Trigger
-    priority: float
-    call_before_training: bool
+from catenary._src.training.triggers.schedule import TriggerLike, get_trigger, is_past
 
 
 class Trainer:
-    """Updates a model until the stop trigger fires, and runs extensions after each update.
+    """Updates a model until the stop trigger fires, and runs extensions after registered update.
 
     A run resumed from a snapshot continues exactly as the original run would have. See
     docs/training.md.
@@ -79,9 +70,9 @@ class Trainer:
                 raise ValueError(f"the optimizer {name!r} has no target: call setup(model) first")
             self.reporter.add_observer(name, target)
             self.reporter.add_observers(name, target.namedlinks(skipself=True))
-        self._team = team_of(updater)
-        self._extensions: dict[str, _Entry] = {}
-        self._open_iteration: resume_state.OpenIteration | None = None
+        self._team = coordinator_for(updater)
+        self._extensions: dict[str, Registration] = {}
+        self._open_iteration: OpenIteration | None = None
         self._called_before_training: list[str] = []
         #: By optimizer name, the steps that a failed update completed. The retry skips them.
         self._steps_taken: dict[str, int] = {}
@@ -97,11 +88,13 @@ class Trainer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle from version 0.1 has `_waiting`, and none of the three attributes set here.
         waiting = state.get("_waiting")
-        self._open_iteration = (
-            None if waiting is None else resume_state.OpenIteration(list(waiting))
-        )
+        self._open_iteration = None if waiting is None else OpenIteration(list(waiting))
         self._called_before_training, self._steps_taken = [], {}
         vars(self).update({name: value for name, value in state.items() if name != "_waiting"})
+
+    @property
+    def _coordinator(self) -> Coordinator:
+        return self._team  # the attribute's name in users' pickles
 
     @property
     def is_before_training(self) -> bool:
@@ -162,7 +155,9 @@ class Trainer:
             name = f"{stem}_{count}"
         with contextlib.suppress(AttributeError):  # a bound method takes no attributes
             extension.name = name
-        self._extensions[name] = _Entry(name, extension, trigger, priority, call_before_training)
+        self._extensions[name] = Registration(
+            name, extension, trigger, priority, call_before_training
+        )
 
     def get_extension(self, name: str) -> Any:
         """Return the extension registered as `name`. Raise ValueError if there is none."""
@@ -186,31 +181,33 @@ class Trainer:
         if self._final_elapsed_time is not None:
             raise RuntimeError("this trainer has finished its run: make a new one")
         os.makedirs(self.out, exist_ok=True)
-        entries = self._in_order()
+        extensions = self._in_order()
         if self._start_at is not None:  # continuing an interrupted run
             self._snapshot_elapsed_time = self.elapsed_time
         self._start_at, self._autoloaded = time.perf_counter(), None
         with using_modes(is_repeatable=True), contextlib.ExitStack() as finalizers:
             finalizers.callback(self.updater.finalize)
-            for entry in reversed(entries):
-                if finalize := self._team.method(entry.extension, "finalize"):
+            for registered in reversed(extensions):
+                if finalize := self._coordinator.lifecycle_method(registered.extension, "finalize"):
                     finalizers.callback(finalize)
-            self._initialize(entries)
-            self._team.begin(self)
+            self._initialize(extensions)
+            self._open_iteration = self._coordinator.start_run(
+                self, extensions, self._open_iteration
+            )
             try:
                 with Interrupts() as interrupts:
-                    self._loop(entries, interrupts)
+                    self._loop(extensions, interrupts)
             except Exception as error:
-                self._report_error(error, entries, show_loop_exception_msg)
+                self._report_error(error, extensions, show_loop_exception_msg)
                 raise
         self._final_elapsed_time = self.elapsed_time
 
-    def _in_order(self) -> list[_Entry]:
-        return sorted(self._extensions.values(), key=lambda entry: -entry.priority)
+    def _in_order(self) -> list[Registration]:
+        return sorted(self._extensions.values(), key=lambda each: -each.priority)
 
-    def _initialize(self, entries: Iterable[_Entry]) -> None:
-        for entry in entries:
-            if initialize := self._team.method(entry.extension, "initialize"):
+    def _initialize(self, extensions: Iterable[Registration]) -> None:
+        for registered in extensions:
+            if initialize := self._coordinator.lifecycle_method(registered.extension, "initialize"):
                 # When resuming, discard the random draws of `initialize`: the original run made
                 # them before its snapshot.
                 is_resumed = not self.is_before_training
@@ -226,31 +223,31 @@ class Trainer:
         stale = (e for e in self._in_order() if getattr(e.extension, "_initializes_from_state", 0))
         self._initialize(stale)
 
-    def _loop(self, entries: list[_Entry], interrupts: Interrupts) -> None:
-        team, stop_trigger = self._team, self.stop_trigger
-        names, rollback = [entry.name for entry in entries], Rollback(self.updater)
+    def _loop(self, extensions: list[Registration], interrupts: Interrupts) -> None:
+        coordinator, stop_trigger = self._coordinator, self.stop_trigger
+        names, rollback = [each.name for each in extensions], Rollback(self.updater)
         was_open = self._open_iteration is not None
         if not was_open:
             self.observation = {}  # already seen by the stop trigger, or from a rolled-back update
         with self.reporter.scope(self.observation):
             if self.is_before_training:
-                self._call_before_training(entries)
+                self._call_before_training(extensions)
             self._finish_iteration(interrupts)
         stops = is_past(stop_trigger, self)
         if was_open or not stops:
-            stops |= team.ask(self, stop_trigger)
-        while not team.agree(stops):
+            stops |= coordinator.evaluate_trigger(self, stop_trigger)
+        while not coordinator.broadcast_decision(stops):
             self.observation = {}
             with self.reporter.scope(self.observation):
                 self._update(names, rollback, interrupts)
                 self._finish_iteration(interrupts)
-            stops = team.ask(self, stop_trigger)
+            stops = coordinator.evaluate_trigger(self, stop_trigger)
 
-    def _call_before_training(self, entries: list[_Entry]) -> None:
-        for name, extension, _, _, is_wanted in entries:
+    def _call_before_training(self, extensions: list[Registration]) -> None:
+        for name, extension, _, _, is_wanted in extensions:
             if is_wanted and name not in self._called_before_training:
-                if self._team.agree(True, name):
-                    self._team.call(self, name, extension)
+                if self._coordinator.broadcast_decision(True, name):
+                    self._coordinator.run_extension(self, name, extension)
                 self._called_before_training.append(name)
 
     def _update(self, names: list[str], rollback: Rollback, interrupts: Interrupts) -> None:
@@ -264,69 +261,74 @@ class Trainer:
         except BaseException as error:
             interrupts.is_safe = never
             if rollback.commit_or_undo(error):
-                self._open_iteration = resume_state.OpenIteration(names.copy())
+                self._open_iteration = OpenIteration(names.copy())
             raise
         rollback.release()
-        self._open_iteration = resume_state.OpenIteration(names.copy())
+        self._open_iteration = OpenIteration(names.copy())
 
     def _finish_iteration(self, interrupts: Interrupts) -> None:
+        coordinator = self._coordinator
         # An extension that loads a snapshot replaces the open iteration.
         while (iteration := self._open_iteration) is not None and iteration.waiting:
             interrupts.deliver()
-            entry = self._extensions.get(iteration.waiting[0])
-            if entry is not None and iteration.is_due is None:
-                iteration.is_due = self._team.ask(self, entry.trigger, entry.name)
-            is_due = entry is not None and self._team.agree(bool(iteration.is_due), entry.name)
+            name, is_due = iteration.waiting[0], False
+            if (registered := self._extensions.get(name)) is not None:
+                if iteration.is_due is None:
+                    iteration.is_due = coordinator.evaluate_trigger(self, registered.trigger, name)
+                is_due = coordinator.broadcast_decision(bool(iteration.is_due), name)
             del iteration.waiting[0]
             iteration.is_due = None
-            if entry is not None and is_due:
-                self._call(entry, iteration, interrupts)
+            if is_due:
+                self._call(name, iteration, interrupts)
         self._open_iteration = None
 
-    def _call(
-        self, entry: _Entry, iteration: resume_state.OpenIteration, interrupts: Interrupts
-    ) -> None:
+    def _call(self, name: str, iteration: OpenIteration, interrupts: Interrupts) -> None:
         """Run an extension. If a repeatable one is interrupted, queue it for the resumed run."""
-        if not getattr(entry.extension, "_is_repeatable", False):
-            self._team.call(self, entry.name, entry.extension)
+        extension = self._extensions[name].extension
+        if not getattr(extension, "_is_repeatable", False):
+            self._coordinator.run_extension(self, name, extension)
             return
         restore_random_state = resume_state.random_state_restorer()
         try:
             interrupts.is_safe = lambda: True
-            self._team.call(self, entry.name, entry.extension)
+            self._coordinator.run_extension(self, name, extension)
             interrupts.is_safe = never
         except BaseException:
             interrupts.is_safe = never
-            iteration.waiting.insert(0, entry.name)
+            iteration.waiting.insert(0, name)
             iteration.is_due = True
             restore_random_state()
             raise
 
-    def _report_error(self, error: Exception, entries: list[_Entry], is_shown: bool) -> None:
+    def _report_error(
+        self, error: Exception, extensions: list[Registration], is_shown: bool
+    ) -> None:
         if is_shown:
             print(f"Exception in main training loop: {error}", file=sys.stderr)
             print("Traceback (most recent call last):", file=sys.stderr)
             traceback.print_tb(error.__traceback__)
             print("The extensions and the updater are finalised first.", file=sys.stderr)
-        with self._team.failing(self):
-            for entry in entries:
-                if on_error := self._team.method(entry.extension, "on_error"):
+        with self._coordinator.handling_error(self):
+            for registered in extensions:
+                if on_error := self._coordinator.lifecycle_method(registered.extension, "on_error"):
                     try:
                         on_error(self, error, error.__traceback__)
                     except Exception as failure:
-                        error.add_note(f"on_error of {entry.name!r} then failed too: {failure!r}")
+                        error.add_note(
+                            f"on_error of {registered.name!r} then failed too: {failure!r}"
+                        )
 
     def serialize(self, serializer: Any) -> None:
         """Save or load the updater, the triggers, the extensions, the time and the random state."""
-        with self._team.serializing(self, serializer):
+        with self._coordinator.serializing(self, serializer):
             self._serialize(serializer)
 
     def _serialize(self, serializer: Any) -> None:
         self.updater.serialize(serializer["updater"])
         serialize_part(serializer, "stop_trigger", self.stop_trigger)
-        for name, entry in self._extensions.items():
-            serialize_part(serializer["extensions"], name, entry.extension)
-            serialize_part(serializer["extension_triggers"], name, entry.trigger)
+        for name, registered in self._extensions.items():
+            serialize_part(serializer["extensions"], name, registered.extension)
+            serialize_part(serializer["extension_triggers"], name, registered.trigger)
         resume_state.serialize_random_state(serializer, "_random_state", self.updater)
         if is_loading(serializer):
             self._load_own_state(serializer)
@@ -343,9 +345,9 @@ class Trainer:
         is_public = private_reports.public_names(self._extensions)
         self.observation = {key: x for key, x in self.observation.items() if is_public(key)}
         private_reports.withhold(self.stop_trigger, is_public)
-        for entry in self._extensions.values():
-            private_reports.withhold(entry.extension, is_public)
-            private_reports.withhold(entry.trigger, is_public)
+        for registered in self._extensions.values():
+            private_reports.withhold(registered.extension, is_public)
+            private_reports.withhold(registered.trigger, is_public)
 
     def _save_own_state(self, serializer: Any) -> None:
         has_started = self._start_at is not None
@@ -367,8 +369,10 @@ class Trainer:
                 as_json(serializer, "_next_extension_is_due", iteration.is_due)
 
     def _reads_only_numbers(self, name: str) -> bool:
-        entry = self._extensions.get(name)
-        return entry is not None and getattr(entry.extension, "_reads_only_numbers", False)
+        registered = self._extensions.get(name)
+        return registered is not None and getattr(
+            registered.extension, "_reads_only_numbers", False
+        )
 
     def _load_own_state(self, serializer: Any) -> None:
         self._snapshot_elapsed_time = serializer("_snapshot_elapsed_time", 0.0)
@@ -379,5 +383,5 @@ class Trainer:
         if opened := optional_json(serializer, "_open_iteration"):
             waiting, scalars = opened
             is_due = optional_json(serializer, "_next_extension_is_due")
-            self._open_iteration = resume_state.OpenIteration(list(waiting), is_due)
+            self._open_iteration = OpenIteration(list(waiting), is_due)
             self.observation = resume_state.decode_scalars(scalars)

@@ -289,3 +289,12 @@ def finalize_all(iterators: Mapping[str, Any]) -> None:
     for iterator in iterators.values():
         if hasattr(iterator, "finalize"):
             iterator.finalize()
+
+
+def iterators_of(owner: Any) -> Mapping[str, Any]:
+    """Return the iterators of a `StandardUpdater` or an `Evaluator`, by name; else none."""
+    return getattr(owner, "_iterators", {})
+
+
+def set_iterators(owner: Any, iterators: Mapping[str, Any]) -> None:
+    owner._iterators = iterators

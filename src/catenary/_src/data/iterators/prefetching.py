@@ -18,7 +18,7 @@ import numpy
 
 from catenary._src.base.checks import checked_count
 from catenary._src.base.processors import usable_cpus
-from catenary._src.data.iterators.serial import Batches, Place, Sampler
+from catenary._src.data.iterators.serial import Batches, Place, Sampler, epoch_size
 from catenary._src.data.iterators.workers import ProcessWorker, Task, ThreadWorker, WorkerDied
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.io.protocol.entries import optional
@@ -99,7 +99,7 @@ class _Prefetching(Batches):
         place = self._place
         needs_new_order = place.order is not None and self._repeat
         for _ in range(self._depth):
-            room = self._epoch_size - place.position
+            room = epoch_size(self) - place.position
             if self._is_over(place) or (needs_new_order and room < self.batch_size):
                 return
             indices, end = self._step(place, lambda order, _: order)

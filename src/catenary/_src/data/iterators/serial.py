@@ -65,7 +65,7 @@ class Batches(Iterator):
     @property
     def epoch_detail(self) -> float:
         """The number of epochs so far, with its fraction."""
-        return self.epoch + self.current_position / max(self._epoch_size, 1)
+        return self.epoch + self.current_position / max(epoch_size(self), 1)
 
     @property
     def previous_epoch_detail(self) -> float | None:
@@ -73,21 +73,11 @@ class Batches(Iterator):
         return None if self._previous_epoch_detail < 0 else self._previous_epoch_detail
 
     @property
-    def _epoch_size(self) -> int:
-        return len(self.dataset if self._order is None else self._order)
-
-    @property
-    def _last_batch_share(self) -> float:
-        """The length of the last batch over `batch_size`. Only one that ends the data is short."""
-        rest = self._epoch_size % self.batch_size
-        return rest / self.batch_size if rest and self.epoch and not self._repeat else 1
-
-    @property
     def _place(self) -> Place:
         return Place(self.epoch, self.current_position, self._order)
 
     def __next__(self) -> list[Any]:
-        if self._epoch_size == 0 and self._repeat:
+        if epoch_size(self) == 0 and self._repeat:
             raise ValueError("cannot repeat an empty data set")
         start = self._place
         if self._is_over(start):
@@ -109,12 +99,12 @@ class Batches(Iterator):
         raise NotImplementedError
 
     def _is_over(self, place: Place) -> bool:
-        return not self._repeat and (place.epoch > 0 or self._epoch_size == 0)
+        return not self._repeat and (place.epoch > 0 or epoch_size(self) == 0)
 
     def _step(self, start: Place, draw_order: Sampler) -> tuple[list[int], Place]:
         """The indices of the batch at `start`, and the place after it."""
         epoch, position, order = start
-        size = self._epoch_size
+        size = epoch_size(self)
         indices: list[int] = []
         while len(indices) < self.batch_size:
             stop = min(size, position + self.batch_size - len(indices))
@@ -153,14 +143,26 @@ class Batches(Iterator):
             self._check_loaded(serializer)
 
     def _check_loaded(self, serializer: Deserializer) -> None:
-        if not 0 <= self.current_position < max(self._epoch_size, 1):
-            position, size = self.current_position, self._epoch_size
+        if not 0 <= self.current_position < max(epoch_size(self), 1):
+            position, size = self.current_position, epoch_size(self)
             raise ValueError(f"the saved current_position is {position}, in an epoch of {size}")
         if self._order is None:
             if any(optional(serializer, key, None) is not None for key in self._order_keys):
                 raise ValueError("the saved iterator has an order, but this one does not shuffle")
         elif self._order.size and self._order.max() >= len(self.dataset):
             raise ValueError(f"the saved order does not fit {len(self.dataset)} examples")
+
+
+def epoch_size(iterator: Batches) -> int:
+    """Return the number of examples in one epoch, which an order sampler may decide."""
+    return len(iterator.dataset if iterator._order is None else iterator._order)
+
+
+def last_batch_share(iterator: object) -> float:
+    """Return the length of a built-in iterator's last batch over its `batch_size`; else 1."""
+    if not isinstance(iterator, Batches) or iterator._repeat or not iterator.epoch:
+        return 1  # only the batch that ends the data is short
+    return epoch_size(iterator) % iterator.batch_size / iterator.batch_size or 1
 
 
 def _serialize_order(serializer: AbstractSerializer, keys: tuple[str, str], order: Array) -> Array:

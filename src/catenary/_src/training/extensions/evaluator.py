@@ -11,7 +11,7 @@ from catenary._src.base.config import no_backprop_mode, using_config
 from catenary._src.base.devices import get_device
 from catenary._src.data.convert import batch_length, concat_examples
 from catenary._src.reporting.reporter import Reporter, report, report_scope
-from catenary._src.reporting.summary import DictSummary, with_weight
+from catenary._src.reporting.summary import DictSummary, total_weights, with_weight
 from catenary._src.training.extension import PRIORITY_WRITER, Extension
 from catenary._src.training.extensions.display import Display
 from catenary._src.training.updater import arguments, by_name, finalize_all
@@ -122,7 +122,7 @@ class Evaluator(Extension):
                     eval_func(*args, **kwargs)
             if count := self._count_examples(batch, [*args, *kwargs.values()]):
                 summary.add(with_weight(observation, count))
-        self._total_weights = summary._total_weights()
+        self._total_weights = total_weights(summary)
         return summary.compute_mean()
 
     def _count_examples(self, batch: Any, arrays: list[Any]) -> int:
@@ -135,6 +135,11 @@ class Evaluator(Extension):
     def finalize(self) -> None:
         """Finalise the iterators."""
         finalize_all(self._iterators)
+
+
+def result_weights(evaluator: object) -> Mapping[str, float]:
+    """Return the total weight of each mean in the last result of `Evaluator.evaluate`."""
+    return evaluator._total_weights if isinstance(evaluator, Evaluator) else {}
 
 
 def _with_progress(iterator: Any) -> Iterator[Any]:

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from catenary import serializers
 from catenary._src.base.provenance import picklable
-from catenary._src.io.formats.npz import SavedArrays
+from catenary._src.io.formats.npz import SavedArrays, save_npz
 from catenary._src.training.extension import Extension
 from catenary._src.training.extensions.snapshot_files import SnapshotFiles, load, stored_iteration
 from catenary._src.training.extensions.writers import SimpleWriter
@@ -60,7 +59,7 @@ def snapshot(
     n_retains = n_retains if num_retain is None else num_retain
     if callable(filename) and (autoload or n_retains > 0):
         raise TypeError("autoload and n_retains find files by their names: filename must be a str")
-    writer = SimpleWriter(savefun or serializers.save_npz) if writer is None else writer
+    writer = SimpleWriter(savefun or save_npz) if writer is None else writer
     return Snapshot(target, filename, condition, writer, snapshot_on_error, n_retains, autoload)
 
 
@@ -110,6 +109,15 @@ class Snapshot(Extension):
         self._has_started = self._has_warned = False  # pickles from version 0.1 lack these five
         self._error_file, self._written, self._newest = None, {}, None
         vars(self).update({name: value for name, value in state.items() if name != "_files"})
+
+    @property
+    def saves_trainer(self) -> bool:
+        """Whether the files hold the whole trainer, as opposed to one target."""
+        return self._target is None
+
+    @property
+    def saves_trainer_on_error(self) -> bool:
+        return self._target is None and self._saves_on_error
 
     def initialize(self, trainer: Trainer) -> None:
         has_started, self._has_started = self._has_started, True

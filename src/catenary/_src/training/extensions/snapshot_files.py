@@ -12,7 +12,9 @@ import string
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from catenary import serializers
+from catenary._src.io.formats.hdf5 import load_hdf5
+from catenary._src.io.formats.npz import load_npz
+from catenary._src.io.formats.safetensors import load_safetensors
 
 if TYPE_CHECKING:
     from catenary._src.training.trainer import Trainer
@@ -136,10 +138,10 @@ def load(path: Path, target: Any) -> None:
     with path.open("rb") as file:
         start = file.read(9)
     if start.startswith(_HDF5_MAGIC):
-        serializers.load_hdf5(os.fspath(path), target)
+        load_hdf5(os.fspath(path), target)
     # Safetensors: a JSON header follows an 8-byte length. In an npz file, this byte is the
     # compression method.
     elif start[8:] == b"{":
-        serializers.load_safetensors(path, target)
+        load_safetensors(path, target)
     else:
-        serializers.load_npz(path, target)
+        load_npz(path, target)

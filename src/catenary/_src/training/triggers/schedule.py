@@ -201,3 +201,6 @@ def _positive(period: float) -> float:
     if not float(period) > 0:
         raise ValueError(f"a trigger's period must be above 0, not {period}")
     return period
+
+
+TRIGGERS = (IntervalTrigger, ManualScheduleTrigger, OnceTrigger, TimeTrigger)

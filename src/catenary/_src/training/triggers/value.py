@@ -188,3 +188,6 @@ class EarlyStoppingTrigger:
         optional_part(serializer, "interval_trigger", self._interval_trigger)
         optional_part(serializer, "max_trigger", self._max_trigger)
         optional_part(serializer, "summary", self._summary)
+
+
+TRIGGERS = (BestValueTrigger, EarlyStoppingTrigger, MaxValueTrigger, MinValueTrigger)
