@@ -68,7 +68,7 @@ class Operation(FunctionNode):
         requires_grad = has_writer = is_kinked = False
         for x in inputs:
             arrays.append(x._array)
-            node = x._node
+            node = x.node
             nodes.append(node)
             if node.requires_grad:
                 requires_grad = self._differentiable
@@ -113,7 +113,7 @@ class Operation(FunctionNode):
             if self._output_indexes:
                 self._retained_outputs = (array,)
             if is_kinked and not self._is_derivative:
-                y._node.is_kinked = True
+                y.node.is_kinked = True
             if is_watched and config.debug and requires_grad:
                 self._write_detector = retention.WriteDetector(self, arrays, (y,))
             if has_writer and indexes and (requires_grad or self._is_derivative):
@@ -192,7 +192,7 @@ class Elementwise(Operation):
         d = self.derivative(index, *values)
         is_lasting = config.enable_backprop and self._scope is modes.vmap_scope
         if is_lasting and isinstance(d, Variable):
-            self._partials = (self._partials or {}) | {index: (weakref.ref(d._node), d._array)}
+            self._partials = (self._partials or {}) | {index: (weakref.ref(d.node), d._array)}
         return d
 
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> list[Variable | None]:

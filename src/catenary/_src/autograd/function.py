@@ -160,7 +160,7 @@ class Adapter(FunctionNode):
         gradients = [None if g is None else wrap(g, True) for g in self._beside(grads, found)]
         if config.enable_backprop:
             # A gradient may depend on any input, retained or not, through what `forward` stored.
-            sources = [*self.inputs, *[g._node for g in grads if g is not None]]
+            sources = [*self.inputs, *[g.node for g in grads if g is not None]]
             Opaque(self.label)._connect(sources, [g for g in gradients if g is not None])
         return gradients
 

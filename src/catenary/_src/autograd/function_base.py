@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from catenary._src.autograd.hooks import FunctionHook, HookOwner
+from catenary._src.autograd.hooks import FunctionHook, HookOwner, active_hooks
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
 from catenary._src.base.tracing_hooks import tracing
@@ -50,6 +50,6 @@ class FunctionBase(HookOwner):
         raise NotImplementedError(f"{self.label} defines neither forward nor forward_gpu")
 
     def _notify(self, callback: str, *args: object) -> None:
-        for hook in self._active_hooks():
+        for hook in active_hooks(self):
             tracing.abandon_for(hook)
             getattr(hook, callback)(self, *args)

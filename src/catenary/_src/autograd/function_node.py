@@ -149,13 +149,13 @@ class FunctionNode(FunctionBase):
         for x in variables:
             if x._array is None:
                 raise ValueError(f"{self.label}: {x.name or 'an input'} is not initialised")
-            if x._node.requires_grad:
+            if x.node.requires_grad:
                 requires_grad = self._differentiable
         if self._checks_types and config.type_check:
             type_check.run(self.check_type_forward, self.label, variables)
         if "cupy" in gpu.loaded:
             check_devices(self.label, arrays)
-        nodes = [x._node for x in variables]
+        nodes = [x.node for x in variables]
         has_writer = any(node.writer is not None for node in nodes)
         if has_writer and modes.replay_inputs is not None:
             arrays = tuple(modes.replay_inputs(arrays, nodes))
@@ -189,12 +189,12 @@ class FunctionNode(FunctionBase):
                 self._retained_outputs = [ys[i] for i in self._output_indexes]
             if self._keeps_kinks and not self._is_derivative and nodes[0].is_kinked:
                 for y in outputs:
-                    y._node.is_kinked = True
+                    y.node.is_kinked = True
             if is_watched and config.debug and requires_grad:
                 self._write_detector = retention.WriteDetector(self, arrays, outputs)
         if has_writer:
             for y in outputs:
-                y._node.writer = retention.inherited_writer(y._array, arrays, nodes)
+                y.node.writer = retention.inherited_writer(y._array, arrays, nodes)
             if config.enable_backprop and (requires_grad or self._is_derivative):
                 self._protect_retained(outputs)
                 retention.protect_attributes(self._public, self._set_by_forward, arrays, nodes)
@@ -224,7 +224,7 @@ class FunctionNode(FunctionBase):
             if is_exposed:
                 self._retained_inputs = retention.protected(self._retained_inputs, writers)
         if self._output_indexes:
-            writers = [outputs[i]._node.writer for i in self._output_indexes]
+            writers = [outputs[i].node.writer for i in self._output_indexes]
             if writers.count(None) < len(writers):
                 self._retained_outputs = retention.protected(self._retained_outputs, writers)
 
@@ -292,8 +292,8 @@ class FunctionNode(FunctionBase):
         self.inputs = tuple(inputs)
         references = []
         for y in outputs:
-            y._node.creator_node = self
-            references.append(weakref.ref(y._node))
+            y.node.creator_node = self
+            references.append(weakref.ref(y.node))
         self.outputs = tuple(references)
 
     def backward(
@@ -352,9 +352,9 @@ class FunctionNode(FunctionBase):
             return wrap(array, node=node)
         # Nothing used this output, but the backward pass may make something depend on it.
         variable = wrap(array, carries_gradient(array.dtype), None, None)
-        variable._node.creator_node = self
+        variable.node.creator_node = self
         outputs = list(self.outputs)
-        outputs[index] = weakref.ref(variable._node)
+        outputs[index] = weakref.ref(variable.node)
         self.outputs = tuple(outputs)
         return variable
 

@@ -55,9 +55,6 @@ class HookOwner:
             self._local_hooks = {}
         return self._local_hooks
 
-    def _active_hooks(self) -> list[Any]:
-        return [*getattr(modes, self._hook_type._mode), *(self._local_hooks or {}).values()]
-
     def add_hook(self, hook: Hook, name: str | None = None) -> Self:
         """Add a hook that sees only this object.
 
@@ -85,6 +82,17 @@ class HookOwner:
         if name not in (self._local_hooks or ()):
             raise KeyError(f"there is no hook named {name!r}")
         self._own_hooks().pop(name).deleted(self)
+
+
+def active_hooks(owner: HookOwner) -> list[Any]:
+    """List the hooks that see `owner`: those of the open `with` blocks, and then its own."""
+    return [*getattr(modes, owner._hook_type._mode), *(owner._local_hooks or {}).values()]
+
+
+def unshare_hooks(copy: HookOwner) -> None:
+    """Give a shallow copy a table of hooks of its own."""
+    if copy._local_hooks is not None:
+        copy._local_hooks = dict(copy._local_hooks)
 
 
 class FunctionHook(Hook):

@@ -23,6 +23,7 @@ from catenary._src.base.devices import (
     get_gpu,
 )
 from catenary._src.base.dtypes import at_least_single, carries_gradient, is_half
+from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.tracing_hooks.tracing import StateOwner, Traced
 
 if TYPE_CHECKING:
@@ -46,13 +47,16 @@ class Variable(StateOwner):
             False for integers and booleans, and True otherwise. A pass raises if it reaches a dtype
             that cannot be differentiated, such as complex.
 
+    Attributes:
+        node: This Variable's node in the graph. The node does not keep the array alive.
+
     >>> x = Variable(numpy.array([1.0, 2.0]))
     >>> (x * x)[1].backward()
     >>> x.grad
     array([0., 4.])
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_loss_scale", "_node", "name")
+    __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_loss_scale", "name", "node")
 
     # Makes `tracer + variable` call our `__radd__`. NumPy's own arrays use `__array_ufunc__`.
     __array_priority__ = 200
@@ -74,7 +78,7 @@ class Variable(StateOwner):
         self._grad: Variable | None = None
         self._loss_scale: float | None = None
         requires_grad = differentiable and requires_grad is not False
-        self._node = VariableNode(self, data, requires_grad, self._writer)
+        self.node = VariableNode(self, data, requires_grad, self._writer)
         self.name = name
         if grad is not None:
             self.grad = grad
@@ -86,13 +90,13 @@ class Variable(StateOwner):
         `data` is another name for this property. The graph does not see a write into the array, so
         use `copydata` or assign a new array while a graph is still to be differentiated.
         """
-        if self._node.writer is None:
+        if self.node.writer is None:
             note_result(self._array)
         return self._array
 
     @array.setter
     def array(self, array: Array | None) -> None:
-        array, node = _checked_array(array, "a Variable's data"), self._node
+        array, node = _checked_array(array, "a Variable's data"), self.node
         if array is not self._array:  # `x.array *= 2` assigns the array that is already there
             self._array, node.writer = array, self._writer
         if array is not None:
@@ -119,21 +123,16 @@ class Variable(StateOwner):
     def grad_var(self, grad: Variable | None) -> None:
         if grad is not None and self._array is not None:
             what = f"the gradient of {self.name or 'a Variable'}"
-            check_gradient(self._node, grad, what)
+            check_gradient(self.node, grad, what)
             check_devices(what, [self._array, grad._array])
         self._grad = grad
         if grad is None:
             self._loss_scale = None
 
     @property
-    def node(self) -> VariableNode:
-        """This Variable's node in the graph. The node does not keep the array alive."""
-        return self._node
-
-    @property
     def creator(self) -> Any:
         """The `FunctionNode` or old-style `Function` that computed this Variable, if any."""
-        return self._node.creator
+        return self.node.creator
 
     @creator.setter
     def creator(self, creator: Any) -> None:
@@ -142,7 +141,7 @@ class Variable(StateOwner):
     @property
     def creator_node(self) -> FunctionNode | None:
         """The node that computed this Variable, or None for a leaf."""
-        return self._node.creator_node
+        return self.node.creator_node
 
     @creator_node.setter
     def creator_node(self, node: FunctionNode | None) -> None:
@@ -151,12 +150,12 @@ class Variable(StateOwner):
     @property
     def rank(self) -> int:
         """The length of the longest chain of functions that leads to this Variable."""
-        return self._node.rank
+        return self.node.rank
 
     @property
     def label(self) -> str:
         """The shape and the dtype, as text."""
-        return self._node.label
+        return self.node.label
 
     @property
     def requires_grad(self) -> bool:
@@ -166,13 +165,13 @@ class Variable(StateOwner):
         applied while the flag was False treats the Variable as a constant. Setting False on a
         `Parameter` also freezes it.
         """
-        return self._node.requires_grad
+        return self.node.requires_grad
 
     @requires_grad.setter
     def requires_grad(self, flag: bool) -> None:
         if not isinstance(flag, bool | numpy.bool_):
             raise TypeError(f"requires_grad must be True or False, not {flag!r}")
-        old, array = self._node, self._array
+        old, array = self.node, self._array
         if flag == old.requires_grad:
             return
         if flag and array is not None and not carries_gradient(array.dtype):
@@ -192,7 +191,7 @@ class Variable(StateOwner):
             node = old._suspended
             node.requires_grad, node.writer = True, writer
             node.shape, node.dtype = old.shape, old.dtype
-        self._node = node
+        self.node = node
 
     @property
     def shape(self) -> Shape:
@@ -279,7 +278,7 @@ class Variable(StateOwner):
 
     def _array_to_overwrite(self) -> Array:
         """Return the array for writing, after making sure that no graph reads its memory."""
-        if self._node.writer is None:
+        if self.node.writer is None:
             self.array = self._array.copy()  # nothing lists the nodes that retain a result
         before_write(self._array)
         return self._array
@@ -303,7 +302,7 @@ class Variable(StateOwner):
             gradient, held, self._loss_scale = at_one_scale(
                 wrap(addend), var._loss_scale, self._grad, self._loss_scale
             )
-            self._grad = _walks().stored_sum(self._node, held, gradient, [])
+            self._grad = _walks().stored_sum(self.node, held, gradient, [])
 
     def _match_shape(self, other: Variable) -> None:
         for empty, full in (self, other), (other, self):
@@ -343,7 +342,7 @@ class Variable(StateOwner):
 
     def unchain(self) -> None:
         """Forget the creator, so that backward passes stop here."""
-        self._node.creator_node = None
+        self.node.creator_node = None
 
     def set_creator(self, gen_func: Any) -> None:
         """Undo `unchain`. `gen_func` must be the `creator` that this Variable had."""
@@ -351,16 +350,16 @@ class Variable(StateOwner):
 
     def set_creator_node(self, fnode: FunctionNode) -> None:
         """Undo `unchain`. `fnode` must be the `creator_node` that this Variable had."""
-        if not any(output() is self._node for output in getattr(fnode, "outputs", ())):
+        if not any(output() is self.node for output in getattr(fnode, "outputs", ())):
             raise ValueError(
                 "that function's node did not compute this Variable, or has left the graph. To put "
                 "a function behind a value, apply a FunctionNode whose forward returns the value."
             )
-        self._node.creator_node = fnode
+        self.node.creator_node = fnode
 
     def unchain_backward(self) -> None:
         """Take apart the whole graph behind this Variable, as truncated backpropagation needs."""
-        pending = [self._node]
+        pending = [self.node]
         while pending:
             creator = pending.pop().creator_node
             if creator is not None:
@@ -375,7 +374,7 @@ class Variable(StateOwner):
 
     def __repr__(self) -> str:
         prefix = f"variable {self.name}(" if self.name else "variable("
-        shown = self._array._shown() if isinstance(self._array, Traced) else self._array
+        shown = tracing.shown(self._array)
         array = gpu.to_host(shown)
         if array.__class__ is numpy.ndarray and not isinstance(array, Traced):
             return f"{prefix}{numpy.array2string(array, separator=', ', prefix=prefix)})"
@@ -430,6 +429,9 @@ class Variable(StateOwner):
         ) -> Variable: ...
 
 
+Variable._node = vars(Variable)["node"]  # type: ignore[attr-defined]  # until its last users move
+
+
 @functools.cache
 def _walks() -> Any:
     """Import the module of backward passes on first use, since that module imports this one."""
@@ -453,7 +455,7 @@ def wrap(
         node._variable, node.creator_node, node.writer = weakref.ref(variable), None, writer
         node.shape, node.dtype = array.shape, array.dtype
         node.requires_grad, node.is_kinked = requires_grad, False
-    variable._node = node
+    variable.node = node
     return variable
 
 

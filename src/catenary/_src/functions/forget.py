@@ -14,6 +14,7 @@ from typing import Any
 import numpy
 
 from catenary._src.autograd.function_node import FunctionNode, in_order
+from catenary._src.autograd.internals import retained_arrays, serial_of, set_retained_arrays
 from catenary._src.autograd.retention import protected
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
@@ -47,7 +48,7 @@ class _Checkpoint:
 
     def __init__(self, func: Callable[..., Any], xs: list[Variable]) -> None:
         self.func = func
-        self.inputs = [(x.array, x.requires_grad, None, x._node.writer) for x in xs]
+        self.inputs = [(x.array, x.requires_grad, None, x.node.writer) for x in xs]
         #: The first-run values of the node inputs that may be overwritten later, such as
         #: parameters.
         self.exposed: list[Sequence[Array]] = []
@@ -63,13 +64,12 @@ class _Checkpoint:
 
     def empty(self, ys: Sequence[Variable], functions: list[FunctionNode]) -> None:
         """Drop the arrays that `functions` retain. Keep the outputs, to verify a rerun."""
-        self.outputs = protected([y.array for y in ys], [y._node.writer for y in ys])
+        self.outputs = protected([y.array for y in ys], [y.node.writer for y in ys])
         self.kinds = list(map(type, functions))
         for place, function in enumerate(functions):
-            if function._retained_inputs:
-                function._retained_inputs = _LazyRetained(self, place, 0)
-            if function._retained_outputs:
-                function._retained_outputs = _LazyRetained(self, place, 1)
+            inputs, outputs = retained_arrays(function)
+            lazy = functools.partial(_LazyRetained, self, place)
+            set_retained_arrays(function, lazy(0) if inputs else (), lazy(1) if outputs else ())
 
     def record(self, arrays: Sequence[Array], nodes: Sequence[VariableNode]) -> Sequence[Array]:
         for i in _mutable_indices(arrays, nodes):
@@ -80,10 +80,7 @@ class _Checkpoint:
         """Return each node's retained inputs and outputs, recomputing them if necessary."""
         retained = self.retained
         if retained is None:
-            if (
-                modes.filled_checkpoint is not None
-                and (previous := modes.filled_checkpoint()) is not None
-            ):
+            if modes.filled_checkpoint and (previous := modes.filled_checkpoint()):
                 previous.retained = None
             retained = self.retained = self._recompute()
             modes.filled_checkpoint = weakref.ref(self)
@@ -101,7 +98,7 @@ class _Checkpoint:
         is_same = all(numpy.array_equal(y.array, old, is_floating(old.dtype)) for y, old in pairs)
         if not is_same or list(map(type, functions)) != self.kinds:
             raise RuntimeError(_RERUN_MISMATCH)
-        return [(f._retained_inputs, f._retained_outputs) for f in functions]
+        return list(map(retained_arrays, functions))
 
 
 def _mutable_indices(arrays: Sequence[Array], nodes: Sequence[VariableNode]) -> list[int]:
@@ -171,12 +168,12 @@ def _run(
         ys = _call(block.func, xs)
 
     found: dict[int, FunctionNode] = {}
-    pending = [y._node for y in ys if entries]
+    pending = [y.node for y in ys if entries]
     while pending:
         function = pending.pop().creator_node
         if function is None or id(function) in found:
             continue
-        if function._serial > entries[-1]._serial:
+        if serial_of(function) > serial_of(entries[-1]):
             found[id(function)] = function
             pending.extend(function.inputs)
     inner = set(map(id, entries))

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy
 
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base.arrays import Array, Shape, force_array, is_array
@@ -34,7 +35,7 @@ _DESCRIPTIONS = {
 def variable(name: str, x: Operand) -> Variable:
     """Convert an input to a Variable, and check that it is initialised."""
     if isinstance(x, Variable):
-        if x._array is None:
+        if raw_array(x) is None:
             raise ValueError(f"{name}: {x.name or 'an input'} is not initialised")
         return x
     if is_array(x):
@@ -46,16 +47,18 @@ def variable(name: str, x: Operand) -> Variable:
 
 def typed(name: str, x: Operand, accepts: Accepts = is_floating, role: str = "x") -> Variable:
     """Convert an input to a Variable, and check that it has a dtype that `accepts` is true for."""
-    if type(x) is not Variable or x._array is None:
+    if type(x) is not Variable or (array := raw_array(x)) is None:
         x = variable(name, x)
-    if not accepts(x._array.dtype):
+        array = raw_array(x)
+    if not accepts(array.dtype):
         raise invalid(name, f"{role} must be {_DESCRIPTIONS[accepts]}, not {x.dtype}")
     return x
 
 
 def constant(value: Any, like: Variable) -> Variable:
     """Convert a number or an array to a constant with the dtype and device of `like`."""
-    array = force_array(value, like._array.dtype, like._array)
+    model = raw_array(like)
+    array = force_array(value, model.dtype, model)
     return wrap(array, False, None, None) if isinstance(value, float | int) else wrap(array)
 
 
@@ -70,12 +73,12 @@ def plain_number(value: Any) -> Any:
 
 
 def check_same_dtype(name: str, a: Variable, b: Variable) -> None:
-    if a._array.dtype != b._array.dtype:
+    if a.dtype != b.dtype:
         raise invalid(name, f"the dtypes {a.dtype} and {b.dtype} differ; use F.cast")
 
 
 def check_same_shape(name: str, a: Variable, b: Variable) -> None:
-    if a._array.shape != b._array.shape:
+    if a.shape != b.shape:
         raise invalid(name, f"the shapes {a.shape} and {b.shape} differ")
 
 

@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from catenary._src.autograd.hooks import Hook
+from catenary._src.autograd.hooks import Hook, active_hooks
 from catenary._src.base.tracing_hooks import tracing
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class LinkHook(Hook):
 
 def call_with_hooks(link: Link, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call `link.forward(*args, **kwargs)` between the callbacks of the link's active hooks."""
-    hooks, call = link._active_hooks(), LinkCall(link, "forward", args, kwargs)
+    hooks, call = active_hooks(link), LinkCall(link, "forward", args, kwargs)
     for hook in hooks:
         if not hook._compiles:
             tracing.abandon_for(hook)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy
 
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.variable import Variable
 from catenary._src.autograd.variable_node import Writer
 from catenary._src.base.arrays import Array, is_array
@@ -176,7 +177,7 @@ class Parameter(Variable):
 
     def _holders(self) -> list[Parameter]:
         """Return this parameter and the shallow copies that share its current or future array."""
-        return [other for other in self._copies if other._array is self._array]
+        return [other for other in self._copies if raw_array(other) is self._array]
 
     def _share(self) -> Self:
         """Return a shallow copy that shares the current or future array, and has no gradient."""
@@ -199,7 +200,7 @@ class Parameter(Variable):
 
     def update(self) -> None:
         """Apply `update_rule` once, if there is a rule and the parameter is not frozen."""
-        if self.update_rule is not None and self._node.requires_grad:
+        if self.update_rule is not None and self.node.requires_grad:
             self.update_rule.update(self)
 
 

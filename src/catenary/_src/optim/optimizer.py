@@ -265,7 +265,7 @@ class GradientMethod(Optimizer):
         Parameters that are uninitialised or have `requires_grad=False` are skipped.
         """
         for parameter in self._require_target().params():
-            if parameter._grad is None and parameter._array is not None and parameter.requires_grad:
+            if parameter.grad_var is None and parameter.is_initialized and parameter.requires_grad:
                 parameter.zerograd()
 
     def update(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.autograd.internals import loss_scale_of, set_loss_scale
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, is_array
 from catenary._src.base.copy_on_write import before_write
@@ -217,8 +218,8 @@ def apply_rules(
 
 def unscale_gradient(param: Parameter) -> None:
     """Divide out the `loss_scale` of the backward pass that gave the gradient."""
-    if param._loss_scale is not None and param.grad is not None:
+    if loss_scale_of(param) is not None and param.grad is not None:
         # The scale itself may be too large for float16.
         wide = at_least_single(param.dtype)
-        param.grad[...] = param.grad.astype(wide, copy=False) / param._loss_scale
-        param._loss_scale = None
+        param.grad[...] = param.grad.astype(wide, copy=False) / loss_scale_of(param)
+        set_loss_scale(param, None)

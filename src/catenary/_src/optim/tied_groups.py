@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from catenary._src.autograd.internals import raw_array
 from catenary._src.nn.aliasing.overlap import refuse_overlap
 from catenary._src.nn.link import Link
 from catenary._src.nn.parameter import Parameter, is_frozen
@@ -24,7 +25,7 @@ def tied_groups(link: Link) -> list[Group]:
     """
     groups: dict[int, Group] = {}
     for path, parameter in link.namedparams():
-        identity = id(parameter if (array := parameter._array) is None else array)
+        identity = id(parameter if (array := raw_array(parameter)) is None else array)
         groups.setdefault(identity, []).append((path, parameter))
     return list(groups.values())
 
@@ -58,5 +59,5 @@ def updated_parameters(
     return [
         group[0] if len(group) == 1 else named(group)
         for group in tied_groups(optimizer._require_target())
-        if group[0][1]._array is not None and is_trained(group)
+        if raw_array(group[0][1]) is not None and is_trained(group)
     ]

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+from catenary._src.autograd.internals import set_loss_scale
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.provenance import picklable
@@ -58,5 +59,5 @@ class _Step:
     def __call__(self, sums: list[Array], batch_size: float) -> None:
         for (parameter, *_), total in zip(self.weights, sums, strict=True):
             parameter.grad = force_array(total / batch_size, parameter.dtype)
-            parameter._loss_scale = None
+            set_loss_scale(parameter, None)
         self.optimizer.update()

@@ -20,8 +20,8 @@ def _along(call: Recorded, vs: Sequence[Variable], orders: Sequence[int]) -> lis
     ys = call.y.leaves
 
     def run() -> list[list[Variable]]:
-        series = Series({x._node: [as_seed(v)] for x, v in zip(call.inputs, vs, strict=True)})
-        return [list(or_zeros([series.derivative(y._node, k) for y in ys], ys)) for k in orders]
+        series = Series({x.node: [as_seed(v)] for x, v in zip(call.inputs, vs, strict=True)})
+        return [list(or_zeros([series.derivative(y.node, k) for y in ys], ys)) for k in orders]
 
     with force_backprop_mode():
         terms = differentiate(run, itertools.chain.from_iterable)

@@ -34,7 +34,7 @@ class Recorded:
         self.x = Tree(x, f"{name}: the argument", floats=True)
         with force_backprop_mode(), using_modes(needs_graph=True):
             self.inputs = [independent(leaf) for leaf in self.x.leaves]
-            with transforming(x._node for x in self.inputs):
+            with transforming(x.node for x in self.inputs):
                 y, aux = split_aux(name, f(self.x.holding(self.inputs)), has_aux)
         self.y = Tree(y, f"{name}: the result", floats=True)
         self.value, self.aux = maybe_detach((self.y.holding(self.y.leaves), aux))

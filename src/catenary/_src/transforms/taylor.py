@@ -27,6 +27,7 @@ from catenary._src.autograd.families import (
 )
 from catenary._src.autograd.function import Opaque
 from catenary._src.autograd.function_node import FunctionNode, NaNError
+from catenary._src.autograd.internals import check_unwritten, origin_of, raw_array
 from catenary._src.autograd.reverse.backward import Boundary
 from catenary._src.autograd.variable import Variable, check_gradient
 from catenary._src.autograd.variable_node import VariableNode, check_differentiable
@@ -54,7 +55,7 @@ _SMALLEST_BASE, _WHOLE_BITS, _LARGEST_LOGARITHM = 1e-20, 5, 700
 def independent(x: Variable) -> Variable:
     """Return `x` at a fresh graph node, so derivatives by it exclude the other uses of `x`."""
     y = Identity()(x)
-    y._node.requires_grad = True
+    y.node.requires_grad = True
     if not (x.requires_grad or modes.is_differentiating):  # a pass needs the history
         y.unchain()
     return y
@@ -135,7 +136,7 @@ class Series:
                 if output is not None and output.requires_grad:
                     check_differentiable(output)
             if config.debug:
-                function._check_unwritten()
+                check_unwritten(function)
         if isinstance(function, Bilinear):
             return (yield from self._product(function, k))
         if isinstance(function, Divide):
@@ -151,7 +152,7 @@ class Series:
         if isinstance(function, PowerTerm) and k == 1 and terms[2] is not None:
             self._forms[function] = self._power_form(function)
         if (form := self._forms.get(function)) is not None:
-            return [(yield form._node, k)]
+            return [(yield form.node, k)]
         self._link_to_jvp(function, terms)
         return []
 
@@ -180,7 +181,8 @@ class Series:
         """
         inputs = function.get_retained_inputs()
         c, x, p = (as_dtype(v, numpy.float64) for v in inputs)
-        if not tracing.expect(((x._array > _SMALLEST_BASE) & numpy.isfinite(p._array)).all()):
+        is_regular = (raw_array(x) > _SMALLEST_BASE) & numpy.isfinite(raw_array(p))
+        if not tracing.expect(is_regular.all()):
             return None
         logarithm = log(x)
         n = Fixed(_whole_part)(p, logarithm)
@@ -191,7 +193,7 @@ class Series:
         tangents = tuple([None if slope is None else independent(slope) for slope in slopes])
         for x, tangent in zip(function.inputs, tangents, strict=True):
             if tangent is not None:
-                self._links[tangent._node] = x, 1
+                self._links[tangent.node] = x, 1
         results = _jvp(function, tangents)
         for reference, result in zip(function.outputs, results, strict=True):
             output = reference()
@@ -201,8 +203,8 @@ class Series:
                 if isinstance(function, Operation) and result.shape != output.shape:
                     result = sum_to(result, output.shape)
                 check_gradient(output, result, f"a result of {function.label}.jvp")
-                self._known[result._node, 0] = result
-            self._links[output] = None if result is None else result._node, -1
+                self._known[result.node, 0] = result
+            self._links[output] = None if result is None else result.node, -1
 
     def _pairs(self, a: VariableNode, b: VariableNode, k: int) -> Generator[Any, Term, list[Any]]:
         """Return `(binomial, da, db)` for each Leibniz term that differentiates both factors."""
@@ -245,7 +247,7 @@ class Series:
 def _debugged(node: VariableNode, steps: Steps) -> Steps:
     """Run `steps` in debug mode, attributing any NaN to the function that the user called."""
     function, answer = node.creator_node, None
-    origin = None if function is None else function._origin
+    origin = None if function is None else origin_of(function)
     while True:
         try:
             with using_modes(debug_origin=origin):

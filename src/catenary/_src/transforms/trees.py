@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 
 from catenary._src.autograd.analysis.structural_zeros import zeros
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base.arrays import force_array, is_array
 from catenary._src.base.config import config
@@ -61,9 +62,9 @@ class Tree:
             if v.dtype != x.dtype:
                 if v.requires_grad:
                     raise TypeError(f"{other.name(index)} has dtype {v.dtype}, not {x.dtype}")
-                v = wrap(force_array(v._array, x.dtype))
+                v = wrap(force_array(raw_array(v), x.dtype))
             if not v.ndim and not v.requires_grad:  # a scalar may come from the host
-                v = wrap(x.device.send(v._array))
+                v = wrap(x.device.send(raw_array(v)))
             if not (broadcasts_to(v.shape, x.shape) if broadcast else v.shape == x.shape):
                 raise ValueError(f"{other.name(index)} has the shape {v.shape}, not {x.shape}")
             fitted.append(v if v.shape == x.shape else broadcast_to(v, x.shape))
@@ -83,7 +84,7 @@ def maybe_detach(tree: Any) -> Any:
     import optree
 
     def detached(x: Any) -> Any:
-        return wrap(x._array, x.requires_grad) if isinstance(x, Variable) else x
+        return wrap(raw_array(x), x.requires_grad) if isinstance(x, Variable) else x
 
     return optree.tree_map(detached, tree)
 

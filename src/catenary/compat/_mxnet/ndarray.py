@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.autograd.internals import array_to_overwrite, protect_retained
 from catenary._src.autograd.type_check import InvalidType
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import Writer
@@ -171,7 +172,7 @@ class NDArray(StateOwner):
                 "assigning to elements cannot be differentiated. Do it outside record(), or build "
                 "the array with nd.concat or nd.where."
             )
-        index, array = _plain_index(index), self._variable._array_to_overwrite()
+        index, array = _plain_index(index), array_to_overwrite(self._variable)
         value = value._variable.array if isinstance(value, NDArray) else value
         array[index] = value[0] if numpy.shape(value) == (1,) else value
 
@@ -182,7 +183,7 @@ class NDArray(StateOwner):
                 raise MXNetError("an array with attach_grad cannot be overwritten inside record()")
             self._variable = result._variable
         else:
-            self._variable._array_to_overwrite()[...] = result._variable.array
+            array_to_overwrite(self._variable)[...] = result._variable.array
 
     # Gradients
 
@@ -265,9 +266,9 @@ def run(
         y = y[...] if any(y is x for x in operands) else y
         y.array = array
         # An NDArray is mutable, but notifies the graph before each write.
-        y._node.writer = Writer.LIBRARY
+        y.node.writer = Writer.LIBRARY
         if y.creator_node is not None and len(y.creator_node.outputs) == 1:
-            y.creator_node._protect_retained([y])
+            protect_retained(y.creator_node, [y])
         return NDArray(y)
 
     with (

@@ -21,7 +21,7 @@ def has_unshared_gradient(x: Variable) -> bool:
 
     Writing over it then looks the same as replacing it. A view or a buffer holds a reference too.
     """
-    if _gradient_holders(x) != _UNSHARED or x._grad is None or x._grad._node.creator_node:
+    if _gradient_holders(x) != _UNSHARED or x._grad is None or x._grad.node.creator_node:
         return False
     array = x._grad._array
     return type(array) is numpy.ndarray and array.flags.owndata and array.flags.writeable

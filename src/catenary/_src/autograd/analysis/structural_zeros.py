@@ -144,7 +144,7 @@ class Absorber:
 
     def detached(self, gradient: Variable) -> Variable:
         """`gradient` with its support, but without the graph that this was read from."""
-        return with_support(gradient._array, self.support(gradient._node, gradient._array))
+        return with_support(gradient._array, self.support(gradient.node, gradient._array))
 
     def support(self, node: VariableNode, like: Array) -> Mask:
         """Mark the elements at `node` that are not structural zeros, on the device of `like`."""

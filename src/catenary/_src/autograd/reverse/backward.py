@@ -57,7 +57,7 @@ class Boundary(FunctionNode):
     A backward pass that reaches the node calls its `backward`, which a subclass makes raise.
     """
 
-    _behind = Variable(numpy.zeros(()))._node
+    _behind = Variable(numpy.zeros(())).node
 
     def attach(self, variable: Variable) -> Self:
         """Become the creator of `variable`."""
@@ -113,9 +113,9 @@ def grad(
     # Inside another pass, `grad_outputs` come from that pass and carry its loss scale.
     scale = modes.loss_scale if loss_scale is None and grad_outputs else loss_scale
     with Pass(enable_double_backprop or _is_transformed(roots), scale):
-        found = _gradients(seeds, {x._node for x in inputs}, retain_grad)
+        found = _gradients(seeds, {x.node for x in inputs}, retain_grad)
         for x, offset in zip(inputs, offsets, strict=True):
-            result = _finish(x._node, found[x._node], roots) if x._node in found else offset
+            result = _finish(x.node, found[x.node], roots) if x.node in found else offset
             if set_grad:
                 x._grad, x._loss_scale = result, loss_scale
             results.append(result)
@@ -147,7 +147,7 @@ def backward(
 
 def backward_from(y: Variable, retain_grad: bool, record: bool, loss_scale: float | None) -> None:
     """Implement `Variable.backward`."""
-    if y._node.creator_node is not None:
+    if y.node.creator_node is not None:
         _accumulate([_own_seed(y, loss_scale)], retain_grad, record, loss_scale)
         if not retain_grad:
             y._grad = None
@@ -262,7 +262,7 @@ def propagate(
                 arriving.append(None)
                 continue
             gradient = pending.pop(node)
-            if gradient is not None and gradient._node.dtype is not node.dtype:
+            if gradient is not None and gradient.node.dtype is not node.dtype:
                 gradient = rounded(node, gradient)
             arriving.append(gradient)
             if targets is not None and node in targets:
@@ -333,15 +333,15 @@ def _finish(node: VariableNode, gradient: Variable | None, roots: list[VariableN
         )
     result = wrap(gradient._array.copy(), True)
     if config.enable_backprop:
-        Derivative()._connect([gradient._node, *roots], [result])
+        Derivative()._connect([gradient.node, *roots], [result])
     structural_zeros.note_computed(result._array)
     return result
 
 
 def _seed(y: Variable, gradient: Variable | None, loss_scale: float | None) -> _Seed:
     if gradient is None:
-        return _Seed(y._node, _ones(y, loss_scale), False)
-    return _Seed(y._node, gradient, True)
+        return _Seed(y.node, _ones(y, loss_scale), False)
+    return _Seed(y.node, gradient, True)
 
 
 def _ones(y: Variable, loss_scale: float | None) -> Variable:
@@ -385,5 +385,5 @@ def _one_each(
     checked = [None if g is None else as_variable(g) for g in gradients]
     for index, (variable, gradient) in enumerate(zip(variables, checked, strict=True)):
         if gradient is not None:
-            check_gradient(variable._node, gradient, f"{name}[{index}]")
+            check_gradient(variable.node, gradient, f"{name}[{index}]")
     return checked

@@ -62,14 +62,14 @@ def users_step(
         states[function] = SavedState(function._public, function._set_by_forward or ())
     masks: list[Mask] = []
     if absorber is not None:
-        masks = [None if g is None else absorber.support(g._node, g._array) for g in arriving]
+        masks = [None if g is None else absorber.support(g.node, g._array) for g in arriving]
     if all(mask is None for mask in masks):
         return step(function, indexes, arriving)
     reached = _probed(function, indexes, arriving, masks)
     states[function].restore()
     results = list(step(function, indexes, arriving))
     for index, (g, mask) in enumerate(zip(results, reached, strict=False)):
-        if g is not None and mask is not None and absorber.support(g._node, g._array) is None:
+        if g is not None and mask is not None and absorber.support(g.node, g._array) is None:
             results[index] = SameZeros()(g, with_support(g._array, mask))
     return results
 

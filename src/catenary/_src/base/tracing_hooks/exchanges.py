@@ -47,7 +47,7 @@ def exchange(function: Exchange, *arrays: Array) -> tuple[Array, ...]:
 
 
 def _released(array: Any) -> Array:
-    return array._release() if hasattr(array, "_release") else array
+    return array._release() if isinstance(array, tracing.Traced) else array
 
 
 def leave_trace() -> None:

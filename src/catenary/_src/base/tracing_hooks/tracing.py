@@ -78,7 +78,11 @@ class Traced:
         raise NotImplementedError
 
     def _shown(self) -> Any:
-        """Return the value for a `repr`, or `self`. Showing changing data makes the step eager."""
+        """See `shown`."""
+        return self
+
+    def _release(self) -> Any:
+        """Return the plain array for use outside the trace, and abandon an unfinished trace."""
         return self
 
     def _sent(self, number: int | None) -> Any:
@@ -120,6 +124,16 @@ def expect(condition: Any, only_for: Any = None) -> bool:
 def peek(value: Any) -> Any:
     """Read a tracer's value in this call. Unlike `expect`, this adds no check to the graph."""
     return value._peek() if isinstance(value, Traced) else value
+
+
+def shown(value: Any) -> Any:
+    """Return what a `repr` shows of a tracer, which may make the step eager, or any other value."""
+    return value._shown() if isinstance(value, Traced) else value
+
+
+def original(array: Any) -> Any:
+    """Return the caller's array that a tracer replaces, or None. Other arrays are unchanged."""
+    return array._original if isinstance(array, Traced) else array
 
 
 def real_array(array: Any) -> Any:

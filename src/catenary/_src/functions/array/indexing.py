@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from catenary._src.autograd.families import Fixed, Linear
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base import gpu
@@ -123,13 +124,13 @@ def _for_device(
     """
     if not arrays or (device := x.device) is CPU:
         return arrays
-    if gpu.is_gpu_array(x._array) and tracing.current() is None:
-        spans = [_extremes(index._array) for index in arrays]
+    if gpu.is_gpu_array(raw_array(x)) and tracing.current() is None:
+        spans = [_extremes(raw_array(index)) for index in arrays]
         for end in 0, 1:
             remaining = iter(spans)
             parts = [next(remaining)[end] if item is _ARRAY else [item] for item in pattern]
             numpy.broadcast_to(False, shape)[tuple(itertools.chain(*parts))]
-    return [wrap(device.send(index._array)) for index in arrays]
+    return [wrap(device.send(raw_array(index))) for index in arrays]
 
 
 def _extremes(index: Array) -> list[list[Any]]:

@@ -113,7 +113,7 @@ class SumTo(Linear):
 
 def reshaped(x: Variable, shape: Shape) -> Variable:
     """Reshape without checks. Return `x` itself if it already has the shape."""
-    return x if x._array.shape == shape else Reshape(shape)(x)
+    return x if x.shape == shape else Reshape(shape)(x)
 
 
 def own_node(y: Variable, *inputs: Any) -> Variable:
@@ -127,16 +127,16 @@ def own_node(y: Variable, *inputs: Any) -> Variable:
 
 def stretched(x: Variable, shape: Shape) -> Variable:
     """Broadcast `x` to `shape` if it needs a gradient. NumPy broadcasts a constant implicitly."""
-    if x._node.requires_grad and x._array.shape != shape and config.enable_backprop:
+    if x.node.requires_grad and x.shape != shape and config.enable_backprop:
         return BroadcastTo(shape)(x)
     return x
 
 
 def aligned(name: str, a: Variable, b: Variable) -> tuple[Variable, Variable]:
     """Broadcast `a` and `b` against each other, as the inputs of an elementwise node."""
-    if a._array.shape == b._array.shape:
+    if a.shape == b.shape:
         return a, b
-    shape = common_shape(name, a._array.shape, b._array.shape)
+    shape = common_shape(name, a.shape, b.shape)
     return stretched(a, shape), stretched(b, shape)
 
 

@@ -5,6 +5,7 @@ import math
 import numpy
 
 from catenary._src.autograd.families import Bilinear, bare, is_unobserved
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
@@ -53,11 +54,11 @@ class MatMul(Bilinear):
         return MatMul(not self.transa, False)._in_pass(a, gy)
 
     def _in_pass(self, a: Variable, b: Variable) -> Variable:
-        return bare(self.compute(a._array, b._array)) if is_unobserved() else self(a, b)
+        return bare(self.compute(raw_array(a), raw_array(b))) if is_unobserved() else self(a, b)
 
 
 def _common_dtype(a: Variable, b: Variable) -> tuple[Variable, Variable]:
-    if a._array.dtype == b._array.dtype:
+    if a.dtype == b.dtype:
         return a, b
     dtype = a.dtype if a.dtype.itemsize > b.dtype.itemsize else b.dtype
     return as_dtype(a, dtype), as_dtype(b, dtype)
@@ -104,7 +105,7 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
         y = MatMul(bool(transa), bool(transb))(a, b)
     sides = [n for n, shape in zip(y.shape[-2:], shapes, strict=True) if len(shape) > 1]
     y = reshaped(y, (*batch, *sides))
-    return y if y._array.ndim else as_inner_product(y, *factors, (0,))
+    return y if y.ndim else as_inner_product(y, *factors, (0,))
 
 
 def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int = 1) -> Variable:
@@ -127,7 +128,7 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
     x, W = typed("linear", x), typed("linear", W, role="W")
     if n_batch_axes < 1:
         raise ValueError(f"linear: n_batch_axes must be at least 1, not {n_batch_axes}")
-    shape, dtype = x._array.shape, x._array.dtype
+    shape, dtype = x.shape, x.dtype
     if len(shape) <= n_batch_axes:
         problem = f"x, of shape {x.shape}, has no features after {n_batch_axes} batch axes"
         raise invalid("linear", problem)
@@ -143,6 +144,6 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
         if b.shape != (outputs,):
             raise invalid("linear", f"W has {outputs} outputs but b has the shape {b.shape}")
         check_same_dtype("linear", x, b)
-        b = as_dtype(b, y._array.dtype)
-        y = y + b if b._node.is_kinked else Add()(y, stretched(b, y.shape))  # `Add` is a faster `+`
+        b = as_dtype(b, y.dtype)
+        y = y + b if b.node.is_kinked else Add()(y, stretched(b, y.shape))  # `Add` is a faster `+`
     return reshaped(as_dtype(y, dtype), (*batch, outputs))

@@ -4,6 +4,7 @@ import numpy
 from numpy.typing import DTypeLike
 
 from catenary._src.autograd.families import Fixed
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
@@ -183,7 +184,7 @@ def _label_losses(
     counted = Fixed(find_counted)(labels)
     chosen = Fixed(lambda t: one_hot(t, 1, classes))(labels)
     # Mask the scores of ignored examples first: they may be NaN, and zero times NaN is NaN.
-    all_count = type(counted._array) is numpy.ndarray and counted._array.all()
+    all_count = type(raw_array(counted)) is numpy.ndarray and raw_array(counted).all()
     shifted, log_total = log_softmax_terms(scores if all_count else keep(counted, scores), 1)
     losses = log_total - summed(keep(chosen, shifted), (1,), keepdims=True)
     if weights is not None:

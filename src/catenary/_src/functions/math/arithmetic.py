@@ -15,6 +15,7 @@ from catenary._src.autograd.families import (
     bare,
     is_unobserved,
 )
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
@@ -83,7 +84,7 @@ class Multiply(Bilinear):
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> list[Variable]:
         if not is_unobserved():
             return super().backward(indexes, grads)
-        gy, factors = grads[0]._array, self._retained_inputs
+        gy, factors = raw_array(grads[0]), self._retained_inputs
         return [bare(gy * factors[1 - index]) for index in indexes]
 
     def transpose_left(self, gy: Variable, b: Variable) -> Variable:
@@ -193,8 +194,8 @@ def _as_constant(name: str, raw: Any, other: Variable) -> Variable:
     else:
         dtype = variable(name, raw).dtype
         if raw.ndim:  # a host scalar may be combined with an array on any device
-            check_devices(name, [other._array, raw])
-    if not keeps_value(dtype, other._array.dtype):
+            check_devices(name, [raw_array(other), raw])
+    if not keeps_value(dtype, other.dtype):
         source = getattr(raw, "dtype", "float")
         raise invalid(name, f"a {source} operand would lose its value as {other.dtype}; use F.cast")
     return constant(raw, other)
@@ -204,10 +205,10 @@ def operands(
     name: str, a: Any, b: Any, accepts: Accepts = is_floating
 ) -> tuple[Variable, Variable]:
     """Return the operands of an elementwise node, with matched dtypes and broadcast shapes."""
-    if type(a) is Variable and (p := a._node).dtype is not None and is_floating(p.dtype):
-        if type(b) is Variable and b._node.shape == p.shape and b._node.dtype is p.dtype:
+    if type(a) is Variable and (p := a.node).dtype is not None and is_floating(p.dtype):
+        if type(b) is Variable and b.node.shape == p.shape and b.node.dtype is p.dtype:
             return a, b
-        if type(b) is float and a._array is not None:
+        if type(b) is float and raw_array(a) is not None:
             return a, constant(b, a)
     return aligned(name, *matched(name, a, b, accepts))
 

@@ -5,6 +5,7 @@ from numpy.typing import DTypeLike
 
 from catenary._src.autograd.casting import Cast
 from catenary._src.autograd.families import Primitive
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.dtypes import SINGLE, is_half
 from catenary._src.functions.operands import Operand, typed, variable
@@ -12,17 +13,17 @@ from catenary._src.functions.operands import Operand, typed, variable
 
 def widened(x: Variable) -> Variable:
     """Cast float16 to float32, where intermediates have room. Return other dtypes unchanged."""
-    return Cast(SINGLE)(x) if is_half(x._array.dtype) else x
+    return Cast(SINGLE)(x) if is_half(x.dtype) else x
 
 
 def as_dtype(x: Operand, typ: DTypeLike) -> Variable:
     """Cast `x` to `typ`. Unlike `F.cast`, return `x` itself if it already has that dtype."""
-    if type(x) is not Variable or x._array is None:
+    if type(x) is not Variable or raw_array(x) is None:
         x = variable("cast", x)
-    if x._array.dtype is typ:
+    if x.dtype is typ:
         return x
     dtype = numpy.dtype(typ)
-    return x if x._array.dtype == dtype else Cast(dtype)(x)
+    return x if x.dtype == dtype else Cast(dtype)(x)
 
 
 def in_float32(name: str, function: Primitive, x: Operand) -> Variable:

@@ -9,6 +9,7 @@ import numpy
 
 from catenary._src.autograd.families import Primitive, elementwise
 from catenary._src.autograd.function_node import holds
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.devices import on_host
@@ -102,7 +103,7 @@ def polygamma(n: Operand | int, x: Operand) -> Variable:
     orders = typed(
         "polygamma", force_array(n, like=x) if isinstance(n, int) else n, is_integral, "n"
     )
-    if not holds(orders._array >= 0):
+    if not holds(raw_array(orders) >= 0):
         raise ValueError("polygamma: the order n must not be negative")
     shape = common_shape("polygamma", x.shape, orders.shape)
     wide = stretched(as_dtype(x, numpy.float64), shape)

@@ -52,7 +52,7 @@ def dropout(
             threshold = xp.asarray(ratio * 2**31, "float64").astype("int32")
             kept = (random_bits(x.shape, x.device) >> 33).astype("int32") >= threshold
             factors = wrap(xp.where(kept, xp.asarray(1 / (1 - ratio), x.dtype), 0))
-            factors._node.writer = Writer.USER if return_mask else None
+            factors.node.writer = Writer.USER if return_mask else None
         else:
             factors = constant(as_array(mask), x)
             if factors.shape != x.shape:

@@ -26,9 +26,9 @@ _NORMAL_RANGES = {
 
 def _is_out_of_range(number: Any, x: Variable) -> bool:
     """Return whether the Python `number` would overflow or underflow in the dtype of `x`."""
-    if not isinstance(number, (float, int)) or x._node.dtype not in _NORMAL_RANGES:
+    if not isinstance(number, (float, int)) or x.node.dtype not in _NORMAL_RANGES:
         return False
-    (least, most), size = _NORMAL_RANGES[x._node.dtype], abs(number)
+    (least, most), size = _NORMAL_RANGES[x.node.dtype], abs(number)
     # Test `0 < size < least` in one comparison, so that zero and an in-range number take the same
     # branch in a compiled step.
     is_beyond = (size * (least - size) > 0) | ((most < size) & (size < math.inf))

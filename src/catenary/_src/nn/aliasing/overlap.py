@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy
 from numpy.lib.array_utils import byte_bounds
 
+from catenary._src.autograd.internals import raw_array
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
-from catenary._src.base.tracing_hooks.tracing import Traced
+from catenary._src.base.tracing_hooks.tracing import original
 from catenary._src.nn.parameter import Parameter, is_frozen
 
 
@@ -45,11 +46,7 @@ def overlapping_groups(named: Iterable[tuple[str, Parameter]]) -> list[list[Loca
 
 def _address_groups(named: Iterable[tuple[str, Parameter]]) -> list[list[Located]]:
     """Group parameters whose address ranges overlap, sorted by address. Omit groups of one."""
-    real = [
-        (array, path, p)
-        for path, p in named
-        if (array := p._array._original if isinstance(p._array, Traced) else p._array) is not None
-    ]
+    real = [(array, path, p) for path, p in named if (array := original(raw_array(p))) is not None]
     if all(array.base is None for array, _, _ in real):
         return []
     located = [Located(addresses_of(array), path, p) for array, path, p in real if array.size]
@@ -69,7 +66,7 @@ def _overlapping_pairs(run: list[Located]) -> Iterator[tuple[Located, Located]]:
     for later in run:
         reaching = [x for x in reaching if numpy.may_share_memory(x.addresses, later.addresses)]
         for earlier in reaching:
-            is_same = earlier.parameter._array is later.parameter._array
+            is_same = raw_array(earlier.parameter) is raw_array(later.parameter)
             if not is_same and numpy.shares_memory(earlier.addresses, later.addresses):
                 yield earlier, later
         reaching.append(later)

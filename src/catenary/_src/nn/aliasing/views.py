@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.lib.array_utils import byte_bounds
 
+from catenary._src.autograd.internals import raw_array
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.provenance import picklable
@@ -41,7 +42,7 @@ class Views:
             places: dict[int, _Place] = {}
             for addresses, _, parameter in run:
                 place = _Place(addresses.ctypes.data - start, addresses.strides, [])
-                places.setdefault(id(parameter._array), place).holders.append(parameter)
+                places.setdefault(id(raw_array(parameter)), place).holders.append(parameter)
             self.blocks.append((size, list(places.values())))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.autograd.internals import raw_array
 from catenary._src.base.arrays import Array, get_array_module, is_array
 from catenary._src.base.dtypes import at_least_single
 from catenary._src.base.provenance import is_defined_in
@@ -24,7 +25,7 @@ class BuiltinRule(UpdateRule):
             self._apply(param)
 
     def _apply(self, param: Parameter) -> None:
-        may_be_native = _is_large(param._array) and tracing.current() is None
+        may_be_native = _is_large(raw_array(param)) and tracing.current() is None
         # A user's subclass may read arbitrary state, so it never runs as a native kernel.
         if may_be_native and is_defined_in(type(self), "optim"):
             public = {name: x for name, x in vars(self).items() if not name.startswith("_")}
@@ -38,7 +39,7 @@ class BuiltinRule(UpdateRule):
 
     def _has_stale_state(self, param: Parameter) -> bool:
         moment: Array = next(iter(self._state.values())) if self._state else None
-        if param._array is None or not is_array(moment) or moment.shape == param.shape:
+        if raw_array(param) is None or not is_array(moment) or moment.shape == param.shape:
             return False
         # The state that a user's subclass makes may have any shape.
         return is_defined_in(type(self).init_state, "optim")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.autograd.internals import retained_arrays
 from catenary._src.autograd.reverse.backward import ancestors
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
@@ -221,7 +222,7 @@ class PrivateData:
     def _is_computed_from_examples(self, place: Hashable, variable: Variable) -> bool:
         """Whether the graph behind `variable` holds private data, as a whole batch's loss does."""
         for number, function in enumerate(ancestors([variable.node])):
-            if any(map(self._holds_examples, filter(is_array, function._retained_inputs))):
+            if any(map(self._holds_examples, filter(is_array, retained_arrays(function)[0]))):
                 return True
             for index, node in enumerate(function.inputs):
                 if self.lengths.shape_follows(place, node.shape or (), (number, index)):

@@ -11,6 +11,7 @@ from typing import Any
 from catenary._src.autograd.analysis.structural_zeros import Enclosing, Mask
 from catenary._src.autograd.families import Linear
 from catenary._src.autograd.function_node import FunctionNode, in_order
+from catenary._src.autograd.internals import connect, raw_array, scope_of
 from catenary._src.autograd.reverse.backward import propagate
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
@@ -67,7 +68,7 @@ class Mapped(Enclosing):
             creator = node.creator_node
             if not node.requires_grad or id(creator) in functions:
                 continue
-            if creator is None or creator._scope is not examples:
+            if creator is None or scope_of(creator) is not examples:
                 entries[node] = False
             elif isinstance(creator, VmapInput):
                 entries[node] = True
@@ -127,7 +128,7 @@ class Results:
     def __init__(self, examples: VmapScope, inner: Sequence[tuple[Variable | None, bool]]) -> None:
         self._examples, self._inner = examples, inner
         self._arrays = [
-            None if y is None else (examples.stacked if by_row else examples.total)(y._array)
+            None if y is None else (examples.stacked if by_row else examples.total)(raw_array(y))
             for y, by_row in inner
         ]
 
@@ -145,9 +146,9 @@ class Results:
         for (y, by_row), result in zip(self._inner, results, strict=True):
             if y is not None and y.requires_grad == requires_grad:
                 outputs.append(result)
-                exits.append((y._node, by_row))
-                result._node.is_kinked = y._node.is_kinked and by_row
+                exits.append((y.node, by_row))
+                result.node.is_kinked = y.node.is_kinked and by_row
         if outputs:
             node = Mapped(self._examples, exits)
             inputs = [x.creator_node.inputs[0] if by_row else x for x, by_row in node.entries]  # type: ignore[union-attr]
-            node._connect(inputs, outputs)
+            connect(node, inputs, outputs)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.autograd.internals import array_to_overwrite
 from catenary._src.base.arrays import Shape
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.casting import LossyCastError, cast_values
@@ -158,7 +159,7 @@ class Parameter(tracing.StateOwner):
             tracing.abandon()
             self._adopt(data)
         else:
-            self._data._variable._array_to_overwrite()[...] = data._variable.array
+            array_to_overwrite(self._data._variable)[...] = data._variable.array
 
     def zero_grad(self) -> None:
         if self._data is not None and self._grad_req != "null":

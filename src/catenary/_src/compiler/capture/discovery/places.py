@@ -102,12 +102,12 @@ VARIABLE_GRAD = Place("{owner}._grad", _assign_attribute, "{owner}.grad_var")
 LOSS_SCALE = Place("{owner}._loss_scale", _assign_attribute, "the loss scale of {owner}")
 VARIABLE_NAME = Place("{owner}.name", _assign_attribute, "{owner}.name")
 REQUIRES_GRAD = Place(
-    "{owner}._node.requires_grad",
+    "{owner}.node.requires_grad",
     lambda variable, _, value: setattr(variable, "requires_grad", value),
     "{owner}.requires_grad",
 )
 CREATOR = Place(
-    "{owner}._node.creator_node",
-    lambda variable, key, value: setattr(variable._node, key, value),
+    "{owner}.node.creator_node",
+    lambda variable, key, value: setattr(variable.node, key, value),
     "{owner}.creator",
 )

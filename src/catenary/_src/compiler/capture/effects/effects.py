@@ -15,6 +15,7 @@ from typing import Any
 import numpy
 
 from catenary._src.autograd.function_node import FunctionNode
+from catenary._src.autograd.internals import loss_scale_of, raw_array, set_gradient
 from catenary._src.autograd.reverse.backward import Boundary
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base import gpu
@@ -139,7 +140,8 @@ class Effects:
             return self._array(adopted(self._recording, value))
         if kind is Variable:
             has_graph = value.requires_grad and value.creator_node is not None
-            parts = (value._array, value.requires_grad, has_graph, value._grad, value._loss_scale)
+            gradient = value.grad_var, loss_scale_of(value)
+            parts = (raw_array(value), value.requires_grad, has_graph, *gradient)
             return self.tape.call(
                 _variable, *map(self._register, (*parts, value.name, vars(value) or None))
             )
@@ -238,7 +240,8 @@ def _variable(
     attributes: dict[str, Any] | None,
 ) -> Variable:
     variable = wrap(array, requires_grad)
-    variable._grad, variable._loss_scale, variable.name = grad, loss_scale, name
+    variable.name = name
+    set_gradient(variable, grad, loss_scale)
     if attributes:
         vars(variable).update(attributes)
     if has_graph:

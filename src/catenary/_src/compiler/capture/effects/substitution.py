@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from catenary._src.autograd.internals import raw_array, set_raw_array
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.provenance import is_defined_in
 from catenary._src.compiler.capture.discovery import places
@@ -127,7 +128,7 @@ class Removal:
             value.clear()
             value.update(items)
         elif issubclass(kind, Variable):
-            value._array = self._unwrap(value._array)
+            set_raw_array(value, self._unwrap(raw_array(value)))
         elif issubclass(kind, BaseException):
             value.args = self(value.args, depth)
         elif kind is types.FunctionType:
