@@ -18,7 +18,7 @@ import pytest
 import catenary as ct
 import catenary.functions as F
 import catenary.links as L
-from catenary._src.base.tracing_hooks import tracing
+from catenary._src.base.modes import using_modes
 from catenary._src.compiler.capture import variants
 from catenary._src.compiler.capture.variant import FIRST_AUDIT
 from catenary._src.compiler.cpu import target
@@ -289,7 +289,7 @@ def test_a_repeatable_run_does_not_depend_on_where_it_was_restarted():
         for i, batch in enumerate(batches(8, rows=64)):
             if i in (0, restart):
                 step = ct.compile(training_step(model, optimizer))
-            with tracing.repeatable():
+            with using_modes(is_repeatable=True):
                 step(*batch)
         assert step.compilations == 1
         return state_of(optimizer)

@@ -7,6 +7,7 @@ import pytest
 
 import catenary as ct
 from catenary._src.autograd.families import Elementwise
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.compiler import backends
 from tests.compiler.capture.twins import SETTLE, hidden
@@ -48,7 +49,7 @@ def test_a_formula_is_looked_into_once_and_each_operation_gets_the_line(monkeypa
 
     @tracing.formula
     def formula(x):
-        if tracing.thread.trace is not None:
+        if modes.trace is not None:
             next(looks())
         return np.exp(-x) + 1
 

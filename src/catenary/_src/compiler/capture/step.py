@@ -4,14 +4,12 @@ import contextlib
 import functools
 import inspect
 import sys
-import threading
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from catenary._src.autograd import vmap_state
 from catenary._src.base import gpu
-from catenary._src.base.config import config
+from catenary._src.base.modes import modes
 from catenary._src.base.provenance import picklable
 from catenary._src.base.tracing_hooks import exchanges, native, tracing
 from catenary._src.base.user_frames import Line, user_line
@@ -20,15 +18,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _NOT_COMPILED = "this step has not been compiled yet: its third call does that"
-
-
-class _ThreadState(threading.local):
-    is_in_step = False
-    #: Whether the running step has entered `compiling_separately`, and so stays plain Python.
-    stays_eager = False
-
-
-_thread = _ThreadState()
 
 
 class _AbortTrace(BaseException):
@@ -42,27 +31,27 @@ def compiling_separately() -> Iterator[None]:
     Per-example gradients are such code. A compiled step that enters this context runs as plain
     Python from then on.
     """
-    is_in_step, is_traced = _thread.is_in_step, tracing.current() is not None
-    if vmap_state.thread.is_alone or vmap_state.thread.scope is not None:
+    is_in_step, is_traced = modes.is_in_step, tracing.current() is not None
+    if modes.is_single_example or modes.vmap_scope is not None:
         raise RuntimeError("per-example gradients cannot be taken in vmap or one example's loss")
-    _thread.stays_eager = is_in_step
+    modes.step_stays_eager = is_in_step
     if is_traced:
         raise _AbortTrace
-    _thread.is_in_step = False
+    modes.is_in_step = False
     try:
         yield
     finally:
-        _thread.is_in_step = _thread.stays_eager = is_in_step
+        modes.is_in_step = modes.step_stays_eager = is_in_step
 
 
 @contextlib.contextmanager
 def inlining() -> Iterator[None]:
     """Inline the compiled steps called in the block, as if another step had called them."""
-    previous, _thread.is_in_step = _thread.is_in_step, True
+    previous, modes.is_in_step = modes.is_in_step, True
     try:
         yield
     finally:
-        _thread.is_in_step = previous
+        modes.is_in_step = previous
 
 
 @picklable
@@ -84,7 +73,7 @@ class CompiledStep(Generic[P, R]):
         with exchanges.StepScope():
             if not native.is_enabled():
                 return self.__wrapped__(*args, **kwargs)
-            if _thread.is_in_step or tracing.thread.trace is not None:
+            if modes.is_in_step or modes.trace is not None:
                 caller = sys._getframe(1)
                 return self.__variants.call_nested((self.__wrapped__, args, kwargs), caller)
             try:
@@ -94,20 +83,20 @@ class CompiledStep(Generic[P, R]):
             return self.__run((self.__wrapped__, args, kwargs))
 
     def __run(self, call: Any) -> R:
-        hooks = config._function_hooks or config._link_hooks
+        hooks = modes.function_hooks or modes.link_hooks
         if hooks and not self.__stays_eager:  # hooks must see each call
             hook = type(hooks[0]).__name__
             self.__variants.warn_once("hook", f"runs eagerly while the hook {hook} is active")
-        _thread.is_in_step, _thread.stays_eager = True, self.__stays_eager
+        modes.is_in_step, modes.step_stays_eager = True, self.__stays_eager
         try:
-            if hooks or self.__stays_eager or tracing.thread.needs_graph:
+            if hooks or self.__stays_eager or modes.needs_graph:
                 return self.__variants.call_eagerly(call)
             return self.__variants.call(call)
         except RuntimeError as error:
             gpu.raise_if_out_of_memory(error)
             raise
         finally:
-            _thread.is_in_step, self.__stays_eager = False, _thread.stays_eager
+            modes.is_in_step, self.__stays_eager = False, modes.step_stays_eager
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

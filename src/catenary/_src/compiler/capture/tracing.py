@@ -8,7 +8,7 @@ from catenary._src.autograd.function import Function
 from catenary._src.autograd.function_node import FunctionNode
 from catenary._src.base import gpu
 from catenary._src.base.arrays import is_array
-from catenary._src.base.tracing_hooks import absorption, tracing
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks.exchanges import EndOfDryRun
 from catenary._src.base.user_frames import Line
 from catenary._src.compiler import errors
@@ -124,7 +124,7 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
     try:
         stand_ins = _install(layout, values, recording)
         start = Bindings(layout, values)
-        repeats = absorption.thread.repeats
+        repeats = modes.repeated_passes
         reads = Reads(recording, layout, values, stand_ins, line) if is_first else None
         call: Any = (
             stand_ins[0] if reads is None else (Observer(reads, numbers).run, stand_ins[0], {})
@@ -137,7 +137,7 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
         unwatched = _unwatched(layout, changes)
         stores = () if recording.is_abandoned else recording.stores()
         recording.is_finished = True
-        if absorption.thread.repeats != repeats:
+        if modes.repeated_passes != repeats:
             recording.abandon("has a NaN in a derivative")
         if unwatched:
             recording.abandon(f"assigns the attribute {min(unwatched)!r}")
@@ -174,7 +174,7 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
         backup.restore()
         if recording.has_numbers:
             numbers.put_in_outcome(error)
-        if isinstance(error, errors.CompileError) or tracing.thread.is_repeatable:
+        if isinstance(error, errors.CompileError) or modes.is_repeatable:
             generators.rewind()  # an eager call may follow
         raise
     finally:  # tracers lead back to the recording, and the cycle would keep their arrays alive
@@ -200,12 +200,12 @@ def _require_unchanged(
 
 
 def _run(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
-    tracing.thread.trace = recording
+    modes.trace = recording
     try:
         with interrupts.allowed():
             result = function(*args, **kwargs)
     except (Exception, EndOfDryRun) as error:
-        tracing.thread.trace = None
+        modes.trace = None
         if recording.meets_gpu and recording.error is None and not recording.is_abandoned:
             # The cause may be code that works only on CuPy arrays, since a trace uses host copies.
             recording.abandon(f"cannot be traced on the host ({error!r})", is_lasting=True)
@@ -221,7 +221,7 @@ def _run(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
             raise
         raise recording.error from None  # NumPy had replaced the CompileError with its own error
     finally:
-        tracing.thread.trace = None
+        modes.trace = None
     if recording.error is not None:
         raise recording.error
     return result

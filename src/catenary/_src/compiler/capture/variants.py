@@ -13,7 +13,8 @@ from collections.abc import Hashable, Iterator
 from types import FrameType
 from typing import Any
 
-from catenary._src.base.tracing_hooks import exchanges, tracing
+from catenary._src.base.modes import modes
+from catenary._src.base.tracing_hooks import exchanges
 from catenary._src.base.tracing_hooks.absorption import Absorption
 from catenary._src.base.user_frames import Line
 from catenary._src.compiler import backends, errors
@@ -179,9 +180,9 @@ class Variants:
     def _first_call(self, layout: Layout, values: tuple[Any, ...]) -> Any:
         """Run the step's first call eagerly, so that it may set up state by any means.
 
-        Under `tracing.repeatable`, even the first call is traced if it can be.
+        Under `modes.is_repeatable`, even the first call is traced if it can be.
         """
-        if tracing.thread.is_repeatable:
+        if modes.is_repeatable:
             with contextlib.suppress(CompileError):
                 return self._add_variant(layout, values, "")
         return _run_eagerly(layout, values)
@@ -202,7 +203,7 @@ class Variants:
             traced.backup.restore()
             raise
         self._keep(variant)
-        if not (tracing.thread.is_repeatable or traced.recording.meets_gpu):
+        if not (modes.is_repeatable or traced.recording.meets_gpu):
             return traced.commit()
         traced.backup.restore()
         return self._redo_natively(variant, traced, values[0])
