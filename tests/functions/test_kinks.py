@@ -115,7 +115,7 @@ def orders(f, x):
 def test_where_some_bases_are_zero(mode, name):
     f, polynomial = PAIRS[name]
     x = np.array([[0.0, 0.0], [-1.5, 2.0]])
-    found = run(mode, lambda x: orders(f, x), [x + 1], [x])
+    found = run(mode, lambda x: orders(f, x), [x * 1.5], [x])
     for got, want in zip(found, orders(polynomial, x), strict=True):
         np.testing.assert_allclose(got.array, want.array, 1e-11, 1e-11)
 
@@ -124,7 +124,8 @@ def test_where_some_bases_are_zero(mode, name):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_the_hessian_of_a_squared_norm_at_zero(mode, dtype):
     hessian, x = func.hessian(lambda x: F.norm(x) ** 2), np.zeros(2, dtype)
-    assert run(mode, hessian, [x + 1], [x]).array.tolist() == [[2, 0], [0, 2]]
+    for warm_up in x + 1, x:
+        assert run(mode, hessian, [warm_up], [x]).array.tolist() == [[2, 0], [0, 2]]
 
 
 @pytest.mark.parametrize("name", ["norm", "fourth_power", "tree", "gaussian_kernel"])

@@ -118,8 +118,8 @@ from catenary._src.functions.math.elementary import (
     tanh,
 )
 from catenary._src.functions.math.gaussian import erf, erfc, erfcx, gelu, log_ndtr, ndtr
-from catenary._src.functions.math.kinks import absolute, square
-from catenary._src.functions.math.power import cbrt, rcbrt, reciprocal, rsqrt, sqrt
+from catenary._src.functions.math.kinks import absolute
+from catenary._src.functions.math.power import cbrt, rcbrt, reciprocal, rsqrt, sqrt, square
 from catenary._src.functions.math.selection import clip, maximum, minimum, where
 from catenary._src.functions.math.special import digamma, erfcinv, erfinv, lgamma, ndtri, polygamma
 from catenary._src.functions.nn.activation import (

@@ -10,7 +10,7 @@ from catenary._src.base.arrays import Array
 
 
 class Cast(Linear):
-    _keeps_kinks = _is_pointwise = True
+    is_pointwise = True
     _discards = False
 
     def __init__(self, dtype: numpy.dtype[Any]) -> None:

@@ -56,7 +56,7 @@ class Operation(FunctionNode):
     #: Whether this is a product or a quotient, in which a structural zero absorbs infinity and NaN.
     _absorbs = False
     #: Whether each element of the output is computed from the same element of each input.
-    _is_pointwise = False
+    is_pointwise = False
 
     def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
         return (self.compute(*inputs),)
@@ -65,7 +65,7 @@ class Operation(FunctionNode):
         """A fast `apply`, for a node with one output and inputs that are known to be valid."""
         arrays = []
         nodes = []
-        requires_grad = has_writer = is_kinked = False
+        requires_grad = has_writer = False
         for x in inputs:
             arrays.append(x._array)
             node = x.node
@@ -74,8 +74,6 @@ class Operation(FunctionNode):
                 requires_grad = self._differentiable
             if node.writer is not None:
                 has_writer = True
-            if node.is_kinked:
-                is_kinked = self._keeps_kinks
         if has_writer and modes.replay_inputs is not None:
             arrays = modes.replay_inputs(arrays, nodes)
         if modes.vmap_scope is not None:
@@ -112,8 +110,6 @@ class Operation(FunctionNode):
                 self._retained_inputs = arrays if is_all else [arrays[i] for i in indexes]
             if self._output_indexes:
                 self._retained_outputs = (array,)
-            if is_kinked and not self._is_derivative:
-                y.node.is_kinked = True
             if is_watched and config.debug and requires_grad:
                 self._write_detector = retention.WriteDetector(self, arrays, (y,))
             if has_writer and indexes and (requires_grad or self._is_derivative):
@@ -164,9 +160,9 @@ class Elementwise(Operation):
 
     _input_indexes: Sequence[int] = (0,)
     _output_indexes: Sequence[int] = (0,)
-    _is_pointwise = True
+    is_pointwise = True
     #: Whether an output of zero for an infinite first input counts as masked out.
-    _vanishes_at_infinity = False
+    vanishes_at_infinity = False
     _partials: dict[int, tuple[weakref.ref[VariableNode], Array]] | None = None
 
     def derivative(self, index: int, *values: Variable) -> Partial:
@@ -244,7 +240,7 @@ def elementwise(
         "derivative": derivative,
         "_input_indexes": tuple(range(len(partials))),
         "_discards": discards or vanishes_at_infinity,
-        "_vanishes_at_infinity": vanishes_at_infinity,
+        "vanishes_at_infinity": vanishes_at_infinity,
     }
     node_type = type(name, (Elementwise,), members)
     return lambda *inputs: node_type()(*inputs)
@@ -258,7 +254,9 @@ class Linear(Operation):
 
     #: Whether an element of an output may depend on no element of an input, as under a mask.
     _makes_zeros = False
-    _stays_on_device = True
+    #: Whether each element of an output is a copy of one element of an input, or else zero.
+    moves_elements = False
+    stays_on_device = True
     _discards = True
 
     def transpose(self, gy: Variable) -> Variable:
@@ -273,7 +271,7 @@ class Bilinear(Operation):
     """The output is linear in each of two inputs."""
 
     _input_indexes = (0, 1)
-    _absorbs = _is_pointwise = True
+    _absorbs = is_pointwise = True
 
     def reached(self, index: int, mask: Array) -> Array:
         """Mark the output elements that depend on a marked element of input `index`."""
@@ -363,6 +361,9 @@ class BackwardOnly(Operation):
 
 class Annotated(Operation):
     """The identity on the first input. The subclass and the other inputs are marks for analyses."""
+
+    #: Whether the other inputs add nothing to any derivative.
+    passes_first_only = True
 
     def compute(self, x: Array, *others: Array) -> Array:
         return x

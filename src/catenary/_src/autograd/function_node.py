@@ -107,7 +107,7 @@ class FunctionNode(FunctionBase):
     inputs: tuple[VariableNode, ...] = ()
     outputs: tuple[weakref.ref[VariableNode], ...] = ()
     rank = 0
-    _serial = 0  # rises in the order in which nodes join a graph
+    _serial: float = 0  # rises in the order in which nodes join a graph
     _input_indexes: Sequence[int] = ()
     _output_indexes: Sequence[int] = ()
     _retained_inputs: Sequence[Array] = ()
@@ -117,7 +117,7 @@ class FunctionNode(FunctionBase):
     _origin: tuple[str, str] | None = None  # in debug mode, what the user applied, and where
     _write_detector: retention.WriteDetector | None = None  # in debug mode
     _discards = False  # whether the derivative can introduce structural zeros
-    _keeps_kinks = False  # whether the outputs are `is_kinked` if an input is
+    _has_kink = False  # whether a norm that may be zero is marked here, or in an inner graph
     _is_builtin = False
     _set_by_forward: list[str] | None = None  # the attributes that a user's `forward` assigned
     _is_derivative = False  # whether a derivative pass applied this node
@@ -187,9 +187,6 @@ class FunctionNode(FunctionBase):
                 self._retained_inputs = [arrays[i] for i in self._input_indexes]
             if self._output_indexes:
                 self._retained_outputs = [ys[i] for i in self._output_indexes]
-            if self._keeps_kinks and not self._is_derivative and nodes[0].is_kinked:
-                for y in outputs:
-                    y.node.is_kinked = True
             if is_watched and config.debug and requires_grad:
                 self._write_detector = retention.WriteDetector(self, arrays, outputs)
         if has_writer:

@@ -23,7 +23,11 @@ retained_arrays: Callable[[FunctionNode], tuple[Sequence[Array], Sequence[Array]
     "_retained_inputs", "_retained_outputs"
 )
 #: A number that rises in the order in which nodes join a graph.
-serial_of: Callable[[FunctionNode], int] = attrgetter("_serial")
+serial_of: Callable[[FunctionNode], float] = attrgetter("_serial")
+#: Whether a derivative pass applied a node.
+is_derivative: Callable[[FunctionNode], bool] = attrgetter("_is_derivative")
+#: Whether a node marks a norm that may be zero, or encloses a graph that does.
+has_kink: Callable[[FunctionNode], bool] = attrgetter("_has_kink")
 #: The `vmap` call that applied a node, or None.
 scope_of: Callable[[FunctionNode], Scope | None] = attrgetter("_scope")
 #: In debug mode, the name of the function that the user applied to make a node, and the line.
@@ -52,6 +56,11 @@ def set_gradient(x: Variable, gradient: Variable | None, loss_scale: float | Non
 def set_loss_scale(x: Variable, loss_scale: float | None) -> None:
     """Record the loss scale that the stored gradient is multiplied by."""
     x._loss_scale = loss_scale
+
+
+def set_serial(function: FunctionNode, serial: float) -> None:
+    """Move a node to another place in the order of its graph."""
+    function._serial = serial
 
 
 def set_retained_arrays(

@@ -454,7 +454,7 @@ def wrap(
         node = _new(VariableNode)
         node._variable, node.creator_node, node.writer = weakref.ref(variable), None, writer
         node.shape, node.dtype = array.shape, array.dtype
-        node.requires_grad, node.is_kinked = requires_grad, False
+        node.requires_grad = requires_grad
     variable.node = node
     return variable
 

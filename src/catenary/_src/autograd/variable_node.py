@@ -32,8 +32,6 @@ class VariableNode:
 
     Attributes:
         writer: Who may write to the array, or None for memory that a function allocated.
-        is_kinked: Whether the value is an odd power of a norm that may be zero, scaled or
-            rearranged. `functions/math/kinks.py` makes its even powers smooth.
     """
 
     __slots__ = (
@@ -42,7 +40,6 @@ class VariableNode:
         "_variable",
         "creator_node",
         "dtype",
-        "is_kinked",
         "requires_grad",
         "shape",
         "writer",
@@ -56,7 +53,6 @@ class VariableNode:
     ) -> None:
         self._variable = weakref.ref(variable)
         self.writer = writer
-        self.is_kinked = False
         self.creator_node: FunctionNode | None = None
         self.requires_grad = requires_grad
         self.shape: Any = None if array is None else array.shape

@@ -43,7 +43,7 @@ _MOVED_PACKAGES = {
     "utils": "base",
 }
 #: The new file for an old file and name, where two files of the package define that name.
-_MOVED_NAMES = {("learnt", "Parameter"): "parametric", ("power", "square"): "kinks"}
+_MOVED_NAMES = {("learnt", "Parameter"): "parametric"}
 
 
 class OldModules:

@@ -2,19 +2,25 @@
 
 from collections.abc import Iterable
 
-from catenary._src.autograd.families import elementwise
+from catenary._src.autograd.families import Elementwise, Partial
 from catenary._src.autograd.variable import Variable
-from catenary._src.base.arrays import get_array_module
+from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.config import config
 from catenary._src.functions.array.shape import stretched
 
-# The value is -0.0, because adding -0.0 changes no float, not even the sign of a zero.
-_differential = elementwise(
-    "differential",
-    lambda x, slope: get_array_module(x).full_like(x, -0.0),
-    lambda x, slope, y: slope,
-    None,
-)
+
+class Differential(Elementwise):
+    """Zeros whose derivative by the first input is the second. See `differential`."""
+
+    label = "differential"
+    _input_indexes = (0, 1)
+
+    def compute(self, x: Array, slope: Array) -> Array:
+        # Adding -0.0 changes no float, not even the sign of a zero.
+        return get_array_module(x).full_like(x, -0.0)
+
+    def derivative(self, index: int, *values: Variable) -> Partial:
+        return values[1] if index == 0 else None
 
 
 def needs_grad(xs: Iterable[Variable]) -> bool:
@@ -30,4 +36,4 @@ def differential(slope: Variable, x: Variable) -> Variable:
     differentiable functions of the inputs. A sum that omits an input is not the differential of any
     function, so its higher derivatives are meaningless.
     """
-    return _differential(x, stretched(slope, x.shape))
+    return Differential()(x, stretched(slope, x.shape))

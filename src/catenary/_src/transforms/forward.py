@@ -6,6 +6,7 @@ from typing import Any
 
 from catenary._src.autograd.analysis.structural_zeros import as_seed
 from catenary._src.autograd.passes import differentiate
+from catenary._src.autograd.reverse.backward import ancestors_for_higher_orders
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.checks import checked_count
 from catenary._src.base.config import force_backprop_mode
@@ -20,6 +21,7 @@ def _along(call: Recorded, vs: Sequence[Variable], orders: Sequence[int]) -> lis
     ys = call.y.leaves
 
     def run() -> list[list[Variable]]:
+        ancestors_for_higher_orders([y.node for y in ys])
         series = Series({x.node: [as_seed(v)] for x, v in zip(call.inputs, vs, strict=True)})
         return [list(or_zeros([series.derivative(y.node, k) for y in ys], ys)) for k in orders]
 

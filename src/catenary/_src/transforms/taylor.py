@@ -122,7 +122,7 @@ class Series:
 
     def _rule(self, function: Any, outputs: list[Any], k: int) -> Steps:
         """Return derivative `k` of each output, or link the outputs to other nodes instead."""
-        if isinstance(function, Annotated):
+        if isinstance(function, Annotated) and function.passes_first_only:
             return [(yield function.inputs[0], k)]
         if isinstance(function, Boundary):
             function.backward((0,), (None,))  # raises an error that explains the boundary

@@ -64,12 +64,6 @@ class Enclosing(FunctionNode):
         """Compute the mask of each output, where `analyse` gives the mask of an inner node."""
         raise NotImplementedError
 
-    def computed_inside(
-        self, index: int, compute: Callable[[VariableNode], list[Variable]]
-    ) -> list[Variable]:
-        """Call `compute` on the inner node of output `index`, and map the results out too."""
-        raise NotImplementedError
-
 
 def with_support(array: Array, support: Mask) -> Variable:
     """A constant whose elements outside `support` are structural zeros."""
@@ -135,7 +129,7 @@ class Absorber:
         right = self.support(nodes[1], a) if isinstance(function, Bilinear) else None
         if left is None and right is None:
             return function.compute(a, b)
-        if function._is_pointwise:
+        if function.is_pointwise:
             xp, support = get_array_module(a), _all([left, right])
             return function.compute(xp.where(support, a, 0), xp.where(support, b, 1))
         if not self._in_matrices:
@@ -182,7 +176,7 @@ class Absorber:
             return [None if any(mask is None for mask in inputs) else _any([x != 0, *inputs])]
         if isinstance(function, Annotated):
             return inputs
-        if isinstance(function, Elementwise) and function._vanishes_at_infinity:
+        if isinstance(function, Elementwise) and function.vanishes_at_infinity:
             x, y = function._retained_inputs[0], function._retained_outputs[0]
             # The lowest float is a mask too: no finite slope makes up for its exponential.
             is_moderate = abs(x) < math.sqrt(numpy.finfo(x.dtype).max)
@@ -191,13 +185,13 @@ class Absorber:
             return function.output_masks(lambda node: self.support(node, like))
         if not function._is_derivative:  # the user's own zero times NaN is a NaN, and must show
             return []
-        if isinstance(function, Linear) and not function._stays_on_device:
+        if isinstance(function, Linear) and not function.stays_on_device:
             mask = self.support(function.inputs[0], function.source.xp.zeros(()))  # type: ignore[attr-defined]
             return [None if mask is None else function.compute(mask)]
         if isinstance(function, Linear):
             if not function._makes_zeros and all(mask is None for mask in inputs):
                 return []
-            if function._is_pointwise:
+            if function.is_pointwise:
                 return [None if any(mask is None for mask in inputs) else _any(inputs)]
             return _reached(function, inputs, like, default=True)
         if isinstance(function, Bilinear):
@@ -210,7 +204,7 @@ class Absorber:
             return []
         if isinstance(function, Enclosing):
             return function.output_masks(lambda node: self._poles(node, like))
-        if isinstance(function, Linear) and function._stays_on_device:
+        if isinstance(function, Linear) and function.stays_on_device:
             is_clear = all(mask is None for mask in inputs)
             return [] if is_clear else _reached(function, inputs, like, default=False)
         if isinstance(function, Elementwise):
@@ -218,7 +212,7 @@ class Absorber:
             # A quotient by anything but zero has only overflowed.
             is_pole = xs[1] == 0 if function._absorbs else _all(abs(x) != math.inf for x in xs)
             return [_any([is_pole & (abs(y) == math.inf), *inputs])]
-        if isinstance(function, Bilinear) and not function._is_pointwise:
+        if isinstance(function, Bilinear) and not function.is_pointwise:
             factors = [*enumerate(function._retained_inputs)]
             factors = [(i, x) for i, x in factors if function.inputs[i].requires_grad]
             return [_any(function.reached(i, abs(x) == math.inf) for i, x in factors)]
@@ -239,7 +233,7 @@ def _support_needs(function: FunctionNode) -> Sequence[VariableNode]:
     if not function._is_derivative:
         return ()
     if isinstance(function, Linear):
-        return _linear_inputs(function) if function._stays_on_device else ()
+        return _linear_inputs(function) if function.stays_on_device else ()
     if isinstance(function, Elementwise):
         return function.inputs[:1] if function._absorbs else ()
     return function.inputs if isinstance(function, Bilinear) else ()
@@ -249,8 +243,8 @@ def _pole_needs(function: FunctionNode) -> Sequence[VariableNode]:
     if isinstance(function, Annotated):
         return function.inputs[:1]
     if isinstance(function, Linear):
-        return _linear_inputs(function) if function._stays_on_device else ()
-    is_pointwise = isinstance(function, Bilinear) and function._is_pointwise
+        return _linear_inputs(function) if function.stays_on_device else ()
+    is_pointwise = isinstance(function, Bilinear) and function.is_pointwise
     is_followed = is_pointwise or isinstance(function, Elementwise | Select | BackwardOnly)
     return function.inputs if is_followed else ()
 
@@ -301,7 +295,7 @@ def _absorbing_contraction(
 def _whole(function: Bilinear, index: int, mask: Array) -> Array:
     """Broadcast `mask` to the shape of input `index`, unless the node is pointwise."""
     shape = function.inputs[index].shape
-    return mask if function._is_pointwise else get_array_module(mask).broadcast_to(mask, shape)
+    return mask if function.is_pointwise else get_array_module(mask).broadcast_to(mask, shape)
 
 
 def _reduced_to(mask: Array, shape: Shape) -> Array:

@@ -201,7 +201,7 @@ def _gradients(
 ) -> Gradients:
     """Run a whole pass from `seeds`, and return what `propagate` does."""
     roots = [seed.root for seed in seeds]
-    functions = ancestors(roots)
+    functions = ancestors_for_higher_orders(roots) if config.enable_backprop else ancestors(roots)
     # Only a user's seeds have structural zeros. Those of a nested pass were computed.
     is_outermost = not modes.is_differentiating
 
@@ -311,6 +311,17 @@ def ancestors(roots: Iterable[VariableNode]) -> list[FunctionNode]:
             functions[id(function)] = function
             pending += function.inputs
     return in_order(functions.values())
+
+
+def ancestors_for_higher_orders(roots: Sequence[VariableNode]) -> list[FunctionNode]:
+    """List the `ancestors`, after adding the higher derivatives that kinks hide to their graph."""
+    functions = ancestors(roots)
+    if not any(function._has_kink for function in functions):
+        return functions
+    from catenary._src.transforms.kinks.splicing import add_corrections
+
+    add_corrections(functions)
+    return ancestors(roots)
 
 
 def _descendants(functions: list[FunctionNode], targets: set[VariableNode]) -> set[Any]:

@@ -36,7 +36,7 @@ class Indexed(Linear):
 
 
 class GetItem(Indexed):
-    _keeps_kinks = True
+    moves_elements = True
 
     def compute(self, x: Array, *arrays: Array) -> Array:
         return x[self.index(arrays)]

@@ -23,7 +23,7 @@ from catenary._src.functions.operands import (
 
 
 class Concat(Linear):
-    _keeps_kinks = True
+    moves_elements = True
 
     def __init__(self, axis: int) -> None:
         self.axis = axis
@@ -36,7 +36,7 @@ class Concat(Linear):
 
 
 class Split(Linear):
-    _keeps_kinks = True
+    moves_elements = True
 
     def __init__(self, axis: int, lengths: Sequence[int]) -> None:
         self.axis, self.lengths = axis, lengths

@@ -31,7 +31,7 @@ from catenary._src.functions.operands import (
 
 
 class Copy(Linear):
-    _keeps_kinks = True
+    moves_elements = True
 
     def compute(self, x: Array) -> Array:
         return x.copy()
@@ -43,7 +43,7 @@ class Copy(Linear):
 class Send(Linear):
     """A copy to another device."""
 
-    _stays_on_device = False
+    stays_on_device = False
 
     def __init__(self, source: Device, target: Device) -> None:
         self.source, self.target = source, target

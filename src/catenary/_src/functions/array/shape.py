@@ -26,7 +26,7 @@ from catenary._src.functions.operands import (
 
 
 class Identity(Linear):
-    _keeps_kinks, _discards = True, False
+    moves_elements, _discards = True, False
 
     def compute(self, x: Array) -> Array:
         return x
@@ -36,7 +36,7 @@ class Identity(Linear):
 
 
 class Reshape(Linear):
-    _keeps_kinks, _discards = True, False
+    moves_elements, _discards = True, False
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
@@ -49,7 +49,7 @@ class Reshape(Linear):
 
 
 class Transpose(Linear):
-    _keeps_kinks, _discards = True, False
+    moves_elements, _discards = True, False
 
     def __init__(self, axes: tuple[int, ...]) -> None:
         self.axes = axes
@@ -62,7 +62,7 @@ class Transpose(Linear):
 
 
 class BroadcastTo(Linear):
-    _keeps_kinks, _discards = True, False
+    moves_elements, _discards = True, False
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape

@@ -19,7 +19,6 @@ from catenary._src.functions.array.indexing import get_item
 from catenary._src.functions.array.shape import Transpose, broadcast_to, own_node, reshaped
 from catenary._src.functions.linalg.products import MatMul, matmul
 from catenary._src.functions.math.casting import as_dtype
-from catenary._src.functions.math.kinks import as_inner_product
 from catenary._src.functions.operands import Axes, Operand, common_shape, integers, some_axes, typed
 from catenary._src.functions.reductions.reduction import summed
 
@@ -97,9 +96,6 @@ def _product(a: _Tensor, b: _Tensor, kept: set[_Label]) -> _Tensor:
         return reshaped(tensor.arranged(batch + rows + columns), tensor.lengths(batch) + sides)
 
     y = MatMul(False, False)(matrices(a, left, inner), matrices(b, inner, right))
-    if not (left or right) and a.x.node.is_kinked:
-        pair = a.arranged(batch + inner), b.arranged(batch + inner)
-        y = as_inner_product(y, *pair, tuple(range(len(batch), a.x.ndim)))
     return _Tensor(reshaped(y, a.lengths(batch + left) + b.lengths(right)), batch + left + right)
 
 

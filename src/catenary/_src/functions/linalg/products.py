@@ -14,7 +14,6 @@ from catenary._src.base.primitives.sums import matrix_product
 from catenary._src.functions.array.shape import reshaped, stretched
 from catenary._src.functions.math.arithmetic import Add
 from catenary._src.functions.math.casting import as_dtype
-from catenary._src.functions.math.kinks import as_inner_product
 from catenary._src.functions.operands import Operand, check_same_dtype, common_shape, typed
 
 
@@ -24,7 +23,7 @@ class MatMul(Bilinear):
     The transpose flags let each gradient be a single product, already in the layout of its input.
     """
 
-    _is_pointwise = False
+    is_pointwise = False
 
     def __init__(self, transa: bool, transb: bool) -> None:
         self.transa, self.transb = transa, transb
@@ -83,7 +82,7 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
         (5, 2, 4)
     """
     a, b = _common_dtype(typed("matmul", a, role="a"), typed("matmul", b, role="b"))
-    factors, shapes = (a, b), (a.shape, b.shape)
+    shapes = a.shape, b.shape
     if not a.ndim or not b.ndim:
         raise invalid("matmul", f"a scalar is not a matrix: the shapes are {a.shape} and {b.shape}")
     if a.ndim == 1:
@@ -104,8 +103,7 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
         a, b = stretched(a, batch + a.shape[-2:]), stretched(b, batch + b.shape[-2:])
         y = MatMul(bool(transa), bool(transb))(a, b)
     sides = [n for n, shape in zip(y.shape[-2:], shapes, strict=True) if len(shape) > 1]
-    y = reshaped(y, (*batch, *sides))
-    return y if y.ndim else as_inner_product(y, *factors, (0,))
+    return reshaped(y, (*batch, *sides))
 
 
 def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int = 1) -> Variable:
@@ -145,5 +143,5 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
             raise invalid("linear", f"W has {outputs} outputs but b has the shape {b.shape}")
         check_same_dtype("linear", x, b)
         b = as_dtype(b, y.dtype)
-        y = y + b if b.node.is_kinked else Add()(y, stretched(b, y.shape))  # `Add` is a faster `+`
+        y = Add()(y, stretched(b, y.shape))  # `Add` is a faster `+`
     return reshaped(as_dtype(y, dtype), (*batch, outputs))

@@ -45,8 +45,7 @@ _FLOAT, _INTEGER = numpy.dtype(float), numpy.dtype(int)
 
 
 class Negative(Linear):
-    _keeps_kinks = True
-    _is_pointwise, _discards = True, False
+    is_pointwise, _discards = True, False
 
     def compute(self, x: Array) -> Array:
         return -x
@@ -56,7 +55,7 @@ class Negative(Linear):
 
 
 class Add(Linear):
-    _is_pointwise, _discards = True, False
+    is_pointwise, _discards = True, False
 
     def compute(self, a: Array, b: Array) -> Array:
         return a + b
@@ -66,7 +65,7 @@ class Add(Linear):
 
 
 class Subtract(Linear):
-    _is_pointwise, _discards = True, False
+    is_pointwise, _discards = True, False
 
     def compute(self, a: Array, b: Array) -> Array:
         return a - b
@@ -76,8 +75,6 @@ class Subtract(Linear):
 
 
 class Multiply(Bilinear):
-    _keeps_kinks = True
-
     def compute(self, a: Array, b: Array) -> Array:
         return a * b
 
@@ -97,7 +94,7 @@ class Multiply(Bilinear):
 class Divide(Elementwise):
     label = "divide"
     _input_indexes = (0, 1)
-    _absorbs = _keeps_kinks = True
+    _absorbs = True
 
     def compute(self, a: Array, b: Array) -> Array:
         return numpy.divide(a, b)

@@ -14,7 +14,7 @@ from catenary._src.functions.clipping.in_graph import norm
 from catenary._src.functions.linalg.products import matmul
 from catenary._src.functions.math.arithmetic import operands
 from catenary._src.functions.math.casting import as_dtype, widened
-from catenary._src.functions.math.kinks import square
+from catenary._src.functions.math.power import square
 from catenary._src.functions.operands import (
     Axes,
     Operand,

@@ -8,7 +8,6 @@ from catenary._src.autograd.families import Over, Primitive, elementwise
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.dtypes import is_arithmetic
-from catenary._src.functions.math.kinks import as_cosine
 from catenary._src.functions.math.power import rsqrt, square
 from catenary._src.functions.operands import Operand, typed
 
@@ -113,7 +112,7 @@ def sin(x: Operand) -> Variable:
 
 def cos(x: Operand) -> Variable:
     """Compute the cosine of an angle in radians."""
-    return as_cosine(_cos(typed("cos", x)), x, -1)
+    return _cos(typed("cos", x))
 
 
 def tan(x: Operand) -> Variable:
@@ -143,7 +142,7 @@ def sinh(x: Operand) -> Variable:
 
 def cosh(x: Operand) -> Variable:
     """Compute the hyperbolic cosine, whose curve is a catenary."""
-    return as_cosine(_cosh(typed("cosh", x)), x, 1)
+    return _cosh(typed("cosh", x))
 
 
 def tanh(x: Operand) -> Variable:

@@ -30,10 +30,6 @@ class ScalarPower(Elementwise):
     def __init__(self, exponent: float, factor: float = 1) -> None:
         self.exponent, self.factor = exponent, factor
 
-    @property
-    def _keeps_kinks(self) -> bool:  # type: ignore[override]
-        return self.factor == 1 and self.exponent > 0 and self.exponent % 2 == 1
-
     def compute(self, x: Array) -> Array:
         if is_half(x.dtype):
             return self.compute(x.astype(SINGLE)).astype(x.dtype)
@@ -97,7 +93,7 @@ def power(x: Any, exponent: Any) -> Variable:
 
 
 def square(x: Operand) -> Variable:
-    """Compute `x * x`, without the kink corrections that `F.square` adds (see `kinks.py`)."""
+    """Compute the square, `x * x`."""
     return _square(typed("square", x))
 
 

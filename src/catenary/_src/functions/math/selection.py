@@ -24,7 +24,6 @@ from catenary._src.functions.operands import (
 
 class Where(Linear):
     _input_indexes = (0,)
-    _keeps_kinks = True
 
     def compute(self, condition: Array, a: Array, b: Array) -> Array:
         return get_array_module(a).where(condition, a, b)
@@ -38,7 +37,7 @@ class Mask(Linear):
     """The input where a mask has the value `kept`, and zero elsewhere."""
 
     _input_indexes = (1,)
-    _makes_zeros = _keeps_kinks = True
+    _makes_zeros = True
 
     def __init__(self, kept: bool) -> None:
         self.kept = kept

@@ -14,6 +14,7 @@ from catenary._src.functions.array.shape import reshape, transpose
 from catenary._src.functions.linalg.products import matmul
 from catenary._src.functions.math import arithmetic, kinks
 from catenary._src.functions.math.casting import as_dtype
+from catenary._src.functions.math.power import power
 from catenary._src.functions.numpy_protocol.numpy_dispatch import MEMBERS
 from catenary._src.functions.operands import Axes, Operand
 from catenary._src.functions.reductions.reduction import mean, sum
@@ -116,12 +117,12 @@ def _mean(
 def install() -> None:
     """Attach the operators and methods to `Variable`. None is in-place, so `+=` rebinds."""
     members = {
-        **_binary("add", kinks.plus),
-        **_binary("sub", kinks.subtract),
-        **_binary("mul", kinks.multiply),
+        **_binary("add", arithmetic.plus),
+        **_binary("sub", arithmetic.subtract),
+        **_binary("mul", arithmetic.multiply),
         **_binary("truediv", arithmetic.divide),
         **_binary("floordiv", arithmetic.floor_divide),
-        **_binary("pow", kinks.power),
+        **_binary("pow", power),
         **_binary("matmul", _matmul),
         "__neg__": arithmetic.negative,
         "__abs__": kinks.absolute,

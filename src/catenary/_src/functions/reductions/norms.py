@@ -21,7 +21,7 @@ from catenary._src.clipping.norms import Norm
 from catenary._src.functions.array.shape import BroadcastTo
 from catenary._src.functions.differential import differential, needs_grad
 from catenary._src.functions.math.casting import as_dtype
-from catenary._src.functions.math.kinks import as_base
+from catenary._src.functions.math.kinks import marked_as_norm
 from catenary._src.functions.math.power import power, sqrt
 from catenary._src.functions.math.selection import Where, keep
 from catenary._src.functions.reductions.reduction import summed
@@ -50,7 +50,7 @@ def attach_norm_grad(
             slopes = _smooth_slopes(wide, norm, active, order)
     change = keep(active, _total(map(differential, slopes, wide), axes))
     y = _constant(value) + as_dtype(change, value.dtype)
-    return as_base(y, xs, axes) if order == 2 else y
+    return marked_as_norm(y, xs, axes) if order == 2 else y
 
 
 def rescaled(xs: Sequence[Variable], rescaling: Rescaling) -> list[Variable]:

@@ -11,7 +11,7 @@ from typing import Any
 from catenary._src.autograd.analysis.structural_zeros import Enclosing, Mask
 from catenary._src.autograd.families import Linear
 from catenary._src.autograd.function_node import FunctionNode, in_order
-from catenary._src.autograd.internals import connect, raw_array, scope_of
+from catenary._src.autograd.internals import connect, has_kink, raw_array, scope_of
 from catenary._src.autograd.reverse.backward import propagate
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
@@ -25,7 +25,7 @@ from catenary._src.transforms.vmap.scope import VmapScope
 class VmapInput(Linear):
     """The entry of `vmap`: maps a batch to a tracer that stands for any one of its rows."""
 
-    _keeps_kinks = True
+    moves_elements = True
 
     def __init__(self, examples: VmapScope) -> None:
         self.examples = examples
@@ -60,15 +60,19 @@ class Mapped(Enclosing):
 
     def __init__(self, examples: VmapScope, exits: list[tuple[VariableNode, bool]]) -> None:
         self.examples, self.exits = examples, exits
+        self.find_inputs()
+
+    def find_inputs(self) -> None:
+        """Walk the inner graph from the exits. Do so again if that graph has grown."""
         entries: dict[VariableNode, bool] = {}
         functions: dict[int, FunctionNode] = {}
-        pending = [node for node, _ in exits]
+        pending = [node for node, _ in self.exits]
         while pending:
             node = pending.pop()
             creator = node.creator_node
             if not node.requires_grad or id(creator) in functions:
                 continue
-            if creator is None or scope_of(creator) is not examples:
+            if creator is None or scope_of(creator) is not self.examples:
                 entries[node] = False
             elif isinstance(creator, VmapInput):
                 entries[node] = True
@@ -77,6 +81,8 @@ class Mapped(Enclosing):
                 pending.extend(creator.inputs)
         self.entries = list(entries.items())
         self.functions = in_order(functions.values())
+        self._has_kink = any(map(has_kink, self.functions))
+        self.inputs = tuple([x.creator_node.inputs[0] if row else x for x, row in self.entries])  # type: ignore[union-attr]
 
     def inside(self, x: Variable, by_row: bool) -> Variable:
         """Bring an outer Variable into the inner graph, as one row if `by_row`, or else whole."""
@@ -92,14 +98,6 @@ class Mapped(Enclosing):
                     )
                 masks.append(mask if mask is None or by_row else mask.any(0))
         return masks
-
-    def computed_inside(
-        self, index: int, compute: Callable[[VariableNode], list[Variable]]
-    ) -> list[Variable]:
-        node, by_row = self.exits[index]
-        with self.examples.entered():
-            results = Results(self.examples, [(y, by_row) for y in compute(node)])
-        return results.outside()
 
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> list[Variable | None]:
         wanted = [self.entries[i] for i in indexes]
@@ -147,8 +145,6 @@ class Results:
             if y is not None and y.requires_grad == requires_grad:
                 outputs.append(result)
                 exits.append((y.node, by_row))
-                result.node.is_kinked = y.node.is_kinked and by_row
         if outputs:
             node = Mapped(self._examples, exits)
-            inputs = [x.creator_node.inputs[0] if by_row else x for x, by_row in node.entries]  # type: ignore[union-attr]
-            connect(node, inputs, outputs)
+            connect(node, node.inputs, outputs)
