@@ -1,5 +1,6 @@
 """The released numbers are a real Gaussian mechanism's, rounded to a grid. mpmath is the oracle."""
 
+import collections
 import math
 
 import mpmath
@@ -55,24 +56,42 @@ def test_the_transform_stays_within_half_of_its_error_bound(word, dtype):
                 assert max(gaps, default=math.inf) <= error[column] / 2
 
 
-@pytest.mark.parametrize("dtype", ["f", "d"])
-def test_each_number_is_the_grid_point_nearest_to_the_real_noisy_sum(dtype, path):
-    rng, count, deviation, grid = np.random.default_rng(1), 2400, 1.7, 2.0**-9
-    sums = (rng.normal(size=2 * count) * 10.0 ** rng.integers(-4, 7, 2 * count)).astype(dtype)
+def known_normals(count):
+    """A source whose bits are often left in doubt, and the `2 * count` real normals they give."""
     high = hard_bits("u4", count // 3) | np.array([[1 << 8], [0]], "u4")
     low = 0x80000000  # every later word is this, whichever pair asks for it
 
     def source(size):
         return high.tobytes() if size == high.nbytes else np.full(size // 4, low, "u4").tobytes()
 
-    (found,) = _noise.add_noise([sums], deviation, source)
+    digits = low << 64 | low << 32 | low
+    pairs = [real_normals(a << 96 | digits, b << 96 | digits, 128) for a, b in high.T.tolist()]
+    return source, [pair[side] for side in (0, 1) for pair in pairs]
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_each_number_is_the_grid_point_nearest_to_the_real_noisy_sum(dtype, path):
+    rng, count, deviation, grid = np.random.default_rng(1), 2400, 1.7, 2.0**-9
+    sums = (rng.normal(size=2 * count) * 10.0 ** rng.integers(-4, 7, 2 * count)).astype(dtype)
     with mpmath.workprec(120):
-        digits = low << 64 | low << 32 | low
-        pairs = [real_normals(a << 96 | digits, b << 96 | digits, 128) for a, b in high.T.tolist()]
-        normals = [pair[side] for side in (0, 1) for pair in pairs]
+        source, normals = known_normals(count)
         noisy = [x + deviation * z for x, z in zip(sums.tolist(), normals, strict=True)]
         expected = np.array([float(mpmath.nint(x / grid) * grid) for x in noisy], dtype)
-    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(*_noise.add_noise([sums], deviation, source), expected)
+
+
+@pytest.mark.parametrize("sizes", [(7, 1000, 0, 1501, 2290, 2), (1800, 3000), (100, 3000, 1699)])
+def test_several_sums_take_each_normal_once(sizes, monkeypatch):
+    """The sums are on the grid and far apart, so a number in the wrong place would show."""
+    monkeypatch.setattr(_noise, "_LARGE", 1000)
+    monkeypatch.setattr(_noise, "_layout", _noise._Layout)
+    sums = np.split(np.arange(sum(sizes), dtype="f"), np.cumsum(sizes)[:-1])
+    with mpmath.workprec(120):
+        source, normals = known_normals(2400)
+        expected = collections.Counter(int(mpmath.nint(512 * z)) for z in normals)
+    noisy = _noise.add_noise(sums, 1.0, source)
+    steps = np.concatenate([512 * (new - old) for new, old in zip(noisy, sums, strict=True)])
+    assert len(steps) == sum(sizes) and collections.Counter(steps.tolist()) <= expected
 
 
 @pytest.mark.parametrize("side", [-1, 1])

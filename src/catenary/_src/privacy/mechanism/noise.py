@@ -20,10 +20,10 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array, get_array_module
-from catenary._src.base.devices import CPU, Device, get_device_from_array
+from catenary._src.base.devices import CPU, get_device_from_array
 from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks import native
-from catenary._src.compiler.capture.step import CompiledStep
+from catenary._src.compiler.api import CompiledStep
 from catenary._src.privacy.mechanism.randomness import Source, finer_uniforms, words
 
 #: The deviation is between `2**(GRID_BITS - 1)` and `2**GRID_BITS` steps of the grid.
@@ -32,6 +32,9 @@ GRID_BITS = 10
 _FEWEST_FOR_NATIVE = 4096
 #: The number of pairs per call of the native second stage.
 _REFINED_AT_ONCE = 2048
+_NO_PAIRS = numpy.zeros(_REFINED_AT_ONCE, numpy.intp)
+#: From this size on, a loop of its own costs a sum less than a copy.
+_LARGE = 1 << 15
 _UNROUNDED = decimal.Context(prec=decimal.MAX_PREC)
 _SINE_SERIES = tuple(
     (-1) ** (n // 2) * (math.pi / 2) ** n / math.factorial(n) for n in range(1, 22, 2)
@@ -44,97 +47,136 @@ def add_noise(sums: Sequence[Array], deviation: float, source: Source) -> list[A
         return []
     mantissa, exponent = math.frexp(deviation)
     scale, grid = math.ldexp(mantissa, GRID_BITS), math.ldexp(1, exponent - GRID_BITS)
-    is_single = numpy.result_type(*sums) == numpy.float32 and abs(exponent) < 100
-    dtype = numpy.dtype(numpy.float32 if is_single else numpy.float64)
-    parts = [x.reshape(-1).astype(dtype, copy=False) for x in sums]
-    ends = list(itertools.accumulate(x.size for x in sums))
-    bits = words(source, ends[-1] + ends[-1] % 2, 4).reshape(2, -1)
+    is_single = abs(exponent) < 100 and all(x.dtype == numpy.float32 for x in sums)
+    layout = _layout(tuple([x.size for x in sums]))
+    segments = layout.segments(sums, numpy.float32 if is_single else numpy.float64)
+    bits = words(source, layout.size, 4).reshape(2, -1)
     with numpy.errstate(all="ignore"):
-        noisy = _noisy_pairs(parts, bits, scale, grid, source).reshape(-1)
-    return [noisy[end - x.size : end].reshape(x.shape) for x, end in zip(sums, ends, strict=True)]
+        noisy = _run_stages(segments, layout, bits, scale, grid, source)
+    return [noisy[span].reshape(x.shape) for x, span in zip(sums, layout.spans, strict=True)]
 
 
-def _noisy_pairs(
-    parts: list[Array], bits: Array, scale: float, grid: float, source: Source
+class _Layout:
+    """The places of the sums in one flat array, and which of its elements form pairs.
+
+    The array is a row of *segments*, each of whose first half is paired with its second. A large
+    sum of even size is a segment of its own, so that it is read in place. The other sums are copied
+    into the last segment, with a zero if that makes its size even.
+
+    Attributes:
+        size: The length of the flat array.
+        spans: The slice of it that each sum takes.
+    """
+
+    def __init__(self, sizes: tuple[int, ...]) -> None:
+        self._large = [i for i, size in enumerate(sizes) if size >= _LARGE and size % 2 == 0]
+        self._small = sorted({*range(len(sizes))} - {*self._large})
+        order = self._large + self._small
+        ends = dict(zip(order, itertools.accumulate(sizes[i] for i in order), strict=True))
+        self.spans = [slice(ends[i] - size, ends[i]) for i, size in enumerate(sizes)]
+        self._padding = sum(sizes) % 2
+        self.size = sum(sizes) + self._padding
+        # The first pair of each segment, and then the number of pairs.
+        bounds = numpy.array([0, *(ends[i] for i in self._large), self.size]) // 2
+        self._ends, self._offsets = bounds[1:], numpy.stack([bounds[:-1], bounds[1:]])
+
+    def segments(self, sums: Sequence[Array], dtype: type) -> list[Array]:
+        xp, segments = get_array_module(sums[0]), [sums[i].ravel() for i in self._large]
+        if small := [sums[i].ravel() for i in self._small]:
+            segments.append(xp.concatenate([*small, xp.zeros(self._padding, dtype)]))
+        return [x.astype(dtype, copy=False) for x in segments]
+
+    def places(self, pairs: Array) -> Array:
+        """The indices in the flat array of the numbered pairs, with shape `(2, len(pairs))`."""
+        return self._offsets.take(self._ends.searchsorted(pairs, "right"), 1) + pairs
+
+
+_layout = functools.lru_cache(maxsize=64)(_Layout)
+
+
+def _run_stages(
+    segments: list[Array], layout: _Layout, bits: Array, scale: float, grid: float, source: Source
 ) -> Array:
-    """Run all the stages on the sums, and return the noisy values with shape `(2, pairs)`."""
-    device = get_device_from_array(*parts)
-    if bits.size < _FEWEST_FOR_NATIVE:
-        return device.send(_refined(CPU.send(_paired(parts)), bits, scale, grid, source, None))
-    with using_modes(is_repeatable=True):
-        stage = _first_stage_on(device, tuple(x.size for x in parts), parts[0].dtype)
-        pairs, noisy, is_doubtful = stage(parts, device.send(bits), scale, grid)
-    columns = numpy.flatnonzero(CPU.send(is_doubtful))
-    for start in range(0, columns.size, _REFINED_AT_ONCE):
-        there = device.send(here := columns[start : start + _REFINED_AT_ONCE])
-        doubtful = CPU.send(pairs.take(there, 1)), bits.take(here, 1)
-        exact = _refined(*doubtful, scale, grid, source, _REFINED_AT_ONCE)
-        for row, values in zip(noisy, device.send(exact), strict=True):
-            row[there] = values
+    """Return the flat array of noisy sums. Each stage takes the pairs that the last one doubted."""
+    device = get_device_from_array(segments[0])
+    if layout.size < _FEWEST_FOR_NATIVE:  # there is one segment
+        pairs = CPU.send(segments[0]).reshape(2, -1)
+        exact = _refined(_second_stage, pairs, bits, pairs.shape[1], scale, grid, source)
+        return device.send(exact.astype(pairs.dtype).ravel())
+    if device == CPU:
+        noisy, is_doubtful = _native_first_stage(segments, bits, scale, grid)
+    else:
+        with using_modes(is_repeatable=True):
+            has_hooks = modes.function_hooks or modes.link_hooks
+            stage = _first_stage if has_hooks else _compiled(device, layout, segments[0].dtype)
+            noisy, is_doubtful = stage(segments, device.send(bits), scale, grid)
+    (doubtful,) = CPU.send(is_doubtful).nonzero()
+    for start in range(0, doubtful.size, _REFINED_AT_ONCE):
+        numbers = doubtful[start : start + _REFINED_AT_ONCE]
+        padded = numpy.concatenate([numbers, _NO_PAIRS[numbers.size :]])
+        places = device.send(layout.places(padded))
+        given = CPU.send(noisy.take(places)), bits.take(padded, 1), numbers.size
+        exact = _refined(_native_second_stage, *given, scale, grid, source)
+        noisy[places[:, : numbers.size]] = device.send(exact.astype(noisy.dtype))
     return noisy
 
 
-def _paired(parts: list[Array]) -> Array:
-    xp, count = get_array_module(*parts), sum(x.size for x in parts)
-    return xp.concatenate([*parts, xp.zeros(count % 2, parts[0].dtype)]).reshape(2, -1)
+def _first_stage(segments: list[Array], bits: Array, scale: float, grid: float) -> list[Array]:
+    """Add noise from 32 bits of each uniform number, on the sums' device and in their dtype.
 
-
-def _first_stage(parts: list[Array], bits: Array, scale: float, grid: float) -> list[Array]:
-    """Add noise from 32 bits of each uniform number, on the sums' device and in their dtype."""
-    pairs = _paired(parts)
-    return [pairs, *rounded(pairs, bits, scale, grid)]
+    Returns:
+        The flat array, in which doubtful pairs still hold their sums, and a mask of those pairs.
+    """
+    xp, halves, masks, start = get_array_module(bits), [], [], 0
+    for segment in segments:
+        pairs = segment.reshape(2, -1)
+        rows, is_doubtful = rounded(pairs, bits[:, start : start + pairs.shape[1]], scale, grid)
+        halves += [xp.where(is_doubtful, old, new) for old, new in zip(pairs, rows, strict=True)]
+        masks.append(is_doubtful)
+        start += pairs.shape[1]
+    # With a spare element even one mask is a concatenation, and is stored in the halves' loop.
+    return [xp.concatenate(halves), xp.concatenate([*masks, xp.zeros(1, bool)])]
 
 
 def _second_stage(pairs: Array, high: Array, low: Array, scale: float, grid: float) -> list[Array]:
     """Add noise from 64 bits of each uniform number, in float64 on the host."""
     bits = high.astype(numpy.uint64) << 32 | low.astype(numpy.uint64)
-    return [*rounded(pairs.astype(numpy.float64), bits, scale, grid)]
+    rows, is_doubtful = rounded(pairs.astype(numpy.float64), bits, scale, grid)
+    return [numpy.stack(rows), is_doubtful]
 
 
-_first_stage_on_cpu = native.reordering_kernel(_first_stage, 1)
-_padded_second_stage = native.reordering_kernel(_second_stage, 1)
-
-
-def _first_stage_on(device: Device, *signature: Hashable) -> Callable[..., list[Array]]:
-    if device == CPU:
-        return _first_stage_on_cpu
-    has_hooks = modes.function_hooks or modes.link_hooks
-    return _first_stage if has_hooks else _compiled(device, signature)
+_native_first_stage = native.reordering_kernel(_first_stage, 1)
+_native_second_stage = native.reordering_kernel(_second_stage, 1)
 
 
 @functools.lru_cache(maxsize=8)
-def _compiled(device: Device, signature: Hashable) -> Callable[..., Any]:
+def _compiled(*signature: Hashable) -> Callable[..., Any]:
     """The compiled first stage for a GPU, shared by all optimizers with the same signature."""
     return CompiledStep(_first_stage)
 
 
 def _refined(
-    pairs: Array, high: Array, scale: float, grid: float, source: Source, width: int | None
+    second_stage: Callable[..., list[Array]],
+    pairs: Array,
+    high: Array,
+    count: int,
+    scale: float,
+    grid: float,
+    source: Source,
 ) -> Array:
-    """Run the second and last stages. With a `width`, pad to it and use the native kernel."""
-    count, low = high.shape[1], words(source, high.size, 4).reshape(high.shape)
+    """Run the second and last stages on the first `count` pairs. The others are padding."""
+    low = words(source, high.size, 4).reshape(high.shape)
     if not numpy.isfinite(pairs).all():
         pairs = numpy.nan_to_num(pairs)  # a sum that overflowed is clamped
-    if width is None:
-        noisy, is_doubtful = _second_stage(pairs, high, low, scale, grid)
-    else:
-        noisy, is_doubtful = _padded_second_stage(
-            _padded(pairs, width), _padded(high, width), _padded(low, width), scale, grid
-        )
-    for column in numpy.flatnonzero(is_doubtful[:count]):
+    noisy, is_doubtful = second_stage(pairs, high, low, scale, grid)
+    for column in is_doubtful[:count].nonzero()[0]:
         prefixes = [int(high[row, column]) << 32 | int(low[row, column]) for row in (0, 1)]
         noisy[:, column] = _exactly(pairs[:, column].tolist(), prefixes, scale, grid, source)
-    return noisy[:, :count].astype(pairs.dtype)
+    return noisy[:, :count]
 
 
-def _padded(rows: Array, width: int) -> Array:
-    padded = numpy.zeros((2, width), rows.dtype)
-    padded[:, : rows.shape[1]] = rows
-    return padded
-
-
-def rounded(pairs: Array, bits: Array, scale: float, grid: float) -> tuple[Array, Array]:
-    """Add noise in floating point. Return the sums on the grid, and a mask of doubtful columns.
+def rounded(pairs: Array, bits: Array, scale: float, grid: float) -> tuple[list[Array], Array]:
+    """Add noise in floating point. Return two rows on the grid, and a mask of doubtful columns.
 
     Args:
         pairs: The sums, in two rows.
@@ -144,16 +186,16 @@ def rounded(pairs: Array, bits: Array, scale: float, grid: float) -> tuple[Array
     """
     xp = get_array_module(pairs)
     normals, error = box_muller(bits, pairs.dtype)
-    rows, is_sure = [], True
+    rows, is_sure = [], []
     for sums, normal in zip(pairs, normals, strict=True):
         # Splitting off the whole steps is exact, so a large sum costs the noise no accuracy.
         position = sums * (1 / grid)
         whole = xp.rint(position)
         shifted = (position - whole) + scale * normal
         steps = xp.rint(shifted)
-        is_sure = is_sure & (abs(shifted - steps) + scale * error < 0.5)
+        is_sure.append(abs(shifted - steps) + scale * error < 0.5)
         rows.append((whole + steps) * grid + 0.0)  # + 0.0 clears -0.0, which leaks a sign
-    return xp.stack(rows), xp.logical_not(is_sure)
+    return rows, ~(is_sure[0] & is_sure[1])
 
 
 def box_muller(bits: Array, dtype: numpy.dtype[Any]) -> tuple[tuple[Array, Array], Array]:
