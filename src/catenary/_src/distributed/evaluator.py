@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from catenary._src.autograd.variable import as_array
 from catenary._src.base.devices import CPU
 from catenary._src.data.datasets.splits import SubDataset
-from catenary._src.data.iterators.serial import Batches
+from catenary._src.data.iterators.serial import BatchIterator
 from catenary._src.distributed.communicator import Communicator, checked_communicator
 from catenary._src.distributed.datasets import borrowed_position
 from catenary._src.training.extensions.evaluator import result_weights
@@ -61,7 +61,7 @@ def create_multi_node_evaluator(
 
 def _unpadded(iterator: Any) -> Any:
     """Return `iterator`, or a copy that skips the borrowed example if its data set has one."""
-    if not isinstance(iterator, Batches):
+    if not isinstance(iterator, BatchIterator):
         return iterator
     dataset = iterator.dataset
     if (borrowed := borrowed_position(dataset)) is not None:

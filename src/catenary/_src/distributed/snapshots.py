@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from catenary._src.data.iterators.serial import Batches, epoch_size
+from catenary._src.data.iterators.serial import BatchIterator, epoch_size
 from catenary._src.distributed.replicas import state_dict
 from catenary._src.io.formats.npz import NpzDeserializer, SavedArrays
 from catenary._src.io.protocol.entries import is_loading, optional
-from catenary._src.io.protocol.transaction import at_end
+from catenary._src.io.protocol.transaction import on_commit
 from catenary._src.nn.link import persistent_names
 from catenary._src.nn.saving.recurrent_state import recurrent_state_kept
 from catenary._src.training import resume_state
@@ -64,7 +64,7 @@ def serializing(
         ranks("size", size)
         ranks("has_parts", rank_states is not None)
         for name, iterator in iterators.items():
-            if isinstance(iterator, Batches):
+            if isinstance(iterator, BatchIterator):
                 ranks(f"epoch_size:{name}", epoch_size(iterator))
         for other, child in enumerate((rank_states or [])[1:], 1):
             SavedArrays(child).serialize(ranks[str(other)])
@@ -83,7 +83,7 @@ def serializing(
         return
     for name, iterator in iterators.items():
         child = serializer["updater"][f"iterator:{name}"]
-        if isinstance(iterator, Batches):
+        if isinstance(iterator, BatchIterator):
             # A snapshot of one plain process has no such key.
             order = optional(child, "order", None)
             whole = epoch_size(iterator) * size if order is None else len(order)
@@ -91,7 +91,7 @@ def serializing(
         else:
             iterator.serialize(child)
     if rank:
-        at_end(lambda: _branch_generators(rank))
+        on_commit(lambda: _branch_generators(rank))
 
 
 @contextlib.contextmanager
@@ -110,7 +110,7 @@ class _SkippedIterator:
         """Load nothing."""
 
 
-def _load_progress(iterator: Batches, serializer: Any, saved_size: int) -> None:
+def _load_progress(iterator: BatchIterator, serializer: Any, saved_size: int) -> None:
     """Move an iterator to the same fraction of its epoch as the saved one, keeping its order."""
     state, size = state_dict(iterator), epoch_size(iterator)
     for key in "epoch", "is_new_epoch", "previous_epoch_detail", "current_position":

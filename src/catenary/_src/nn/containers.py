@@ -72,13 +72,13 @@ class Chain(Link):
         return [(name, getattr(self, name)) for name in sorted(self._children)]
 
     def copy(self, mode: str = "share") -> Self:
-        twin = super().copy(mode)
+        clone = super().copy(mode)
         if mode == "share":
-            twin._children = set(self._children)
+            clone._children = set(self._children)
             for name, child in self._named_children():
-                vars(twin)[name] = child.copy(mode)
-                twin[name].name = name
-        return twin
+                vars(clone)[name] = child.copy(mode)
+                clone[name].name = name
+        return clone
 
 
 class ChainList(Link, MutableSequence[Any]):
@@ -159,10 +159,10 @@ class ChainList(Link, MutableSequence[Any]):
         self.append(link)
 
     def copy(self, mode: str = "share") -> Self:
-        twin = super().copy(mode)
+        clone = super().copy(mode)
         if mode == "share":
-            twin._store([item.copy(mode) if isinstance(item, Link) else item for item in self])
-        return twin
+            clone._store([item.copy(mode) if isinstance(item, Link) else item for item in self])
+        return clone
 
 
 class Sequential(ChainList):

@@ -24,10 +24,10 @@ from catenary._src.base.devices import CPU, Device, get_device, get_gpu, overwri
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.nn.aliasing.overlap import refuse_overlap
-from catenary._src.nn.aliasing.views import Views
+from catenary._src.nn.aliasing.views import OverlapLayout
 from catenary._src.nn.copy_params import pair_up, refuse_tied_conflicts, shape_of
 from catenary._src.nn.hooks import LinkHook, call_with_hooks
-from catenary._src.nn.initializers.base import Typed, initializer_dtype
+from catenary._src.nn.initializers.base import CastingInitializer, initializer_dtype
 from catenary._src.nn.initializers.fixed import NaN, as_initializer
 from catenary._src.nn.parameter import Parameter, adopt_array, is_frozen, set_enabled
 from catenary._src.nn.saving.serialize import serialize_link
@@ -87,7 +87,7 @@ class Link(tracing.StateOwner, HookOwner):
         if own is None or "_params" not in own:
             return state
         own = {name: value for name, value in own.items() if name != "_views"}
-        if (views := Views(self._held_parameters())).blocks:
+        if (views := OverlapLayout(self._held_parameters())).blocks:
             own["_views"] = views  # last, so that the parameters are copied first
         return (own, *slots) if slots else own
 
@@ -235,7 +235,9 @@ class Link(tracing.StateOwner, HookOwner):
         """
         self._require_unused(name)
         initializer = as_initializer(initializer, NaN())
-        parameter = Parameter(Typed(initializer, initializer_dtype(initializer, dtype)), shape)
+        parameter = Parameter(
+            CastingInitializer(initializer, initializer_dtype(initializer, dtype)), shape
+        )
         with self.init_scope():
             setattr(self, name, parameter)
 
@@ -409,25 +411,25 @@ class Link(tracing.StateOwner, HookOwner):
         """
         check_choice("mode", mode, "share", "copy", "init")
         if mode == "share":
-            twin = copy.copy(self)
-            twin.name = None
-            twin._params, twin._persistent = set(self._params), set(self._persistent)
-            vars(twin).update({name: getattr(self, name)._share() for name in self._params})
+            clone = copy.copy(self)
+            clone.name = None
+            clone._params, clone._persistent = set(self._params), set(self._persistent)
+            vars(clone).update({name: getattr(self, name)._share() for name in self._params})
             if self._local_hooks is not None:
-                twin._local_hooks = dict(self._local_hooks)
-            return twin
+                clone._local_hooks = dict(self._local_hooks)
+            return clone
         if mode == "init":
             refuse_overlap(self.namedparams())  # reinitialising would unshare their memory
         # Share the initializers' random generators: a copied generator would repeat the numbers.
         generators = [getattr(p.initializer, "rng", None) for p in self.params()]
-        twin = copy.deepcopy(self, {id(rng): rng for rng in generators if rng is not None})
+        clone = copy.deepcopy(self, {id(rng): rng for rng in generators if rng is not None})
         if mode == "init":
-            for first, *others in _group_by_array(twin.params(include_uninit=False)):
+            for first, *others in _group_by_array(clone.params(include_uninit=False)):
                 first.initialize(first.shape)
                 for other in others:
                     if other.array is not first.array:
                         adopt_array(other, first.array)
-        return twin
+        return clone
 
     def repeat(self, n_repeat: int, mode: str = "init") -> Sequential:
         """Stack copies of this link.

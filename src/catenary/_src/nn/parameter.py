@@ -181,9 +181,9 @@ class Parameter(Variable):
 
     def _share(self) -> Self:
         """Return a shallow copy that shares the current or future array, and has no gradient."""
-        twin = copy.copy(self)
-        twin.cleargrad()
-        return twin
+        clone = copy.copy(self)
+        clone.cleargrad()
+        return clone
 
     def cleargrad(self) -> None:
         """Set the gradient to None. An uninitialised parameter will start with None, not NaN."""

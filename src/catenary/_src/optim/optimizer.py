@@ -29,7 +29,7 @@ from catenary._src.optim.rollback import SkipStep, rollback_on_error
 from catenary._src.optim.rule import UpdateRule, unscale_gradient
 from catenary._src.optim.saved_hyperparameters import record_initial_settings
 from catenary._src.optim.serialize import serialize_optimizer
-from catenary._src.optim.tied_groups import Group, is_trained, tied_groups
+from catenary._src.optim.tied_groups import TiedGroup, is_trained, tied_groups
 
 #: An upper bound on the parameter-sized temporary arrays that a built-in rule holds at once.
 _TEMPORARIES = 6
@@ -411,7 +411,7 @@ def _unshare_rule(parameter: Parameter, rules_met: set[int]) -> None:
     rules_met.add(id(parameter.update_rule))
 
 
-def _sum_tied_gradients(group: Group, step: contextlib.ExitStack) -> Parameter:
+def _sum_tied_gradients(group: TiedGroup, step: contextlib.ExitStack) -> Parameter:
     """Sum a tied group's unscaled gradients into its first parameter, and return that parameter.
 
     If the rule uses a float32 master copy, the group holds that copy until `step` closes.

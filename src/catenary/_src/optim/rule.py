@@ -18,11 +18,13 @@ from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.nn.parameter import Parameter
 from catenary._src.optim.hookable import Hookable
 from catenary._src.optim.hyperparameter import Hyperparameter
+from catenary._src.optim.markers import built_in
 from catenary._src.optim.overflow import check_gradient_overflow
 from catenary._src.optim.rollback import SkipStep, rollback_on_error
 from catenary._src.optim.serialize import serialize_rule
 
 
+@built_in
 class UpdateRule(Hookable):
     """The base class of update rules. A rule updates one parameter, and holds the state for it.
 

@@ -20,12 +20,12 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.base.arrays import is_array
 from catenary._src.base.dtypes import is_machine_number
-from catenary._src.base.provenance import is_defined_in
 from catenary._src.base.tracing_hooks import tracing
-from catenary._src.io.protocol.entries import is_loading, optional_json
-from catenary._src.io.protocol.transaction import at_end
+from catenary._src.io.protocol.overrides import is_loading, optional_json
+from catenary._src.io.protocol.transaction import on_commit
 from catenary._src.nn.parameter import Parameter, is_disabled
 from catenary._src.optim.hyperparameter import Hyperparameter
+from catenary._src.optim.markers import built_in_bases
 
 if TYPE_CHECKING:
     from catenary._src.optim.hookable import Hookable
@@ -37,7 +37,7 @@ Values = dict[str, Any]
 _KEY = "_changed_settings"
 
 
-class _Replacement(NamedTuple):
+class _Override(NamedTuple):
     """A hyperparameter that a load or a schedule has overridden.
 
     Attributes:
@@ -51,22 +51,24 @@ class _Replacement(NamedTuple):
     is_loaded: bool
 
 
-#: Overrides by owner and name. An entry applies only while the hyperparameter equals `current`.
-_replacements: weakref.WeakKeyDictionary[Any, dict[str, _Replacement]] = weakref.WeakKeyDictionary()
+#: Overrides by owner and name. Each applies only while the hyperparameter equals `current`.
+_all_overrides: weakref.WeakKeyDictionary[Any, dict[str, _Override]] = weakref.WeakKeyDictionary()
 
 
 def record_initial_settings(optimizer: Optimizer) -> None:
     """Record the starting values, as one JSON string so that a compiled step needs one guard."""
     tracing.abandon()
-    starts = {place: _user_values(owner, values) for place, owner, values in _settings(optimizer)}
-    optimizer._starting_settings = json.dumps({place: x for place, x in starts.items() if x})
+    starts = {prefix: _user_values(owner, values) for prefix, owner, values in _settings(optimizer)}
+    optimizer._starting_settings = json.dumps({prefix: x for prefix, x in starts.items() if x})
 
 
 def value_before_load(owner: Any, name: str) -> Any:
     """Return the value that an optimizer's or a hook's hyperparameter had before any load."""
     value = getattr(owner, name)
-    entry = _overrides(_holder(owner), {name: _encoded(value)}).get(name)
-    return _decoded(entry.chosen) if entry and entry.is_loaded and entry.chosen else value
+    override = _overrides(_holder(owner), {name: _encoded(value)}).get(name)
+    return (
+        _decoded(override.chosen) if override and override.is_loaded and override.chosen else value
+    )
 
 
 def set_by_schedule(owner: Any, name: str, value: float) -> None:
@@ -75,7 +77,7 @@ def set_by_schedule(owner: Any, name: str, value: float) -> None:
     chosen = _user_values(holder, _values(owner, [name])).get(name)
     setattr(owner, name, value)
     if holder is not None:
-        _replacements.setdefault(holder, {})[name] = _Replacement(chosen, _encoded(value), False)
+        _all_overrides.setdefault(holder, {})[name] = _Override(chosen, _encoded(value), False)
 
 
 def _holder(owner: Any) -> Any:
@@ -84,15 +86,21 @@ def _holder(owner: Any) -> Any:
     return holder if isinstance(holder, Hyperparameter) or _arguments(holder) else None
 
 
-def _overrides(owner: Any, values: Values) -> dict[str, _Replacement]:
+def _overrides(owner: Any, values: Values) -> dict[str, _Override]:
     """Return the overrides of `owner` that still apply to `values`."""
-    entries = {} if owner is None else _replacements.get(owner, {})
-    return {name: entry for name, entry in entries.items() if entry.current == values.get(name)}
+    overrides = {} if owner is None else _all_overrides.get(owner, {})
+    return {
+        name: override
+        for name, override in overrides.items()
+        if override.current == values.get(name)
+    }
 
 
 def _user_values(owner: Any, values: Values) -> Values:
     """Return `values` as the user set them, undoing the overrides of loads and schedules."""
-    chosen = values | {name: entry.chosen for name, entry in _overrides(owner, values).items()}
+    chosen = values | {
+        name: override.chosen for name, override in _overrides(owner, values).items()
+    }
     return {name: value for name, value in chosen.items() if value is not None}
 
 
@@ -103,36 +111,36 @@ def serialize_settings(optimizer: Optimizer, serializer: Any) -> None:
         return
     starts = json.loads(optimizer._starting_settings or "null")
     changes = {}
-    for place, owner, values in _settings(optimizer):
-        start = _user_values(owner, values) if starts is None else starts.get(place, {})
+    for prefix, owner, values in _settings(optimizer):
+        start = _user_values(owner, values) if starts is None else starts.get(prefix, {})
         if names := [n for n in sorted(start | values) if start.get(n) != values.get(n)]:
-            changes[place] = {name: [start.get(name), values.get(name)] for name in names}
+            changes[prefix] = {name: [start.get(name), values.get(name)] for name in names}
     if changes:
         serializer(_KEY, json.dumps(changes))
 
 
 def _restore(optimizer: Optimizer, changes: dict[str, Values]) -> None:
-    for place, owner, values in _settings(optimizer):
+    for prefix, owner, values in _settings(optimizer):
         chosen = _user_values(owner, values)
         # Revert the values that an earlier load restored, unless this file restores them too.
         wanted = {n: x.chosen for n, x in _overrides(owner, values).items() if x.is_loaded}
-        for name, (start, saved) in changes.get(place, {}).items():
+        for name, (start, saved) in changes.get(prefix, {}).items():
             if _same_number(start, chosen.get(name)):
                 wanted[name] = saved
         for name, value in wanted.items():
             if value != values.get(name):
-                _set(owner, name, value, place)
-            _replacements.setdefault(owner, {})[name] = _Replacement(chosen.get(name), value, True)
+                _set(owner, name, value, prefix)
+            _all_overrides.setdefault(owner, {})[name] = _Override(chosen.get(name), value, True)
     # If the file predates the first update, that update records the starting values.
     if optimizer.t and optimizer._starting_settings is None:
         record_initial_settings(optimizer)
 
 
-def _set(owner: Any, name: str, encoded: Any, place: str) -> None:
+def _set(owner: Any, name: str, encoded: Any, prefix: str) -> None:
     if isinstance(owner, Parameter):
-        at_end(functools.partial(_set_frozen, owner, name, encoded is not None))
+        on_commit(functools.partial(_set_frozen, owner, name, encoded is not None))
         return
-    if name.startswith("_") or ("_hooks/" in place and name not in _arguments(owner)):
+    if name.startswith("_") or ("_hooks/" in prefix and name not in _arguments(owner)):
         raise ValueError(f"the saved setting {name!r} is no hyperparameter")
     if encoded is None:
         delattr(owner, name)
@@ -161,18 +169,18 @@ def _set_frozen(parameter: Parameter, way: str, flag: bool) -> None:
         parameter.requires_grad = not flag
 
 
-def _settings_of(place: str, owner: Hookable) -> Iterator[tuple[str, Any, Values]]:
+def _settings_of(prefix: str, owner: Hookable) -> Iterator[tuple[str, Any, Values]]:
     if isinstance(hyperparam := getattr(owner, "hyperparam", None), Hyperparameter):
-        yield place, hyperparam, _values(hyperparam, list(vars(hyperparam)))
+        yield prefix, hyperparam, _values(hyperparam, list(vars(hyperparam)))
     for hooks in owner._hooks.values():
         for name, hook in hooks.items():
             if names := _arguments(hook):
-                yield f"{place}_hooks/{name}", hook, _values(hook, names)
+                yield f"{prefix}_hooks/{name}", hook, _values(hook, names)
 
 
 def _arguments(hook: Any) -> list[str]:
     """Return the names of a built-in hook's settings, which are its constructor's arguments."""
-    built_in = [k for k in type(hook).__mro__ if is_defined_in(k, "optim")]
+    built_in = built_in_bases(type(hook))
     is_usable = built_in and type(hook).__hash__ is not None
     return list(inspect.signature(built_in[0]).parameters) if is_usable else []
 

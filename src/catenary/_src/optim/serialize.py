@@ -10,12 +10,12 @@ import numpy
 
 from catenary._src.base.arrays import is_array
 from catenary._src.base.modes import modes, using_modes
-from catenary._src.base.provenance import is_defined_in
-from catenary._src.io.protocol.base import AbstractSerializer, Deserializer, Owner
+from catenary._src.io.protocol.base import AbstractSerializer, Deserializer, Owner, file_view
 from catenary._src.io.protocol.entries import optional
-from catenary._src.io.protocol.transaction import at_end
+from catenary._src.io.protocol.transaction import on_commit
 from catenary._src.nn.parameter import Parameter
 from catenary._src.nn.saving.serialize import saved_parameters
+from catenary._src.optim.markers import built_in_bases, is_built_in, is_overridden
 from catenary._src.optim.saved_hyperparameters import serialize_settings
 from catenary._src.optim.tied_groups import tied_groups
 
@@ -37,7 +37,7 @@ def serialize_optimizer(optimizer: Optimizer, serializer: AbstractSerializer) ->
     updated = {id(member): group[0][1] for group in tied_groups(target) for _, member in group}
     loaded = set()
     paths = list(saved_parameters(target, serializer))
-    if isinstance(serializer, Deserializer) and serializer._supplies("t"):
+    if isinstance(serializer, Deserializer) and file_view(serializer).supplies("t"):
         _require_some_rule([path for path, p in paths if p.update_rule is not None], serializer)
     for path, member in paths:
         parameter = updated.get(id(member), member)
@@ -56,9 +56,11 @@ def serialize_rule(rule: UpdateRule, serializer: AbstractSerializer) -> None:
     _serialize_hooks(rule, serializer)
     if isinstance(serializer, Deserializer):
         is_same_kind = False
-        if serializer._supplies("t"):
+        if file_view(serializer).supplies("t"):
             is_same_kind = _check_kind(rule, serializer)
-            serializer = serializer._strictly()  # a step count without state gives wrong updates
+            serializer = file_view(
+                serializer
+            ).strict_deserializer()  # a step count without state gives wrong updates
         path, parameter = modes.serialized_parameter or ("", None)
         _load_state(rule, serializer, path, parameter)
         if is_same_kind:
@@ -78,19 +80,19 @@ def serialize_rule(rule: UpdateRule, serializer: AbstractSerializer) -> None:
 
 def _require_some_rule(paths: list[str], serializer: Deserializer) -> None:
     """Raise if the file is from another model's optimizer, so that only the counters match."""
-    strict = serializer._strictly()
-    if strict is not serializer and paths and not any(strict._supplies(f"{p}/t") for p in paths):
+    strict = file_view(serializer).strict_deserializer()
+    if (
+        strict is not serializer
+        and paths
+        and not any(file_view(strict).supplies(f"{p}/t") for p in paths)
+    ):
         strict(f"{paths[0]}/t", 0)  # raises, unless the key is ignored
 
 
 def _kind(rule: UpdateRule) -> str:
     """Return the name of the class that defines the state: the nearest built-in rule, if any."""
-    *built_in, _base = (
-        kind
-        for kind in type(rule).__mro__
-        if is_defined_in(kind, "optim") and "update_core_cpu" in vars(kind)
-    )
-    return (built_in[0] if built_in else type(rule)).__name__
+    *methods, _base = built_in_bases(type(rule))
+    return (methods[0] if methods else type(rule)).__name__
 
 
 def _check_kind(rule: UpdateRule, serializer: Deserializer) -> bool:
@@ -104,8 +106,10 @@ def _check_kind(rule: UpdateRule, serializer: Deserializer) -> bool:
     stored, kind = optional(serializer, "_kind", None), _kind(rule)
     if stored is not None and (saved := stored.tobytes().decode(errors="replace")) != kind:
         problem = f"says that this is the state of {saved:.60}, which {kind} cannot use"
-        raise serializer._error("_kind", f"{problem}: another kind of optimizer wrote the file")
-    serializer._claim(Owner.RULE)
+        raise file_view(serializer).error(
+            "_kind", f"{problem}: another kind of optimizer wrote the file"
+        )
+    file_view(serializer).claim(Owner.RULE)
     return stored is not None
 
 
@@ -117,9 +121,9 @@ def _serialize_hooks(owner: Hookable, serializer: AbstractSerializer) -> None:
     for hooks in owner._hooks.values():
         for name, hook in hooks.items():
             if hasattr(hook, "serialize"):
-                part = serializer[f"_hooks/{name}"]
-                if optional(part, "_saved", not isinstance(serializer, Deserializer)):
-                    hook.serialize(part)
+                child = serializer[f"_hooks/{name}"]
+                if optional(child, "_saved", not isinstance(serializer, Deserializer)):
+                    hook.serialize(child)
 
 
 def _load_state(
@@ -142,7 +146,7 @@ def _load_state(
         if not never_made:
             if loaded or parameter is None or not lazy:
                 raise missing[0]
-            at_end(functools.partial(_require_lazy, parameter, missing[0]))
+            on_commit(functools.partial(_require_lazy, parameter, missing[0]))
         rule._state = None
     elif rule.state is not None:
         rule.state.update(loaded)
@@ -151,16 +155,16 @@ def _load_state(
             return  # a deserializer that is not strict found no state
         rule._state = loaded
         if lazy and parameter is not None:
-            at_end(functools.partial(_fit_state, rule, path, parameter))
+            on_commit(functools.partial(_fit_state, rule, path, parameter))
 
 
 def _load_late_state(rule: UpdateRule, serializer: Deserializer) -> None:
     """Load the state that a user-defined rule created during updates, not in `init_state`."""
-    is_users = not is_defined_in(type(rule), "optim")
-    if is_users and rule.state is not None and is_defined_in(rule.serialize, "optim"):
-        for key in serializer._entries():
+    is_users = not is_built_in(type(rule))
+    if is_users and rule.state is not None and not is_overridden(rule, "serialize"):
+        for key in file_view(serializer).value_keys():
             is_state = key != "t" and not key.startswith("_")
-            if is_state and key not in rule.state and serializer._supplies(key):
+            if is_state and key not in rule.state and file_view(serializer).supplies(key):
                 rule.state[key] = serializer(key, None)
 
 

@@ -14,30 +14,30 @@ if TYPE_CHECKING:
     from catenary._src.optim.optimizer import Optimizer
 
 #: The paths and parameters that share one array.
-Group = list[tuple[str, Parameter]]
+TiedGroup = list[tuple[str, Parameter]]
 
 
-def tied_groups(link: Link) -> list[Group]:
+def tied_groups(link: Link) -> list[TiedGroup]:
     """Group the paths and parameters of `link` by the array that they hold.
 
     `Link.copy('share')` creates parameters that share an array. Each group is one weight: an update
     sums the group's gradients into the first member, and updates only that member.
     """
-    groups: dict[int, Group] = {}
+    groups: dict[int, TiedGroup] = {}
     for path, parameter in link.namedparams():
         identity = id(parameter if (array := raw_array(parameter)) is None else array)
         groups.setdefault(identity, []).append((path, parameter))
     return list(groups.values())
 
 
-def is_trained(group: Group) -> bool:
+def is_trained(group: TiedGroup) -> bool:
     """Whether a group is updated. One frozen member freezes the whole group."""
     if len(group) == 1:
         return not is_frozen(group[0][1])
     return not any(is_frozen(parameter) for _, parameter in group)
 
 
-def trained_groups(link: Link) -> list[Group]:
+def trained_groups(link: Link) -> list[TiedGroup]:
     """Return the `tied_groups` that are not frozen. Raise if weights overlap in memory."""
     groups = tied_groups(link)
     refuse_overlap([group[0] for group in groups])
@@ -53,7 +53,7 @@ def updated_parameters(
     its first path.
     """
 
-    def named(group: Group) -> tuple[str, Parameter]:
+    def named(group: TiedGroup) -> tuple[str, Parameter]:
         return next((path for path, _ in group if is_preferred(path)), group[0][0]), group[0][1]
 
     return [

@@ -15,7 +15,7 @@ from catenary._src.base.dtypes import is_machine_number
 from catenary._src.base.random import bits
 from catenary._src.io.protocol.entries import is_loading, optional_json
 from catenary._src.io.protocol.random_state import checked_state
-from catenary._src.io.protocol.transaction import at_end
+from catenary._src.io.protocol.transaction import on_commit
 from catenary._src.optim import control
 
 
@@ -46,7 +46,7 @@ def serialize_random_state(serializer: Any, key: str, updater: Any) -> None:
         if not is_confidential(updater):
             serializer(key, json.dumps(_random_state(), default=numpy.ndarray.tolist))
     elif (state := optional_json(serializer, key)) and not is_confidential(updater):
-        at_end(lambda: _set_random_state(state))  # the rest of the load may draw random numbers
+        on_commit(lambda: _set_random_state(state))  # the rest of the load may draw random numbers
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from catenary._src.base.modes import using_modes
-from catenary._src.io.protocol.entries import as_json, is_loading, optional_json, serialize_part
+from catenary._src.io.protocol.entries import as_json, is_loading, optional_json, serialize_child
 from catenary._src.reporting.reporter import Reporter
 from catenary._src.training import private_reports, resume_state
 from catenary._src.training.coordinator import Coordinator, coordinator_for
@@ -325,10 +325,10 @@ class Trainer:
 
     def _serialize(self, serializer: Any) -> None:
         self.updater.serialize(serializer["updater"])
-        serialize_part(serializer, "stop_trigger", self.stop_trigger)
+        serialize_child(serializer, "stop_trigger", self.stop_trigger)
         for name, registered in self._extensions.items():
-            serialize_part(serializer["extensions"], name, registered.extension)
-            serialize_part(serializer["extension_triggers"], name, registered.trigger)
+            serialize_child(serializer["extensions"], name, registered.extension)
+            serialize_child(serializer["extension_triggers"], name, registered.trigger)
         resume_state.serialize_random_state(serializer, "_random_state", self.updater)
         if is_loading(serializer):
             self._load_own_state(serializer)

@@ -20,7 +20,7 @@ from catenary._src.data.base import conversion_context
 from catenary._src.data.convert import concat_examples
 from catenary._src.nn.saving.recurrent_state import serialize_recurrent_state
 from catenary._src.optim.control import require_target
-from catenary._src.training.step import Step
+from catenary._src.training.step import UpdateStep
 
 if TYPE_CHECKING:
     from catenary._src.training.trainer import Trainer
@@ -123,7 +123,7 @@ class StandardUpdater(Updater):
         input_device: Any = None,
         compile: bool | None = None,
     ) -> None:
-        self._iterators, self._optimizers = by_name(iterator), by_name(optimizer)
+        self._iterators, self._optimizers = as_named(iterator), as_named(optimizer)
         self._device = None if device is None else get_device(device)
         self._input_device = self._device if input_device is None else get_device(input_device)
         self.converter, self.loss_func = converter, loss_func
@@ -204,11 +204,11 @@ class StandardUpdater(Updater):
         self._repeats_batch = False
         try:
             with conversion_context(iterator, self.converter):
-                args, kwargs = arguments(self.converter, self._open_batch, self.input_device)
+                args, kwargs = batch_arguments(self.converter, self._open_batch, self.input_device)
             if self._compiles:
                 self._step_natively(optimizer, args, kwargs)
             else:
-                Step(optimizer, self.loss_func)(*args, **kwargs)
+                UpdateStep(optimizer, self.loss_func)(*args, **kwargs)
             self._open_batch = None
         finally:  # the epoch has ended, even if a hook raises after the step
             if self.auto_new_epoch and iterator.is_new_epoch:
@@ -222,7 +222,7 @@ class StandardUpdater(Updater):
 
     def _step_natively(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._compiled is None:
-            self._compiled = CompiledStep(Step(optimizer, self.loss_func))
+            self._compiled = CompiledStep(UpdateStep(optimizer, self.loss_func))
         step: Any = self._compiled.__wrapped__
         step.optimizer, step.loss_func = optimizer, self.loss_func
         try:
@@ -269,7 +269,7 @@ def serialize_run_state(optimizer: Any, serializer: Any, name: str) -> None:
         serialize_recurrent_state(optimizer.target, serializer, f"_recurrent:{name}")
 
 
-def arguments(
+def batch_arguments(
     converter: Callable[..., Any], batch: Any, device: Any
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Convert a batch to `(args, kwargs)`: a tuple by position, a dict by keyword, else one arg."""
@@ -280,9 +280,9 @@ def arguments(
     return ((), arrays) if isinstance(arrays, dict) else ((arrays,), {})
 
 
-def by_name(things: Any) -> Any:
+def as_named(value: Any) -> Any:
     """Return a mapping unchanged, and wrap any other value as `{"main": value}`."""
-    return things if isinstance(things, Mapping) else {"main": things}
+    return value if isinstance(value, Mapping) else {"main": value}
 
 
 def finalize_all(iterators: Mapping[str, Any]) -> None:

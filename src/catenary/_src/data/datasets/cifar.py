@@ -16,7 +16,7 @@ from catenary._src.base.arrays import Array
 from catenary._src.base.checks import check_choice
 from catenary._src.base.config import get_dtype
 from catenary._src.data.datasets.combined import TupleDataset
-from catenary._src.data.datasets.sources import Source, chainer_cache, scaled
+from catenary._src.data.datasets.sources import PublishedFiles, chainer_cache, scaled
 
 _PIXELS = 3 * 32 * 32
 _MAX_RECORDS = 50_000
@@ -24,19 +24,19 @@ _MAX_HEADER = 1 << 20
 _MIRRORS = ["https://www.cs.toronto.edu/~kriz/", "https://cave.cs.toronto.edu/kriz/"]
 
 
-class _Layout(NamedTuple):
+class _ArchiveFormat(NamedTuple):
     folder: str  # the top-level folder inside the archive
     files: list[str]  # the training files, then the test file
     label_bytes: int
     classes: int
 
 
-CIFAR10 = Source(
+CIFAR10 = PublishedFiles(
     "cifar-10",
     _MIRRORS,
     {"cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
 )
-CIFAR100 = Source(
+CIFAR100 = PublishedFiles(
     "cifar-100",
     _MIRRORS,
     {"cifar-100-binary.tar.gz": "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"},
@@ -62,8 +62,8 @@ def get_cifar10(
         array of images.
     """
     files = [*(f"data_batch_{i}.bin" for i in range(1, 6)), "test_batch.bin"]
-    layout = _Layout("cifar-10-batches-bin", files, 1, 10)
-    return _get(CIFAR10, layout, withlabel, ndim, scale, dtype)
+    archive_format = _ArchiveFormat("cifar-10-batches-bin", files, 1, 10)
+    return _get(CIFAR10, archive_format, withlabel, ndim, scale, dtype)
 
 
 def get_cifar100(
@@ -73,13 +73,13 @@ def get_cifar100(
 
     The arguments and the result are those of `get_cifar10`, and the folder is `cifar-100`.
     """
-    layout = _Layout("cifar-100-binary", ["train.bin", "test.bin"], 2, 100)
-    return _get(CIFAR100, layout, withlabel, ndim, scale, dtype)
+    archive_format = _ArchiveFormat("cifar-100-binary", ["train.bin", "test.bin"], 2, 100)
+    return _get(CIFAR100, archive_format, withlabel, ndim, scale, dtype)
 
 
 def _get(
-    source: Source,
-    layout: _Layout,
+    source: PublishedFiles,
+    archive_format: _ArchiveFormat,
     withlabel: bool,
     ndim: int,
     scale: float,
@@ -88,34 +88,42 @@ def _get(
     shapes = {1: (_PIXELS,), 3: (3, 32, 32)}
     check_choice("ndim", ndim, *shapes)
 
-    def part(pixels: Array, labels: Array) -> Any:
+    def split(pixels: Array, labels: Array) -> Any:
         images = scaled(pixels.reshape(len(pixels), *shapes[ndim]), scale, get_dtype(dtype))
         return TupleDataset(images, labels.astype(numpy.int32)) if withlabel else images
 
-    arrays = _read(source, layout)
-    return part(*arrays[:2]), part(*arrays[2:])
+    arrays = _read(source, archive_format)
+    return split(*arrays[:2]), split(*arrays[2:])
 
 
-def _read(source: Source, layout: _Layout) -> list[Array]:
+def _read(source: PublishedFiles, archive_format: _ArchiveFormat) -> list[Array]:
     """Return `[train_pixels, train_labels, test_pixels, test_labels]`, downloading if needed."""
     (archive,) = source.hashes
-    if test_file := source.find(f"{layout.folder}/{layout.files[-1]}", layout.files[-1]):
+    if test_file := source.find(
+        f"{archive_format.folder}/{archive_format.files[-1]}", archive_format.files[-1]
+    ):
         where = os.path.dirname(test_file)
-        contents = {name: pathlib.Path(where, name).read_bytes() for name in layout.files}
+        contents = {name: pathlib.Path(where, name).read_bytes() for name in archive_format.files}
     else:
         found, keys = source.find(archive), ("train_x", "train_y", "test_x", "test_y")
         if not found and (cached := chainer_cache(f"cifar/{source.name}.npz", *keys)):
             return cached
         where = found or source.download(archive)
-        contents = _unpack(where, layout)
-    *train, test = [_records(f"{where}/{name}", contents[name], layout) for name in layout.files]
-    start = layout.label_bytes
+        contents = _unpack(where, archive_format)
+    *train, test = [
+        _records(f"{where}/{name}", contents[name], archive_format) for name in archive_format.files
+    ]
+    start = archive_format.label_bytes
     return [x for r in (numpy.concatenate(train), test) for x in (r[:, start:], r[:, start - 1])]
 
 
-def _unpack(path: str, layout: _Layout) -> dict[str, bytes]:
+def _unpack(path: str, archive_format: _ArchiveFormat) -> dict[str, bytes]:
     def check(member: tarfile.TarInfo) -> None:
-        most = _MAX_RECORDS * (layout.label_bytes + _PIXELS) if member.isfile() else _MAX_HEADER
+        most = (
+            _MAX_RECORDS * (archive_format.label_bytes + _PIXELS)
+            if member.isfile()
+            else _MAX_HEADER
+        )
         if not 0 <= member.size <= most:
             raise tarfile.TarError(f"{member.name} claims {member.size:,} bytes, too many")
 
@@ -131,7 +139,7 @@ def _unpack(path: str, layout: _Layout) -> dict[str, bytes]:
             for member in archive:
                 check(member)  # check again: a pax header may have changed the size
                 name = os.path.basename(member.name)
-                if name in layout.files and member.isfile():
+                if name in archive_format.files and member.isfile():
                     contents[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
             while archive.fileobj and archive.fileobj.read(1 << 20):
                 pass  # read to the end, where gzip verifies its checksum
@@ -139,16 +147,18 @@ def _unpack(path: str, layout: _Layout) -> dict[str, bytes]:
         if getattr(error, "errno", None):
             raise
         raise ValueError(f"{path} is truncated or damaged, so delete it ({error})") from None
-    if missing := [name for name in layout.files if name not in contents]:
+    if missing := [name for name in archive_format.files if name not in contents]:
         raise ValueError(f"{path} has no {missing[0]}: it must be CIFAR's binary version")
     return contents
 
 
-def _records(name: str, data: bytes, layout: _Layout) -> Array:
-    size = layout.label_bytes + _PIXELS
+def _records(name: str, data: bytes, archive_format: _ArchiveFormat) -> Array:
+    size = archive_format.label_bytes + _PIXELS
     if not data or len(data) % size:
         raise ValueError(f"{name} is truncated: {len(data):,} bytes are not records of {size:,}")
     records = numpy.frombuffer(data, numpy.uint8).reshape(-1, size)
-    if (label := records[:, layout.label_bytes - 1].max()) >= layout.classes:
-        raise ValueError(f"{name} is damaged: it has the label {label}, of {layout.classes}")
+    if (label := records[:, archive_format.label_bytes - 1].max()) >= archive_format.classes:
+        raise ValueError(
+            f"{name} is damaged: it has the label {label}, of {archive_format.classes}"
+        )
     return records

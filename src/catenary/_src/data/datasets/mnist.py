@@ -10,17 +10,17 @@ from catenary._src.base.checks import check_choice
 from catenary._src.base.config import get_dtype
 from catenary._src.data.datasets.combined import TupleDataset
 from catenary._src.data.datasets.idx import read_idx
-from catenary._src.data.datasets.sources import Source, chainer_cache, scaled
+from catenary._src.data.datasets.sources import PublishedFiles, chainer_cache, scaled
 
 _FILES = [
-    f"{part}-{kind}-ubyte.gz"
-    for part in ("train", "t10k")
+    f"{split}-{kind}-ubyte.gz"
+    for split in ("train", "t10k")
     for kind in ("images-idx3", "labels-idx1")
 ]
 
 
-def _source(name: str, mirrors: list[str], hashes: list[str]) -> Source:
-    return Source(name, mirrors, dict(zip(_FILES, hashes, strict=True)))
+def _source(name: str, mirrors: list[str], hashes: list[str]) -> PublishedFiles:
+    return PublishedFiles(name, mirrors, dict(zip(_FILES, hashes, strict=True)))
 
 
 MNIST = _source(
@@ -100,7 +100,7 @@ def get_fashion_mnist_labels() -> list[str]:
 
 
 def _get(
-    source: Source,
+    source: PublishedFiles,
     withlabel: bool,
     ndim: int,
     scale: float,
@@ -111,20 +111,20 @@ def _get(
     shapes = {1: (784,), 2: (28, 28), 3: (1, 28, 28)}
     check_choice("ndim", ndim, *shapes)
 
-    def part(name: str, files: list[str]) -> Any:
+    def split(name: str, files: list[str]) -> Any:
         pixels, labels = _read(source, name, files)
         images = scaled(pixels.reshape(len(pixels), *shapes[ndim]), scale, get_dtype(dtype))
         if rgb_format and ndim == 3:
             images = images.repeat(3, axis=1)
         return TupleDataset(images, labels.astype(label_dtype)) if withlabel else images
 
-    return part("train", _FILES[:2]), part("test", _FILES[2:])
+    return split("train", _FILES[:2]), split("test", _FILES[2:])
 
 
-def _read(source: Source, part: str, files: list[str]) -> list[Array]:
+def _read(source: PublishedFiles, split: str, files: list[str]) -> list[Array]:
     # Unpacking drops the suffix, and some programs then put a dot before "idx".
     found = [source.find(name, name[:-3], name[:-3].replace("-idx", ".idx")) for name in files]
-    if None in found and (cached := chainer_cache(f"{source.name}/{part}.npz", "x", "y")):
+    if None in found and (cached := chainer_cache(f"{source.name}/{split}.npz", "x", "y")):
         return cached
     paths = [path or source.download(name) for path, name in zip(found, files, strict=True)]
     images, labels = map(read_idx, paths)

@@ -15,7 +15,7 @@ from catenary._src.io.formats.npz import load_npz
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class PublishedFiles:
     """Where the files of a published data set are kept, and where to download them from.
 
     Attributes:

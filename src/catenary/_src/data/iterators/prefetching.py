@@ -18,7 +18,7 @@ import numpy
 
 from catenary._src.base.checks import checked_count
 from catenary._src.base.processors import usable_cpus
-from catenary._src.data.iterators.serial import Batches, Place, Sampler, epoch_size
+from catenary._src.data.iterators.serial import BatchIterator, Cursor, Sampler, epoch_size
 from catenary._src.data.iterators.workers import ProcessWorker, Task, ThreadWorker, WorkerDied
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.io.protocol.entries import optional
@@ -26,7 +26,7 @@ from catenary._src.io.protocol.entries import optional
 Futures = list[concurrent.futures.Future[list[Any]]]
 
 
-class _Crew:
+class _WorkerPool:
     """The workers of one iterator in one process, and the batches that they were given."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class _Crew:
         self.workers: list[ThreadWorker] = []
         self.retired: list[ThreadWorker] = []
         self.pending: list[tuple[Task, Futures]] = []
-        self.turn = 0
+        self.last_worker = 0
 
     def cancel(self) -> None:
         for _, futures in self.pending:
@@ -50,9 +50,9 @@ class _Crew:
             self.workers, self.retired = [], []
 
 
-class _Prefetching(Batches):
+class _Prefetching(BatchIterator):
     _outside_loading = ("dataset", "_crew")
-    _crew: _Crew | None = None
+    _crew: _WorkerPool | None = None
     _worker_count: int
     _depth = 1
     _tasks_per_worker: int | None = None
@@ -60,7 +60,7 @@ class _Prefetching(Batches):
     def _new_worker(self) -> ThreadWorker:
         return ThreadWorker(self.dataset)
 
-    def _task(self, start: Place, indices: list[int]) -> Task:
+    def _task(self, start: Cursor, indices: list[int]) -> Task:
         return Task(indices, [])
 
     def _wait(self, futures: Futures) -> list[Any]:
@@ -80,45 +80,45 @@ class _Prefetching(Batches):
         """A copy gets workers of its own."""
         return {**vars(self), "_crew": None}
 
-    def _fetch(self, start: Place, indices: list[int]) -> list[Any]:
+    def _fetch(self, start: Cursor, indices: list[int]) -> list[Any]:
         if self._crew is None or self._crew.process != os.getpid():
-            self._crew = _Crew()
+            self._crew = _WorkerPool()
             weakref.finalize(self, self._crew.stop)
-        crew = self._crew
-        while len(crew.workers) < self._worker_count:
-            crew.workers.append(self._new_worker())
-        tasks = [self._task(start, indices), *self._coming()]
-        if any(old != new for (old, _), new in zip(crew.pending, tasks, strict=False)):
-            crew.cancel()
-        for task in tasks[len(crew.pending) :]:
-            crew.pending.append((task, self._submit(crew, task)))
-        return self._wait(crew.pending.pop(0)[1])
+        pool = self._crew
+        while len(pool.workers) < self._worker_count:
+            pool.workers.append(self._new_worker())
+        tasks = [self._task(start, indices), *self._upcoming_tasks()]
+        if any(old != new for (old, _), new in zip(pool.pending, tasks, strict=False)):
+            pool.cancel()
+        for task in tasks[len(pool.pending) :]:
+            pool.pending.append((task, self._submit(pool, task)))
+        return self._wait(pool.pending.pop(0)[1])
 
-    def _coming(self) -> Iterator[Task]:
+    def _upcoming_tasks(self) -> Iterator[Task]:
         """The next batches, as far as the order that is known decides them."""
-        place = self._place
-        needs_new_order = place.order is not None and self._repeat
+        cursor = self._cursor
+        needs_new_order = cursor.order is not None and self._repeat
         for _ in range(self._depth):
-            room = epoch_size(self) - place.position
-            if self._is_over(place) or (needs_new_order and room < self.batch_size):
+            room = epoch_size(self) - cursor.position
+            if self._is_over(cursor) or (needs_new_order and room < self.batch_size):
                 return
-            indices, end = self._step(place, lambda order, _: order)
-            yield self._task(place, indices)
-            if needs_new_order and end.epoch > place.epoch:
+            indices, end = self._step(cursor, lambda order, _: order)
+            yield self._task(cursor, indices)
+            if needs_new_order and end.epoch > cursor.epoch:
                 return
-            place = end
+            cursor = end
 
-    def _submit(self, crew: _Crew, task: Task) -> Futures:
+    def _submit(self, pool: _WorkerPool, task: Task) -> Futures:
         """Share a batch out among the workers."""
-        share = -(-len(task.indices) // len(crew.workers))
+        share = -(-len(task.indices) // len(pool.workers))
         futures = []
         for start in range(0, len(task.indices), share):
-            crew.turn = (crew.turn + 1) % len(crew.workers)
-            worker = crew.workers[crew.turn]
+            pool.last_worker = (pool.last_worker + 1) % len(pool.workers)
+            worker = pool.workers[pool.last_worker]
             if worker.task_count == self._tasks_per_worker:
-                crew.retired = [old for old in crew.retired if old.thread.is_alive()] + [worker]
+                pool.retired = [old for old in pool.retired if old.thread.is_alive()] + [worker]
                 worker.retire()
-                worker = crew.workers[crew.turn] = self._new_worker()
+                worker = pool.workers[pool.last_worker] = self._new_worker()
             part = slice(start, start + share)
             futures.append(worker.submit(Task(task.indices[part], task.seeds[part])))
         return futures
@@ -215,7 +215,7 @@ class MultiprocessIterator(_Prefetching):
         share = -(-self.batch_size // self._worker_count)
         return ProcessWorker(self.dataset, int(self.shared_mem or 0) * share)
 
-    def _task(self, start: Place, indices: list[int]) -> Task:
+    def _task(self, start: Cursor, indices: list[int]) -> Task:
         run = self._seed, start.epoch, start.position
         return Task(indices, [(*run, i) for i in range(len(indices))])
 

@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 _MOST_FOR_EACH_EXAMPLE = 64
 
 
-class Generators:
+class GeneratorSeeder:
     """All of NumPy's and Python's generators in this process.
 
     They come from the garbage collector's list of objects, since a data set may reach one through

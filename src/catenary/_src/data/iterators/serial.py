@@ -7,7 +7,7 @@ import numpy
 
 from catenary._src.base.arrays import Array
 from catenary._src.base.checks import checked_count
-from catenary._src.base.provenance import picklable
+from catenary._src.base.provenance import pickled_as
 from catenary._src.data.base import Iterator
 from catenary._src.data.iterators.order import ShuffleOrderSampler
 from catenary._src.io.protocol.base import AbstractSerializer, Deserializer, Serializer
@@ -16,8 +16,8 @@ from catenary._src.io.protocol.entries import optional
 Sampler = Callable[[Array, int], Any]
 
 
-@picklable
-class Place(NamedTuple):
+@pickled_as("Place")
+class Cursor(NamedTuple):
     """Where an iterator is. The order is None if the examples come as they lie."""
 
     epoch: int
@@ -25,7 +25,7 @@ class Place(NamedTuple):
     order: Array
 
 
-class Batches(Iterator):
+class BatchIterator(Iterator):
     """Decides which examples make each batch. A subclass fetches them."""
 
     #: The key that the order is saved under, and the one that another of Chainer's iterators uses.
@@ -73,13 +73,13 @@ class Batches(Iterator):
         return None if self._previous_epoch_detail < 0 else self._previous_epoch_detail
 
     @property
-    def _place(self) -> Place:
-        return Place(self.epoch, self.current_position, self._order)
+    def _cursor(self) -> Cursor:
+        return Cursor(self.epoch, self.current_position, self._order)
 
     def __next__(self) -> list[Any]:
         if epoch_size(self) == 0 and self._repeat:
             raise ValueError("cannot repeat an empty data set")
-        start = self._place
+        start = self._cursor
         if self._is_over(start):
             raise StopIteration
         indices, end = self._step(start, self._draw_order)
@@ -94,15 +94,15 @@ class Batches(Iterator):
             self.epoch, self.current_position, self._order = start
             raise
 
-    def _fetch(self, start: Place, indices: list[int]) -> list[Any]:
+    def _fetch(self, start: Cursor, indices: list[int]) -> list[Any]:
         """The examples of the batch at `start`. The iterator has moved past it already."""
         raise NotImplementedError
 
-    def _is_over(self, place: Place) -> bool:
-        return not self._repeat and (place.epoch > 0 or epoch_size(self) == 0)
+    def _is_over(self, cursor: Cursor) -> bool:
+        return not self._repeat and (cursor.epoch > 0 or epoch_size(self) == 0)
 
-    def _step(self, start: Place, draw_order: Sampler) -> tuple[list[int], Place]:
-        """The indices of the batch at `start`, and the place after it."""
+    def _step(self, start: Cursor, draw_order: Sampler) -> tuple[list[int], Cursor]:
+        """The indices of the batch at `start`, and the cursor after it."""
         epoch, position, order = start
         size = epoch_size(self)
         indices: list[int] = []
@@ -116,7 +116,7 @@ class Batches(Iterator):
                     order = draw_order(order, start.position if epoch == start.epoch + 1 else 0)
                 if not self._repeat:
                     break
-        return indices, Place(epoch, position, order)
+        return indices, Cursor(epoch, position, order)
 
     def _draw_order(self, order: Array, position: int) -> Array:
         if self.order_sampler is None:
@@ -153,14 +153,14 @@ class Batches(Iterator):
             raise ValueError(f"the saved order does not fit {len(self.dataset)} examples")
 
 
-def epoch_size(iterator: Batches) -> int:
+def epoch_size(iterator: BatchIterator) -> int:
     """Return the number of examples in one epoch, which an order sampler may decide."""
     return len(iterator.dataset if iterator._order is None else iterator._order)
 
 
 def last_batch_share(iterator: object) -> float:
     """Return the length of a built-in iterator's last batch over its `batch_size`; else 1."""
-    if not isinstance(iterator, Batches) or iterator._repeat or not iterator.epoch:
+    if not isinstance(iterator, BatchIterator) or iterator._repeat or not iterator.epoch:
         return 1  # only the batch that ends the data is short
     return epoch_size(iterator) % iterator.batch_size / iterator.batch_size or 1
 
@@ -175,7 +175,7 @@ def _serialize_order(serializer: AbstractSerializer, keys: tuple[str, str], orde
             raise missing from None
 
 
-class SerialIterator(Batches):
+class SerialIterator(BatchIterator):
     """Gives the examples of a data set in batches, reading them when they are asked for.
 
     Args:
@@ -206,7 +206,7 @@ class SerialIterator(Batches):
     ) -> None:
         super().__init__(dataset, batch_size, repeat, shuffle, order_sampler)
 
-    def _fetch(self, start: Place, indices: list[int]) -> list[Any]:
+    def _fetch(self, start: Cursor, indices: list[int]) -> list[Any]:
         return read_examples(self.dataset, indices)
 
 

@@ -12,7 +12,7 @@ import traceback
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from catenary._src.data.iterators.seeding import Generators, Seed
+from catenary._src.data.iterators.seeding import GeneratorSeeder, Seed
 from catenary._src.data.iterators.serial import read_examples
 
 _POLL_SECONDS = 0.5
@@ -26,7 +26,7 @@ class Task(NamedTuple):
 
 
 class ThreadWorker:
-    """A thread that does tasks in turn. A data set that hangs does not keep the program alive."""
+    """A thread that does tasks in order. A data set that hangs does not keep the program alive."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
@@ -141,7 +141,7 @@ def _work(dataset: Any, pipe: Any, parents_end: Any, shared: Any) -> None:
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    generators = Generators()
+    generators = GeneratorSeeder()
     with contextlib.suppress(EOFError, OSError):
         while True:
             task = pipe.recv()
@@ -153,7 +153,7 @@ def _work(dataset: Any, pipe: Any, parents_end: Any, shared: Any) -> None:
             pipe.send_bytes(data)
 
 
-def _read_seeded(dataset: Any, task: Task, generators: Generators) -> list[Any]:
+def _read_seeded(dataset: Any, task: Task, generators: GeneratorSeeder) -> list[Any]:
     examples = []
     for index, seed in zip(*task, strict=True):
         examples += generators.call_seeded(functools.partial(read_examples, dataset, [index]), seed)

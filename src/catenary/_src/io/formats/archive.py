@@ -15,7 +15,12 @@ from numpy.lib import format as npy
 
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
-from catenary._src.io.formats.values import DEFLATE_RATIO, MISFITS, Reader, Stored
+from catenary._src.io.formats.values import (
+    DEFLATE_RATIO,
+    MALFORMED_DATA_ERRORS,
+    ArrayHeader,
+    Reader,
+)
 
 #: An empty array of this dtype stands for None.
 NONE_DTYPE = numpy.dtype([("none", "u1")])
@@ -29,7 +34,7 @@ _ENTRY = b"PK\1\2"
 #: The exceptions that zipfile and NumPy raise for corrupt data.
 CORRUPTION_ERRORS = (
     zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, OSError, RuntimeError,
-    SyntaxError, *MISFITS,
+    SyntaxError, *MALFORMED_DATA_ERRORS,
 )  # fmt: skip
 
 
@@ -80,7 +85,7 @@ class ArchiveReader(Reader):
                     pass
         self._is_directory_checked = True
 
-    def find_name(self, name: str) -> Stored | None:
+    def find_name(self, name: str) -> ArrayHeader | None:
         member = self._members[name]
         if member.compress_type not in _RATIOS:
             raise self.error(name, "is compressed by a method other than deflate")
@@ -99,12 +104,12 @@ class ArchiveReader(Reader):
             if shape == () and _is_pickled_none(start.read()):
                 return None
             raise self.error(name, "holds pickled objects, which are never loaded")
-        stored = Stored(shape, dtype, functools.partial(self._read, name))
+        header = ArrayHeader(shape, dtype, functools.partial(self._read, name))
         held = min(room, member.file_size) - start.tell()
-        if min(shape, default=0) < 0 or (stored.nbytes != held and dtype.itemsize):
-            claim = f"shape {shape} of {dtype}, or {stored.nbytes:,} bytes"
+        if min(shape, default=0) < 0 or (header.nbytes != held and dtype.itemsize):
+            claim = f"shape {shape} of {dtype}, or {header.nbytes:,} bytes"
             raise self.error(name, f"is damaged: it claims {claim}, but can hold {held:,}")
-        return stored
+        return header
 
     def _read(self, key: str) -> Array:
         with self._open(key) as stream:  # zipfile checks the CRC on reading the last byte
@@ -132,11 +137,11 @@ class MappingReader(Reader):
     def has_name(self, name: str) -> bool:
         return name in self._arrays
 
-    def find_name(self, name: str) -> Stored | None:
+    def find_name(self, name: str) -> ArrayHeader | None:
         array = numpy.asarray(gpu.to_host(self._arrays[name]))
         if array.dtype == NONE_DTYPE or (array.shape == () and array[()] is None):
             return None
-        return Stored(array.shape, array.dtype, array.copy)
+        return ArrayHeader(array.shape, array.dtype, array.copy)
 
 
 def _is_pickled_none(data: bytes) -> bool:

@@ -1,12 +1,14 @@
 """The deserializer that all formats share. A format supplies only its `Reader`."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from catenary._src.io.formats.unread_keys import Coverage
 from catenary._src.io.formats.values import Reader
-from catenary._src.io.protocol.base import LAYERS_KEY, Deserializer, Owner
+from catenary._src.io.protocol.base import LAYERS_KEY, Deserializer, FileView, Owner
 
 Pattern = str | Callable[[str], bool]
 Patterns = Pattern | Iterable[Pattern] | None
@@ -57,8 +59,8 @@ class FileDeserializer(Deserializer):
                 raise reader.missing(key)
             return value
         coverage.found.add(key)
-        stored = reader.find(key)
-        return None if stored is None else reader.load(key, stored, value)
+        header = reader.find(key)
+        return None if header is None else reader.load(key, header, value)
 
     def _full_key(self, key: str) -> str:
         return self.path + key.lstrip("/")
@@ -73,35 +75,47 @@ class FileDeserializer(Deserializer):
     def _matches(self, key: str) -> bool:
         return any(p(key) if callable(p) else p == key for p in self.ignore_names)
 
-    def _supplies(self, key: str) -> bool:
-        return not self._is_ignored(key := self._full_key(key)) and key in self._reader
+    def _view(self) -> FileView:
+        return _ReaderView(self)
 
-    def _error(self, key: str, problem: str) -> ValueError:
-        return self._reader.error(self._full_key(key), problem)
 
-    def _claim(self, owner: Owner) -> None:
+class _ReaderView(FileView):
+    """Answers from a `FileDeserializer`'s reader."""
+
+    def __init__(self, deserializer: FileDeserializer) -> None:
+        super().__init__(deserializer)
+        self._reader, self._path = deserializer._reader, deserializer.path
+
+    def supplies(self, key: str) -> bool:
+        key = self._deserializer._full_key(key)
+        return not self._deserializer._is_ignored(key) and key in self._reader
+
+    def error(self, key: str, problem: str) -> ValueError:
+        return self._reader.error(self._deserializer._full_key(key), problem)
+
+    def claim(self, owner: Owner) -> None:
         if self._reader.coverage is not None:
-            self._reader.coverage.owners[self.path] = owner
+            self._reader.coverage.owners[self._path] = owner
 
-    def _strictly(self) -> Self:
-        twin = copy.copy(self)
-        twin.strict = True
-        return twin
+    def strict_deserializer(self) -> Deserializer:
+        strict = copy.copy(self._deserializer)
+        strict.strict = True
+        return strict
 
-    def _layers(self) -> Any:
-        reader, folder = self._reader, self._reader.folder_of(self.path)
+    def layer_table(self) -> Any:
+        reader, folder = self._reader, self._reader.folder_of(self._path)
         if folder is None or not reader.has_name(name := folder + LAYERS_KEY):
             return None
-        stored = reader.find_name(name)
-        return None if stored is None else reader.load(self._full_key(LAYERS_KEY), stored, None)
+        header = reader.find_name(name)
+        return None if header is None else reader.load(self._path + LAYERS_KEY, header, None)
 
-    def _subfolders(self, expected: list[str]) -> list[str]:
-        return self._reader.subfolders(self.path, expected)
+    def subfolders(self, expected: list[str]) -> list[str]:
+        return self._reader.subfolders(self._path, expected)
 
-    def _entries(self) -> list[str]:
-        return self._reader.entries(self.path)
+    def value_keys(self) -> list[str]:
+        return self._reader.inside(self._reader.folder_of(self._path), are_folders=False)
 
-    def _lists_in_layer_order(self) -> bool:
+    def lists_in_layer_order(self) -> bool:
         # Only catenary's snapshots have `_random_state`. Had the keys been sorted, it would come
         # before 'updater/'.
         reader = self._reader

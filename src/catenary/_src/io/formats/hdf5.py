@@ -17,9 +17,9 @@ from catenary._src.base.optional import require
 from catenary._src.io.formats.deserializer import FileDeserializer, Patterns
 from catenary._src.io.formats.values import (
     DEFLATE_RATIO,
-    MISFITS,
+    MALFORMED_DATA_ERRORS,
+    ArrayHeader,
     Reader,
-    Stored,
     save_into,
     to_array,
 )
@@ -100,7 +100,7 @@ class _GroupReader(Reader):
     def _reading(self, key: str) -> Iterator[None]:
         try:
             yield
-        except (OSError, RuntimeError, *MISFITS) as error:
+        except (OSError, RuntimeError, *MALFORMED_DATA_ERRORS) as error:
             if self.is_named_in(error):
                 raise
             raise self.error(key, f"is truncated or damaged ({error})") from None
@@ -124,7 +124,7 @@ class _GroupReader(Reader):
     def has_name(self, name: str) -> bool:
         return self.follow(name) is not None
 
-    def find_name(self, name: str) -> Stored | None:
+    def find_name(self, name: str) -> ArrayHeader | None:
         return self._describe(name, self.follow(name))
 
     def follow(self, path: str) -> Any:
@@ -145,7 +145,7 @@ class _GroupReader(Reader):
                 node = node[name]
         return node
 
-    def _describe(self, key: str, dataset: Any) -> Stored | None:
+    def _describe(self, key: str, dataset: Any) -> ArrayHeader | None:
         """Validate a dataset and return its header, or None if the saved value was None."""
         if not isinstance(dataset, _h5py().Dataset):
             raise self.error(key, "is a group, where an array was expected")
@@ -158,7 +158,9 @@ class _GroupReader(Reader):
         text = _h5py().check_string_dtype(dataset.dtype)
         is_unicode = text is not None and text.encoding == "utf-8"
         dtype = numpy.dtype(f"U{text.length}") if is_unicode else dataset.dtype
-        return Stored(dataset.shape, dtype, functools.partial(self._read, key, dataset, is_unicode))
+        return ArrayHeader(
+            dataset.shape, dtype, functools.partial(self._read, key, dataset, is_unicode)
+        )
 
     def _check_storage(self, key: str, dataset: Any) -> None:
         properties = dataset.id.get_create_plist()

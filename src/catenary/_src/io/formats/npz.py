@@ -21,7 +21,7 @@ from catenary._src.io.formats.archive import (
 )
 from catenary._src.io.formats.deserializer import FileDeserializer, Patterns
 from catenary._src.io.formats.values import save_into, to_array
-from catenary._src.io.protocol.base import BY_POSITION, LAYERS_KEY, Serializer
+from catenary._src.io.protocol.base import BY_POSITION, LAYERS_KEY, Serializer, link_key_format
 from catenary._src.io.protocol.files import Path, atomic_write, opened_for_reading
 
 _BOTH_WAYS, _PAIR = "\0{number}:{position}\0", re.compile(r"\0(\d+):(\d+)\0")
@@ -169,7 +169,7 @@ class SavedArrays(dict[str, Any]):
         return arrays
 
     def serialize(self, serializer: Any) -> None:
-        keys = self._by_position if getattr(serializer, "_numbering", "") == BY_POSITION else {}
+        keys = self._by_position if link_key_format(serializer) == BY_POSITION else {}
         for key, array in self.items():
             *parents, name = keys.get(key, key).split("/")
             # The layer table is needed only with Chainer's numbering.

@@ -18,7 +18,13 @@ from catenary._src.io.formats.archive import NONE_DTYPE, MappingReader
 from catenary._src.io.formats.deserializer import FileDeserializer, Patterns
 from catenary._src.io.formats.npz import DictionarySerializer
 from catenary._src.io.formats.shards import find_index, read_index
-from catenary._src.io.formats.values import MISFITS, Reader, Stored, save_into
+from catenary._src.io.formats.values import (
+    MALFORMED_DATA_ERRORS,
+    ArgumentError,
+    ArrayHeader,
+    Reader,
+    save_into,
+)
 from catenary._src.io.protocol.base import BY_POSITION
 from catenary._src.io.protocol.files import Path, atomic_write, opened_for_reading
 
@@ -169,7 +175,7 @@ def _renaming(rename: Rename) -> Callable[[str], str | None]:
     def renamed(key: str) -> str | None:
         name = rename(key) if callable(rename) else (rename or {}).get(key, key)
         if not isinstance(name, str | None):
-            raise TypeError(f"rename must give a string or None, but gives {name!r} for {key!r}")
+            raise ArgumentError(f"rename must give a string or None, not {name!r} for {key!r}")
         return name
 
     return renamed
@@ -201,20 +207,22 @@ class _File:
             self.metadata: dict[str, str] = self._file.metadata() or {}
             extras = dict(json.loads(self.metadata.get(_EXTRAS, "{}")))
             self.extras = {key: _decoded(entry) for key, entry in extras.items()}
-        except (library.SafetensorError, *MISFITS) as error:
+        except (library.SafetensorError, *MALFORMED_DATA_ERRORS) as error:
             problem = f"{name} is truncated, damaged or not a safetensors file ({error})"
             raise ValueError(problem) from None
         self.tensors = set(self._file.keys())
 
-    def find(self, name: str) -> Stored:
+    def find(self, name: str) -> ArrayHeader:
         tensor = self._file.get_slice(name)
         kind, shape = tensor.get_dtype(), tuple(tensor.get_shape())
         del tensor  # in a traceback it would keep the file mapped, which Windows cannot delete
         if kind == "BF16":
-            return Stored(shape, numpy.dtype("f4"), lambda: self._read_bf16(name).reshape(shape))
+            return ArrayHeader(
+                shape, numpy.dtype("f4"), lambda: self._read_bf16(name).reshape(shape)
+            )
         if kind not in _DTYPES:
             raise ValueError(f"{self.name}: {name!r} has the dtype {kind}, which NumPy lacks")
-        return Stored(shape, numpy.dtype(_DTYPES[kind]), lambda: self._file.get_tensor(name))
+        return ArrayHeader(shape, numpy.dtype(_DTYPES[kind]), lambda: self._file.get_tensor(name))
 
     def _read_bf16(self, name: str) -> Array:
         """Read bfloat16, which NumPy lacks, as float32: a bfloat16 is a float32's top 16 bits."""
@@ -269,7 +277,7 @@ class _Reader(Reader):
     def has_name(self, name: str) -> bool:
         return name in self._tensors or self._extras.has_name(name)
 
-    def find_name(self, name: str) -> Stored | None:
+    def find_name(self, name: str) -> ArrayHeader | None:
         file = self._tensors.get(name)
         return self._extras.find_name(name) if file is None else file.find(name)
 
@@ -297,7 +305,7 @@ class _Reader(Reader):
         # Probe the user's function with a dummy layer number. If the function preserves layer
         # numbers, as adding a prefix does, the numbers in the file can be matched in order.
         folder = self._folder_before(path, _UNUSED_NUMBER)
-        found = self._inside(folder, are_folders=True)
+        found = self.inside(folder, are_folders=True)
         numbers = filter(str.isdecimal, [*found, *expected])
         return found if all(self._folder_before(path, n) == folder for n in numbers) else []
 

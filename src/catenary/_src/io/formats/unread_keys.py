@@ -117,8 +117,8 @@ class Coverage:
 
     def _may_be_parameter(self, name: str) -> bool:
         """Whether an entry is float or complex, unlike a count or a note saved beside a model."""
-        stored = self._reader.find_name(name)
-        return stored is not None and is_inexact(stored.dtype)
+        header = self._reader.find_name(name)
+        return header is not None and is_inexact(header.dtype)
 
 
 def _path_of(key: str) -> str:

@@ -17,7 +17,7 @@ from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, Shape, is_array, is_writeable
 from catenary._src.base.config import config
 from catenary._src.base.devices import overwrite
-from catenary._src.base.provenance import is_in_package
+from catenary._src.base.user_frames import is_users_frame
 from catenary._src.io.protocol.base import Serializer
 from catenary._src.io.protocol.casting import LossyCastError, cast_array, cast_scalar
 from catenary._src.io.protocol.files import past_the_limit
@@ -29,9 +29,20 @@ if TYPE_CHECKING:
 #: The greatest expansion ratio of a deflate stream: 2 bits can encode 258 bytes.
 DEFLATE_RATIO = 1032
 #: The exceptions that code raises when data has an unexpected structure.
-MISFITS = (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError)
+MALFORMED_DATA_ERRORS = (
+    AttributeError,
+    LookupError,
+    OverflowError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 #: The limit on the rows of an empty array, which take no space in a file but do in a list.
 _MAX_EMPTY_ROWS = 1 << 16
+
+
+class ArgumentError(TypeError):
+    """A fault in an argument of the load, such as `rename`, for which the file is not to blame."""
 
 
 def save_into(serializer: Serializer, obj: Any) -> None:
@@ -60,7 +71,7 @@ def to_array(key: str, value: Any) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class Stored:
+class ArrayHeader:
     """The header of an array in a file. `read()` loads the data."""
 
     shape: Shape
@@ -101,7 +112,7 @@ class Reader:
         """Whether the file has an entry called `name`."""
         raise NotImplementedError
 
-    def find_name(self, name: str) -> Stored | None:
+    def find_name(self, name: str) -> ArrayHeader | None:
         """Return the header of an entry, or None if the saved value was None."""
         raise NotImplementedError
 
@@ -122,14 +133,11 @@ class Reader:
         return ["", *(name[: i + 1] for i, x in enumerate(name) if x in self.separators)]
 
     def subfolders(self, path: str, expected: list[str]) -> list[str]:
-        """The folders directly under `path`. See `Deserializer._subfolders`."""
-        return self._inside(self.folder_of(path), are_folders=True)
+        """The folders directly under `path`. See `FileView.subfolders`."""
+        return self.inside(self.folder_of(path), are_folders=True)
 
-    def entries(self, path: str) -> list[str]:
-        """The entries directly under `path`."""
-        return self._inside(self.folder_of(path), are_folders=False)
-
-    def _inside(self, folder: str | None, are_folders: bool) -> list[str]:
+    def inside(self, folder: str | None, are_folders: bool) -> list[str]:
+        """List the subfolders, or else the entries, directly in `folder`, in file order."""
         return list(self._tree.get((folder, are_folders), ()))
 
     def _listed_names(self) -> list[str]:
@@ -149,7 +157,7 @@ class Reader:
     def __contains__(self, key: str) -> bool:
         return (name := self.name_of(key)) is not None and self.has_name(name)
 
-    def find(self, key: str) -> Stored | None:
+    def find(self, key: str) -> ArrayHeader | None:
         """Return the header for a key that the file has, or None if the saved value was None."""
         return self.find_name(str(self.name_of(key)))
 
@@ -163,8 +171,8 @@ class Reader:
         """
         try:
             yield
-        except MISFITS as error:
-            if not self._sizes or self.is_named_in(error):
+        except MALFORMED_DATA_ERRORS as error:
+            if not self._sizes or self.is_named_in(error) or isinstance(error, ArgumentError):
                 raise
             if not _is_library_error(error):
                 error.add_note(f"while loading {self.name}")
@@ -189,15 +197,15 @@ class Reader:
         """The error for a key that the file lacks."""
         return KeyError(f"{self.name} has no {key!r}")
 
-    def load(self, key: str, stored: Stored, value: Any) -> Any:
-        """Read `stored`, and convert it to the type of `value`. An array is filled in place."""
-        if is_array(value) and stored.shape != value.shape:
-            raise self.error(key, f"has shape {stored.shape}, but its target has {value.shape}")
+    def load(self, key: str, header: ArrayHeader, value: Any) -> Any:
+        """Read `header`, and convert it to the type of `value`. An array is filled in place."""
+        if is_array(value) and header.shape != value.shape:
+            raise self.error(key, f"has shape {header.shape}, but its target has {value.shape}")
         is_scalar = isinstance(value, int | float | complex | str | bytes | numpy.generic)
-        if is_scalar and math.prod(stored.shape) != 1:
-            raise self.error(key, f"has shape {stored.shape}, but its target is a single value")
-        self._count(key, stored)
-        array = stored.read()
+        if is_scalar and math.prod(header.shape) != 1:
+            raise self.error(key, f"has shape {header.shape}, but its target is a single value")
+        self._count(key, header)
+        array = header.read()
         array = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
         if array.dtype.kind == "U" and (array.reshape(-1).view("u4") > sys.maxunicode).any():
             raise self.error(key, "is damaged: its text is not Unicode")
@@ -218,11 +226,11 @@ class Reader:
             raise self.error(key, f"is damaged: it claims {len(array):,} empty rows")
         return type(value)(array.tolist() if array.ndim == 1 else array)
 
-    def _count(self, key: str, stored: Stored) -> None:
-        total = self._total - self._sizes.get(key, 0) + stored.nbytes
+    def _count(self, key: str, header: ArrayHeader) -> None:
+        total = self._total - self._sizes.get(key, 0) + header.nbytes
         if total > config.max_load_bytes:
-            raise self.error(key, past_the_limit(stored.nbytes))
-        self._total, self._sizes[key] = total, stored.nbytes
+            raise self.error(key, past_the_limit(header.nbytes))
+        self._total, self._sizes[key] = total, header.nbytes
 
     def _cast(self, key: str, cast: Callable[[Array, Any], Any], array: Array, target: Any) -> Any:
         try:
@@ -232,9 +240,9 @@ class Reader:
 
 
 def _is_library_error(error: Exception) -> bool:
-    """Whether `error` arose outside `serializers`, with no user code in its traceback."""
-    frames = traceback.walk_tb(error.__traceback__)
-    modules = [str(frame.f_globals.get("__name__")) for frame, _ in frames]
-    packages = {module.partition(".")[0] for module in modules}
-    is_own = packages <= {"catenary", "numpy", *sys.stdlib_module_names}
-    return is_own and not is_in_package(modules[-1], "io.formats")
+    """Whether the traceback of `error` has only catenary, NumPy and the standard library."""
+    return not any(
+        is_users_frame(frame)
+        and str(frame.f_globals.get("__name__")).partition(".")[0] not in sys.stdlib_module_names
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    )

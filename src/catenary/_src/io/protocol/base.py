@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
-from typing import Any, Self
+from typing import Any
 
 from catenary._src.io.protocol.transaction import transaction
 
-#: The `_numbering` that stores a Sequential's links under their positions among all its layers.
+#: The `link_key_format` that stores a Sequential's links under their positions among all its layers.
 BY_POSITION = "{position}"
 #: The key of a Sequential's layer table, with a row `(position, number in the file)` per link.
 LAYERS_KEY = "_layers"
@@ -39,8 +39,7 @@ class AbstractSerializer:
         0.25
     """
 
-    #: The template for the key of a link in a Sequential: Chainer's number, its position, or both.
-    _numbering = "{number}"
+    _numbering = "{number}"  # see `link_key_format`
 
     def __getitem__(self, key: str) -> AbstractSerializer:
         """Return the serializer for a part of the object, whose keys get the prefix `key/`."""
@@ -82,32 +81,42 @@ class Deserializer(AbstractSerializer):
     def _fill(self, obj: Any) -> None:
         obj.serialize(self)
 
-    # Links and update rules validate a load through the methods below. The defaults suit a user's
-    # own deserializer, which exposes nothing about its file except the value of each key.
+    def _view(self) -> FileView:
+        return FileView(self)
 
-    def _supplies(self, key: str) -> bool:
+
+class FileView:
+    """What links and update rules may ask about a file, at one deserializer's path.
+
+    These defaults suit a user's own deserializer, which exposes only the value of each key.
+    """
+
+    def __init__(self, deserializer: Any) -> None:
+        self._deserializer = deserializer
+
+    def supplies(self, key: str) -> bool:
         """Whether a call for `key` would read the file, instead of returning the current value."""
         return True
 
-    def _error(self, key: str, problem: str) -> ValueError:
-        """An error that names the file and the whole key."""
+    def error(self, key: str, problem: str) -> ValueError:
+        """Build an error about the value at `key`, which names the file if that is known."""
         return ValueError(f"{key!r} {problem}")
 
-    def _claim(self, owner: Owner) -> None:
+    def claim(self, owner: Owner) -> None:
         """Register this path's owner, so that the load checks for unread entries under the path."""
 
-    def _strictly(self) -> Self:
+    def strict_deserializer(self) -> Deserializer:
         """Return a deserializer for the same path that raises KeyError for a missing key."""
-        return self
+        return self._deserializer
 
-    def _layers(self) -> Any:
+    def layer_table(self) -> Any:
         """Load a Sequential's layer table, even if `ignore_names` matches it. None if absent."""
         try:
-            return self(LAYERS_KEY, None)
+            return self._deserializer(LAYERS_KEY, None)
         except KeyError:
             return None
 
-    def _subfolders(self, expected: list[str]) -> list[str]:
+    def subfolders(self, expected: list[str]) -> list[str]:
         """List the file's subfolders directly under this path, in file order.
 
         The list is empty if they are unknown, as when `rename` changes the numbers of the
@@ -115,13 +124,23 @@ class Deserializer(AbstractSerializer):
         """
         return []
 
-    def _entries(self) -> list[str]:
+    def value_keys(self) -> list[str]:
         """List the keys of the file's values directly under this path; empty if unknown."""
         return []
 
-    def _lists_in_layer_order(self) -> bool:
+    def lists_in_layer_order(self) -> bool:
         """Whether the file is known to list the links of each Sequential in layer order."""
         return False
+
+
+def file_view(serializer: Any) -> FileView:
+    """Return the view of the file at a serializer's path. A user's may have no base class."""
+    return serializer._view() if isinstance(serializer, Deserializer) else FileView(serializer)
+
+
+def link_key_format(serializer: Any) -> str:
+    """Return the template for the key of a link in a Sequential: its number, position or both."""
+    return getattr(serializer, "_numbering", AbstractSerializer._numbering)
 
 
 def _require_serializable(obj: Any) -> None:

@@ -20,29 +20,22 @@ def is_loading(serializer: Any) -> bool:
     return isinstance(serializer, Deserializer)
 
 
-def key_error(serializer: Any, key: str, problem: str) -> ValueError:
-    """Build a ValueError about the value at `key`, with the file's name if that is known."""
-    if isinstance(serializer, Deserializer):
-        return serializer._error(key, problem)
-    return ValueError(f"{key!r} {problem}")
-
-
 def optional_float(serializer: Any, key: str, value: float | None) -> float | None:
     """Save or load a number that may be None. A file without the key gives None."""
     stored = optional(serializer, key, None if is_loading(serializer) else value)
     return None if stored is None else float(stored)
 
 
-def serialize_part(serializer: Any, key: str, part: Any) -> None:
-    """Save or load `part` under `key`, if `part` has a `serialize` method."""
-    if hasattr(part, "serialize"):
-        part.serialize(serializer[key])
+def serialize_child(serializer: Any, key: str, child: Any) -> None:
+    """Save or load `child` under `key`, if `child` has a `serialize` method."""
+    if hasattr(child, "serialize"):
+        child.serialize(serializer[key])
 
 
-def optional_part(serializer: Any, key: str, part: Any) -> None:
-    """Like `serialize_part`, but allow missing keys, for state that Chainer's files lack."""
+def optional_child(serializer: Any, key: str, child: Any) -> None:
+    """Like `serialize_child`, but allow missing keys, for state that Chainer's files lack."""
     with contextlib.suppress(KeyError):
-        serialize_part(serializer, key, part)
+        serialize_child(serializer, key, child)
 
 
 def as_json(serializer: Any, key: str, value: Any) -> Any:

@@ -87,7 +87,7 @@ def before_writing(array: Any) -> None:
             )
 
 
-def at_end(step: Callable[[], None]) -> None:
+def on_commit(step: Callable[[], None]) -> None:
     """Defer `step` to the end of the outermost load, or run it now if no load is in progress.
 
     An exception from a deferred `step` still fails the load and rolls it back.
@@ -98,12 +98,12 @@ def at_end(step: Callable[[], None]) -> None:
         step()
 
 
-def is_open() -> bool:
+def is_active() -> bool:
     """Whether a load is under way."""
     return bool(modes.transactions)
 
 
-def shared(kind: type[_C]) -> _C:
+def commit_check(kind: type[_C]) -> _C:
     """Return the innermost load's singleton of `kind`. Its `finish` runs when that load ends."""
     checks = modes.transactions[-1].checks
     if kind not in checks:

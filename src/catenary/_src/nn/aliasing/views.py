@@ -14,13 +14,13 @@ from numpy.lib.array_utils import byte_bounds
 from catenary._src.autograd.internals import raw_array
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, get_array_module
-from catenary._src.base.provenance import picklable
+from catenary._src.base.provenance import picklable, pickled_as
 from catenary._src.nn.aliasing.overlap import overlapping_groups
 from catenary._src.nn.parameter import Parameter
 
 
-@picklable
-class _Place(NamedTuple):
+@pickled_as("_Place")
+class _Placement(NamedTuple):
     """An array's byte offset and strides in its block, and the parameters that hold the array."""
 
     offset: int
@@ -28,34 +28,34 @@ class _Place(NamedTuple):
     holders: list[Parameter]
 
 
-class Views:
+class OverlapLayout:
     """The memory layout of overlapping parameters.
 
     Copying or unpickling this object after the parameters gives their copies the same overlap.
     """
 
     def __init__(self, parameters: Iterable[Parameter]) -> None:
-        self.blocks: list[tuple[int, list[_Place]]] = []
+        self.blocks: list[tuple[int, list[_Placement]]] = []
         for run in overlapping_groups(("", parameter) for parameter in parameters):
             start = byte_bounds(run[0].addresses)[0]
             size = max(byte_bounds(each.addresses)[1] for each in run) - start
-            places: dict[int, _Place] = {}
+            placements: dict[int, _Placement] = {}
             for addresses, _, parameter in run:
-                place = _Place(addresses.ctypes.data - start, addresses.strides, [])
-                places.setdefault(id(raw_array(parameter)), place).holders.append(parameter)
-            self.blocks.append((size, list(places.values())))
+                placement = _Placement(addresses.ctypes.data - start, addresses.strides, [])
+                placements.setdefault(id(raw_array(parameter)), placement).holders.append(parameter)
+            self.blocks.append((size, list(placements.values())))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _tie, (self.blocks,)
 
 
 @picklable
-def _tie(blocks: list[tuple[int, list[_Place]]]) -> None:
-    for size, places in blocks:
-        first = places[0].holders[0]
+def _tie(blocks: list[tuple[int, list[_Placement]]]) -> None:
+    for size, placements in blocks:
+        first = placements[0].holders[0]
         with first.device.create_context():
             block = get_array_module(first.array).zeros(size, numpy.uint8)
-        for offset, strides, holders in places:
+        for offset, strides, holders in placements:
             view = _view(block, holders[0].array, offset, strides)
             view[...] = holders[0].array
             for parameter in holders:

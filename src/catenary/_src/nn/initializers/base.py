@@ -12,7 +12,7 @@ from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.config import get_dtype
 from catenary._src.base.devices import using_device
-from catenary._src.base.provenance import picklable
+from catenary._src.base.provenance import pickled_as
 
 
 class Initializer:
@@ -110,8 +110,8 @@ def generate_array(
     return array
 
 
-@picklable
-class Typed(Initializer):
+@pickled_as("Typed")
+class CastingInitializer(Initializer):
     """Wraps another initializer, and casts its values to the given dtype."""
 
     def __init__(self, inner: Any, dtype: DTypeLike) -> None:

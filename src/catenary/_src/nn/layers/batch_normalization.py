@@ -16,7 +16,7 @@ from catenary._src.functions.nn.batch_normalization import (
     fixed_batch_normalization,
 )
 from catenary._src.functions.operands import Axes, integers
-from catenary._src.nn.initializers.base import Typed, generate_array
+from catenary._src.nn.initializers.base import CastingInitializer, generate_array
 from catenary._src.nn.initializers.fixed import One, Zero, as_initializer
 from catenary._src.nn.link import Link
 from catenary._src.nn.parameter import Copies, Parameter
@@ -86,10 +86,12 @@ class BatchNormalization(Link):
         self.decay, self.eps = decay, eps
         self.axis = None if axis is None else integers(axis)
         self._dtype = get_dtype(dtype, map_mixed16="float32")
-        self._initial_mean = Typed(as_initializer(initial_avg_mean, Zero()), self._dtype)
-        self._initial_var = Typed(as_initializer(initial_avg_var, One()), self._dtype)
-        gamma = Parameter(Typed(as_initializer(initial_gamma, One()), self._dtype))
-        beta = Parameter(Typed(as_initializer(initial_beta, Zero()), self._dtype))
+        self._initial_mean = CastingInitializer(
+            as_initializer(initial_avg_mean, Zero()), self._dtype
+        )
+        self._initial_var = CastingInitializer(as_initializer(initial_avg_var, One()), self._dtype)
+        gamma = Parameter(CastingInitializer(as_initializer(initial_gamma, One()), self._dtype))
+        beta = Parameter(CastingInitializer(as_initializer(initial_beta, Zero()), self._dtype))
         with self.init_scope():
             self.gamma = gamma if use_gamma else None
             self.beta = beta if use_beta else None
@@ -112,11 +114,11 @@ class BatchNormalization(Link):
         The statistics may come from the first call or from a file.
         """
         if name in ("avg_mean", "avg_var") and value is not None:
-            for twin in list(vars(self).get("_lazy_copies", ())):
-                if getattr(twin, name) is None:
-                    vars(twin)[name] = value
-                if twin.avg_mean is not None and twin.avg_var is not None:
-                    vars(twin).pop("_lazy_copies", None)
+            for clone in list(vars(self).get("_lazy_copies", ())):
+                if getattr(clone, name) is None:
+                    vars(clone)[name] = value
+                if clone.avg_mean is not None and clone.avg_var is not None:
+                    vars(clone).pop("_lazy_copies", None)
         super().__setattr__(name, value)
 
     def _initialize(self, shape: Shape) -> None:

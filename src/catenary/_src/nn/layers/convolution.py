@@ -6,10 +6,10 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape
 from catenary._src.functions.nn.convolution import convolve, depthwise_convolution_2d
 from catenary._src.functions.nn.windows import Lengths
-from catenary._src.nn.layers.convolution_base import Grouped, Kernels
+from catenary._src.nn.layers.convolution_base import ConvolutionBase, GroupedConvolution
 
 
-class ConvolutionND(Grouped):
+class ConvolutionND(GroupedConvolution):
     """A convolution layer with any number of spatial axes. It applies `F.convolution_nd`.
 
     A spatial axis of length `n` gives `(n + 2 * pad - dilate * (ksize - 1) - 1) // stride + 1`
@@ -283,7 +283,7 @@ class DilatedConvolution2D(ConvolutionND):
         )  # fmt: skip
 
 
-class DepthwiseConvolution2D(Kernels):
+class DepthwiseConvolution2D(ConvolutionBase):
     """A layer that convolves each channel of an image separately.
 
     The layer applies `F.depthwise_convolution_2d`: the kernel `W[m, c]` maps input channel `c` to

@@ -13,7 +13,7 @@ from catenary._src.nn.link import Link
 from catenary._src.nn.parameter import Parameter
 
 
-class Kernels(Link):
+class ConvolutionBase(Link):
     """A link with kernels `W` and a bias `b`, whose shapes may be inferred from the first input.
 
     `geometry` is `(ksize, stride, pad, dilate)`.
@@ -48,7 +48,7 @@ class Kernels(Link):
             self._initialize(x.shape[1])
 
 
-class Grouped(Kernels):
+class GroupedConvolution(ConvolutionBase):
     """The base class of grouped convolutions and transposed convolutions.
 
     `sizes` is `(in_channels, out_channels, ksize)`, and `geometry` is `(stride, pad, dilate)`.

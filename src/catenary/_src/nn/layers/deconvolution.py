@@ -6,10 +6,10 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape
 from catenary._src.functions.nn.convolution import deconvolve
 from catenary._src.functions.nn.windows import Lengths, OutSize
-from catenary._src.nn.layers.convolution_base import Grouped
+from catenary._src.nn.layers.convolution_base import GroupedConvolution
 
 
-class DeconvolutionND(Grouped):
+class DeconvolutionND(GroupedConvolution):
     """A transposed convolution layer with any number of spatial axes.
 
     The layer applies `F.deconvolution_nd`: each input element adds a multiple of a kernel to the

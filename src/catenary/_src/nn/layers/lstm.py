@@ -8,7 +8,7 @@ import numpy
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape, is_array
-from catenary._src.base.provenance import picklable
+from catenary._src.base.provenance import pickled_as
 from catenary._src.functions.nn.lstm import lstm, merge_rows, running_rows
 from catenary._src.functions.operands import typed
 from catenary._src.nn.containers import Chain
@@ -18,8 +18,8 @@ from catenary._src.nn.initializers.random import LeCunNormal
 from catenary._src.nn.layers.connections import Linear
 
 
-@picklable
-class _Quarters(Initializer):
+@pickled_as("_Quarters")
+class _PerGateInitializer(Initializer):
     """An initializer that fills each quarter of the rows with a separate initializer.
 
     A quarter is a contiguous block of rows, or every fourth row if `interleaved` is true.
@@ -61,10 +61,10 @@ class _Cell(Chain):
         if out_size is None:
             raise TypeError(f"{type(self).__name__} needs an out_size")
         self.state_size = out_size
-        upward = _Quarters([as_initializer(upward_init, LeCunNormal())] * 4)
-        lateral = _Quarters([as_initializer(lateral_init, LeCunNormal())] * 4)
+        upward = _PerGateInitializer([as_initializer(upward_init, LeCunNormal())] * 4)
+        lateral = _PerGateInitializer([as_initializer(lateral_init, LeCunNormal())] * 4)
         bias, forget = _bias(bias_init, Zero()), _bias(forget_bias_init, One())
-        biases = _Quarters([bias, bias, forget, bias], interleaved=True)
+        biases = _PerGateInitializer([bias, bias, forget, bias], interleaved=True)
         with self.init_scope():
             self.upward = Linear(in_size, 4 * out_size, initialW=upward, initial_bias=biases)
             self.lateral = Linear(out_size, 4 * out_size, nobias=True, initialW=lateral)

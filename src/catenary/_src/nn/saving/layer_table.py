@@ -18,11 +18,12 @@ from catenary._src.base.dtypes import is_arithmetic
 from catenary._src.io.protocol.base import (
     BY_POSITION,
     LAYERS_KEY,
-    AbstractSerializer,
     Deserializer,
     Serializer,
+    file_view,
+    link_key_format,
 )
-from catenary._src.io.protocol.entries import key_error, optional
+from catenary._src.io.protocol.entries import optional
 
 if TYPE_CHECKING:
     from catenary._src.nn.link import Link
@@ -38,23 +39,23 @@ def sequential_names(
         serializer: The serializer of the `Sequential`. A user's may have no base class.
         is_stored: Whether a link is certain to have entries in this kind of file.
     """
-    form = getattr(serializer, "_numbering", AbstractSerializer._numbering)
+    key_format = link_key_format(serializer)
     first = next(iter(links), 0)
     numbers = {p: _chainer_number(i, len(links), first) for i, p in enumerate(links)}
     stored = [position for position, link in links.items() if is_stored(link)]
-    record = numpy.array([(p, numbers[p]) for p in stored], numpy.int32).reshape(-1, 2)
-    names = {p: form.format(number=numbers[p], position=p) for p in links}
+    table = numpy.array([(p, numbers[p]) for p in stored], numpy.int32).reshape(-1, 2)
+    names = {p: key_format.format(number=numbers[p], position=p) for p in links}
     in_file = None
     if isinstance(serializer, Deserializer):
-        in_file = _parse_table(serializer._layers(), serializer)
+        in_file = _parse_table(file_view(serializer).layer_table(), serializer)
         if in_file is None and (present := _numbers_in(serializer, list(links))):
-            if form == BY_POSITION:
+            if key_format == BY_POSITION:
                 in_file = {position: position for position in sorted(present)}
             else:
                 in_file = _infer_layer_table(numbers, stored, present, serializer)
-    elif stored and form != BY_POSITION:
+    elif stored and key_format != BY_POSITION:
         # A user-defined loader cannot be told from a saver here. It returns the file's table.
-        in_file = _parse_table(optional(serializer, LAYERS_KEY, record.copy()), serializer)
+        in_file = _parse_table(optional(serializer, LAYERS_KEY, table.copy()), serializer)
         if in_file == {p: numbers[p] for p in stored}:
             in_file = None
     if in_file is not None:
@@ -72,10 +73,10 @@ def list_names(
     names = {position: str(position) for position in range(len(links))}
     stored = [position for position, link in enumerate(links) if is_stored(link)]
     if isinstance(serializer, Deserializer):
-        in_file = _parse_table(serializer._layers(), serializer)
+        in_file = _parse_table(file_view(serializer).layer_table(), serializer)
         if in_file and any(position != number for position, number in in_file.items()):
             names = _match_names(list(names), stored, in_file, serializer)
-    elif isinstance(serializer, Serializer) and serializer._numbering != BY_POSITION:
+    elif isinstance(serializer, Serializer) and link_key_format(serializer) != BY_POSITION:
         is_ambiguous = len(links) > 2  # for fewer links, Chainer's numbers are in order too
         if stored and is_ambiguous:
             serializer(LAYERS_KEY, numpy.array([(p, p) for p in stored], numpy.int32))
@@ -91,22 +92,22 @@ def _chainer_number(index: int, count: int, first: int) -> int:
     return index if index <= first else first + count - index
 
 
-def _parse_table(record: Any, serializer: Any) -> dict[int, int] | None:
+def _parse_table(table: Any, serializer: Any) -> dict[int, int] | None:
     """Validate a layer table and return it as `{position: number}`, or None if there is none."""
-    if record is None:
+    if table is None:
         return None
-    rows = numpy.asarray(record)
+    rows = numpy.asarray(table)
     if rows.ndim == 2 and rows.shape[1] == 2 and is_arithmetic(rows.dtype):
         is_whole = numpy.isfinite(rows).all() and (rows == rows.round()).all() and (rows >= 0).all()
         if is_whole and all(len(set(column)) == len(rows) for column in rows.T.tolist()):
             return {int(position): int(number) for position, number in sorted(rows.tolist())}
     problem = "is damaged: it must list distinct positions and numbers of links"
-    raise key_error(serializer, LAYERS_KEY, problem)
+    raise file_view(serializer).error(LAYERS_KEY, problem)
 
 
 def _numbers_in(serializer: Deserializer, positions: list[int]) -> list[int]:
     """Return the link numbers that have entries in the file, in the file's order."""
-    names = serializer._subfolders([str(position) for position in positions])
+    names = file_view(serializer).subfolders([str(position) for position in positions])
     return [int(name) for name in names if name.isdecimal() and len(name) < 10]
 
 
@@ -121,7 +122,7 @@ def _infer_layer_table(
     """
     positions, count = list(numbers), max(present) + 1
     first = next((i - 1 for i, number in enumerate(present) if number != i), count)
-    is_informative = first < count or serializer._lists_in_layer_order()
+    is_informative = first < count or file_view(serializer).lists_in_layer_order()
     in_order = [_chainer_number(i, count, first) for i in range(len(present))]
     if not (is_informative and count == len(present) and present == in_order and first >= 0):
         if {numbers[p] for p in stored} <= set(present) <= set(numbers.values()):
@@ -148,8 +149,7 @@ def _match_names(
         # If links were removed from the middle, it is unknown whether the later ones have shifted.
         is_certain = set(kept) <= set(positions) or not getattr(serializer, "strict", True)
         if not (set(stored) <= set(saved) and is_certain):
-            raise key_error(
-                serializer,
+            raise file_view(serializer).error(
                 LAYERS_KEY,
                 f"does not fit: the saved Sequential has links at the positions {saved[:20]}, and "
                 f"this one at {stored[:20]}, so it is not clear which is which. Load the file "

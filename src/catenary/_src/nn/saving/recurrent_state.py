@@ -16,7 +16,8 @@ from typing import Any
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import is_array
-from catenary._src.io.protocol.entries import is_loading, key_error, optional_json
+from catenary._src.io.protocol.base import file_view
+from catenary._src.io.protocol.entries import is_loading, optional_json
 from catenary._src.nn.link import Link
 from catenary._src.nn.parameter import Parameter
 
@@ -179,7 +180,7 @@ def _load_state(link: Link, structures: dict[str, Any], serializer: Any, path: s
             setattr(link, name, value)
         elif is_state:
             problem = f"is recurrent state, but the link has a {type(held).__name__} there"
-            raise key_error(serializer, key, problem)
+            raise file_view(serializer).error(key, problem)
 
 
 def _load(structure: Any, link: Link, serializer: Any, key: str) -> Any:

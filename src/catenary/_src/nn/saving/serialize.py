@@ -12,9 +12,14 @@ from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, Shape, is_array
 from catenary._src.base.devices import overwrite
 from catenary._src.io.protocol import transaction
-from catenary._src.io.protocol.base import AbstractSerializer, Deserializer, Owner, Serializer
+from catenary._src.io.protocol.base import (
+    AbstractSerializer,
+    Deserializer,
+    Owner,
+    Serializer,
+    file_view,
+)
 from catenary._src.io.protocol.casting import LossyCastError, cast_array
-from catenary._src.io.protocol.entries import key_error
 from catenary._src.nn.parameter import Parameter, adopt_array
 from catenary._src.nn.saving.tied_loading import TiedValues
 from catenary._src.nn.unregistered import refuse_unregistered
@@ -41,9 +46,9 @@ def serialize_link(link: Link, serializer: AbstractSerializer) -> None:
 
 def _serialize_link(link: Link, serializer: AbstractSerializer) -> None:
     names = [*sorted(link._params), *sorted(link._persistent)]
-    if isinstance(serializer, Deserializer) and transaction.is_open():
-        serializer._claim(Owner.LINK)
-        tied = transaction.shared(TiedValues)
+    if isinstance(serializer, Deserializer) and transaction.is_active():
+        file_view(serializer).claim(Owner.LINK)
+        tied = transaction.commit_check(TiedValues)
         tied.enter(link)
         for name in names:
             tied.load(link, name, serializer, _serialize_value)
@@ -112,4 +117,4 @@ def _cast_to(
             raise LossyCastError(f"has shape {stored.shape}, but its target has {shape}")
         return cast_array(stored, dtype)
     except LossyCastError as problem:
-        raise key_error(serializer, name, str(problem)) from None
+        raise file_view(serializer).error(name, str(problem)) from None

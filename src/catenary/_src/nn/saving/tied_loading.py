@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, is_array, same_elements
-from catenary._src.io.protocol.base import Deserializer
+from catenary._src.io.protocol.base import Deserializer, file_view
 
 if TYPE_CHECKING:
     from catenary._src.nn.link import Link
@@ -53,7 +53,7 @@ class TiedValues:
                 raise
             self._lacking.append((link, name, error))  # another path may supply it
             return
-        if not serializer._supplies(name):
+        if not file_view(serializer).supplies(name):
             return
         self._filled.add((id(link), name))
         if (array := _array_of(link, name)) is None:
@@ -62,7 +62,7 @@ class TiedValues:
         if before is not None:
             differs = ~same_elements(before, gpu.to_host(array))
             if (differs & was_filled).any():
-                raise serializer._error(
+                raise file_view(serializer).error(
                     name,
                     f"differs from {memory.key_for(array)!r}, but in this model the two are tied. "
                     "To take one of them, put the other in ignore_names",

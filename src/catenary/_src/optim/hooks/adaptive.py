@@ -16,19 +16,21 @@ from catenary._src.clipping.by_other_norms import unitwise_clipping
 from catenary._src.clipping.norms import quick_norm
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.optim.hooks.norm_clipping import (
-    Action,
-    Named,
+    NamedParameters,
+    NonfiniteAction,
     NormClipping,
-    Plan,
+    Rescalings,
     Setting,
     checked_finite,
     checked_paths,
     is_under,
 )
 from catenary._src.optim.hooks.percentiles import empty_sketch, percentile_of, with_value
+from catenary._src.optim.markers import built_in
 from catenary._src.optim.rollback import on_rollback
 
 
+@built_in
 class AdaptiveGradientClipping(NormClipping):
     """Adaptive gradient clipping (Brock et al. 2021), which limits gradients relative to weights.
 
@@ -67,7 +69,7 @@ class AdaptiveGradientClipping(NormClipping):
         self,
         clipping: float = 0.01,
         eps: float = 1e-3,
-        nonfinite: Action = "raise",
+        nonfinite: NonfiniteAction = "raise",
         *,
         exclude: str | Iterable[str] = (),
     ) -> None:
@@ -77,8 +79,8 @@ class AdaptiveGradientClipping(NormClipping):
     def _paths(self) -> Iterable[str]:
         return self._exclude
 
-    def _plan(self, arithmetic: Arithmetic, named: Named) -> Plan:
-        plan: Plan = []
+    def _plan(self, arithmetic: Arithmetic, named: NamedParameters) -> Rescalings:
+        plan: Rescalings = []
         for path, p in named:
             if p.array is None or any(is_under(path, prefix) for prefix in self._exclude):
                 plan.append((clipping(arithmetic, [p.grad], math.inf), [p]))
@@ -99,12 +101,12 @@ def _units(x: Array) -> Array:
     return x.reshape((x.shape[0], math.prod(x.shape[1:])) if x.ndim > 1 else (1, x.size))
 
 
-class _LearntClipping(NormClipping):
+class _HistoryClipping(NormClipping):
     """Clips the global 2-norm to a limit that `_next_limit` computes from the array `_history`."""
 
     _plan_is_stateful = True
 
-    def __init__(self, nonfinite: Action, history: Array) -> None:
+    def __init__(self, nonfinite: NonfiniteAction, history: Array) -> None:
         super().__init__(nonfinite)
         self._history = history
         self.norm: Any = None
@@ -114,7 +116,7 @@ class _LearntClipping(NormClipping):
         """Return this step's limit and the updated history, for a positive, finite norm."""
         raise NotImplementedError
 
-    def _plan(self, arithmetic: Arithmetic, named: Named) -> Plan:
+    def _plan(self, arithmetic: Arithmetic, named: NamedParameters) -> Rescalings:
         xp, limits, parameters = arithmetic.xp, arithmetic.limits, [p for _, p in named]
         gradients = [p.grad for p in parameters]
         norm = quick_norm(arithmetic, gradients)
@@ -143,7 +145,8 @@ def _checked_percent(value: Any, name: str) -> Any:
     return value
 
 
-class AutoClip(_LearntClipping):
+@built_in
+class AutoClip(_HistoryClipping):
     """AutoClip (Seetharaman et al. 2020): clips the global norm to a percentile of past norms.
 
     The percentile includes the current step, and excludes steps whose gradient is zero. It is exact
@@ -172,7 +175,7 @@ class AutoClip(_LearntClipping):
     name = "AutoClip"
     percentile = Setting(_checked_percent)
 
-    def __init__(self, percentile: float = 10, nonfinite: Action = "raise") -> None:
+    def __init__(self, percentile: float = 10, nonfinite: NonfiniteAction = "raise") -> None:
         super().__init__(nonfinite, empty_sketch())
         self.percentile = percentile
 
@@ -191,7 +194,8 @@ def _checked_warmup(value: Any, name: str) -> int:
     return checked_count(name, value, least=2)  # a standard deviation needs two steps
 
 
-class ZClip(_LearntClipping):
+@built_in
+class ZClip(_HistoryClipping):
     """ZClip (Kumar et al. 2025): clips only steps whose global norm is far above its average.
 
     The hook keeps a moving mean and standard deviation of the norm. With `z = (norm - mean) / std`,
@@ -233,7 +237,7 @@ class ZClip(_LearntClipping):
         alpha: float = 0.97,
         z_threshold: float = 2.5,
         warmup: int = 25,
-        nonfinite: Action = "raise",
+        nonfinite: NonfiniteAction = "raise",
     ) -> None:
         super().__init__(nonfinite, numpy.zeros(3))
         self.alpha, self.z_threshold, self.warmup = alpha, z_threshold, warmup

@@ -15,18 +15,20 @@ from catenary._src.clipping.by_other_norms import p_norm_clipping, rms_clipping
 from catenary._src.clipping.by_value import inward_bounds
 from catenary._src.clipping.checks import checked_bound, checked_order, checked_threshold
 from catenary._src.optim.hooks.norm_clipping import (
-    Action,
-    Named,
+    NamedParameters,
+    NonfiniteAction,
     NormClipping,
-    Plan,
+    Rescalings,
     Setting,
     checked_paths,
     is_under,
     layer_of,
     record_clipping,
 )
+from catenary._src.optim.markers import built_in
 
 
+@built_in
 class GradientClipping(NormClipping):
     """Clips gradients by their global norm, scaling all of them by `min(1, threshold / norm)`.
 
@@ -63,7 +65,9 @@ class GradientClipping(NormClipping):
     ord = Setting(checked_order)
     _ord = 2.0  # the default for pickles saved without `_ord`
 
-    def __init__(self, threshold: float, nonfinite: Action = "raise", *, ord: float = 2) -> None:
+    def __init__(
+        self, threshold: float, nonfinite: NonfiniteAction = "raise", *, ord: float = 2
+    ) -> None:
         super().__init__(nonfinite)
         self.threshold, self.ord = threshold, ord
         self.norm: Any = None
@@ -73,7 +77,7 @@ class GradientClipping(NormClipping):
         """A bound on each clipped element. None for a subclass, which may clip differently."""
         return self.threshold if type(self) is GradientClipping else None
 
-    def _plan(self, arithmetic: Arithmetic, named: Named) -> Plan:
+    def _plan(self, arithmetic: Arithmetic, named: NamedParameters) -> Rescalings:
         parameters = [p for _, p in named]
         gradients = [p.grad for p in parameters]
         rescaling = p_norm_clipping(arithmetic, gradients, self.threshold, self.ord)
@@ -81,6 +85,7 @@ class GradientClipping(NormClipping):
         return [(rescaling, parameters)]
 
 
+@built_in
 class GradientGroupClipping(NormClipping):
     """Clips the gradients of each parameter, layer or named group by the group's own norm.
 
@@ -114,7 +119,7 @@ class GradientGroupClipping(NormClipping):
     def __init__(
         self,
         threshold: float | Mapping[str | tuple[str, ...], float],
-        nonfinite: Action = "raise",
+        nonfinite: NonfiniteAction = "raise",
         *,
         per: Literal["parameter", "layer"] = "parameter",
         ord: float = 2,
@@ -164,11 +169,11 @@ class GradientGroupClipping(NormClipping):
         leading = [prefix for prefix in self._groups if is_under(path, prefix)]
         return self._groups[max(leading, key=len)] if leading else None
 
-    def _plan(self, arithmetic: Arithmetic, named: Named) -> Plan:
+    def _plan(self, arithmetic: Arithmetic, named: NamedParameters) -> Rescalings:
         members: dict[Any, list[Variable]] = {}
         for path, parameter in named:
             members.setdefault(self._group_of(path), []).append(parameter)
-        plan: Plan = []
+        plan: Rescalings = []
         for group, parameters in members.items():
             limit = self._limits
             if self._keys is not None:
@@ -178,6 +183,7 @@ class GradientGroupClipping(NormClipping):
         return plan
 
 
+@built_in
 class GradientRMSClipping(NormClipping):
     """Clips each parameter's gradient by its root mean square (RMS).
 
@@ -205,14 +211,15 @@ class GradientRMSClipping(NormClipping):
     name = "GradientRMSClipping"
     threshold = Setting()
 
-    def __init__(self, threshold: float, nonfinite: Action = "raise") -> None:
+    def __init__(self, threshold: float, nonfinite: NonfiniteAction = "raise") -> None:
         super().__init__(nonfinite)
         self.threshold = threshold
 
-    def _plan(self, arithmetic: Arithmetic, named: Named) -> Plan:
+    def _plan(self, arithmetic: Arithmetic, named: NamedParameters) -> Rescalings:
         return [(rms_clipping(arithmetic, p.grad, self.threshold), [p]) for _, p in named]
 
 
+@built_in
 class GradientHardClipping(StateOwner):
     """Clips gradients by value: each element is limited to `[lower_bound, upper_bound]`.
 

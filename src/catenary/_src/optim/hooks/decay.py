@@ -7,6 +7,7 @@ from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.dtypes import at_least_single
 from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.clipping.checks import checked_bound
+from catenary._src.optim.markers import built_in
 
 
 def wide_value(param: Variable) -> Array:
@@ -14,6 +15,7 @@ def wide_value(param: Variable) -> Array:
     return param.array.astype(at_least_single(param.dtype), copy=False)
 
 
+@built_in
 class WeightDecay(StateOwner):
     """L2 regularisation: adds `rate * w` to the gradient of each parameter `w`.
 
@@ -46,6 +48,7 @@ class WeightDecay(StateOwner):
             param.grad = force_array(param.grad + self.rate * wide_value(param), param.dtype)
 
 
+@built_in
 class Lasso(StateOwner):
     """L1 regularisation: adds `rate * sign(w)` to the gradient of each parameter `w`.
 

@@ -8,8 +8,10 @@ from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.clipping.checks import checked_bound
 from catenary._src.optim.hooks.decay import wide_value
 from catenary._src.optim.hooks.norm_clipping import norm_of
+from catenary._src.optim.markers import built_in
 
 
+@built_in
 class GradientLARS(StateOwner):
     """Layer-wise adaptive rate scaling (You, Gitman and Ginsburg 2017).
 

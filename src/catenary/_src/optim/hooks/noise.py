@@ -12,6 +12,7 @@ from catenary._src.base.provenance import picklable
 from catenary._src.base.random import distributions
 from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.clipping.checks import checked_bound
+from catenary._src.optim.markers import built_in
 
 
 @picklable
@@ -23,6 +24,7 @@ def exponential_decay_noise(xp: Any, shape: Shape, dtype: DTypeLike, hook: Any, 
     )
 
 
+@built_in
 class GradientNoise(StateOwner):
     """Adds random noise to each gradient (Neelakantan et al. 2015).
 

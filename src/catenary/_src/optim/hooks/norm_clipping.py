@@ -20,10 +20,10 @@ from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.optim.rollback import SkipStep
 from catenary._src.optim.tied_groups import updated_parameters
 
-Action: TypeAlias = Literal["raise", "skip"]
-Named: TypeAlias = Sequence[tuple[str, Variable]]
+NonfiniteAction: TypeAlias = Literal["raise", "skip"]
+NamedParameters: TypeAlias = Sequence[tuple[str, Variable]]
 #: A list of rescalings, each with the parameters whose gradients it scales.
-Plan: TypeAlias = list[tuple[Rescaling, Sequence[Variable]]]
+Rescalings: TypeAlias = list[tuple[Rescaling, Sequence[Variable]]]
 
 
 class Setting:
@@ -54,7 +54,7 @@ def checked_finite(value: Any, name: str) -> Any:
     return value
 
 
-def _checked_action(action: Action, name: str) -> Action:
+def _checked_action(action: NonfiniteAction, name: str) -> NonfiniteAction:
     if action not in ("raise", "skip"):
         raise ValueError(f'{name} is "raise" or "skip", not {action!r}')
     return action
@@ -74,17 +74,19 @@ class NormClipping(StateOwner):
     _plan_is_stateful = False
 
     nonfinite = Setting(_checked_action)
-    _nonfinite: Action
+    _nonfinite: NonfiniteAction
 
-    def __init__(self, nonfinite: Action) -> None:
+    def __init__(self, nonfinite: NonfiniteAction) -> None:
         self.nonfinite = nonfinite
         self.skipped = 0
 
-    def _plan(self, arithmetic: Arithmetic, named: Named) -> Plan:
+    def _plan(self, arithmetic: Arithmetic, named: NamedParameters) -> Rescalings:
         """Return the rescalings for these parameters. Each parameter must appear exactly once."""
         raise NotImplementedError
 
-    def _speculative_plan(self, arithmetic: Arithmetic, named: Named) -> Plan | None:
+    def _speculative_plan(
+        self, arithmetic: Arithmetic, named: NamedParameters
+    ) -> Rescalings | None:
         """Run `_plan` assuming the common case, and verify that with one GPU synchronisation.
 
         Return None if an assumption failed, so that the caller plans again.

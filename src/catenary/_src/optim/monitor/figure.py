@@ -24,8 +24,8 @@ def draw(stats: Analysis) -> Any:
     figure = require("matplotlib.figure", "plot").Figure(figsize=(12, 7), layout="constrained")
     (joint, norms), (shares, ratios) = figure.subplots(2, 2, sharex=True)
     blamed = next((kind[0] for kind in stats.findings()), None)
-    verdict = str(blamed or NO_FINDINGS).replace(": ", ":\n", 1)
-    figure.suptitle(verdict, color=_RED if blamed else _GREY, fontsize=12, linespacing=1.4)
+    headline = str(blamed or NO_FINDINGS).replace(": ", ":\n", 1)
+    figure.suptitle(headline, color=_RED if blamed else _GREY, fontsize=12, linespacing=1.4)
     figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)

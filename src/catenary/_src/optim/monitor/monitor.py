@@ -13,13 +13,15 @@ from catenary._src.base.devices import CPU
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.io.protocol.files import Path, atomic_write
-from catenary._src.optim.hooks.norm_clipping import Named, collect_clippings, norm_of
+from catenary._src.optim.hooks.norm_clipping import NamedParameters, collect_clippings, norm_of
+from catenary._src.optim.markers import built_in
 from catenary._src.optim.monitor.diagnosis import Analysis
 from catenary._src.optim.monitor.figure import draw
 from catenary._src.optim.monitor.history import History
 from catenary._src.reporting.reporter import is_reported, report
 
 
+@built_in
 class GradientMonitor(tracing.StateOwner):
     """Records the gradient norms of every update, and finds layers that explode or vanish.
 
@@ -67,7 +69,7 @@ class GradientMonitor(tracing.StateOwner):
             )
 
     @contextlib.contextmanager
-    def _watch_update(self, named: Named) -> Iterator[Callable[[], None]]:
+    def _watch_update(self, named: NamedParameters) -> Iterator[Callable[[], None]]:
         """Wrap one update. The context yields a callback for when all 'pre' hooks have passed."""
         present = {path: p for path, p in named if p.array is not None and p.grad is not None}
         rows = [_norms([p.grad for p in present.values()])]

@@ -5,6 +5,7 @@ import math
 from catenary._src.base.provenance import picklable
 from catenary._src.nn.parameter import Parameter
 from catenary._src.optim.hyperparameter import Hyperparameter, HyperparameterProxy, flattened_view
+from catenary._src.optim.markers import built_in
 from catenary._src.optim.optimizer import GradientMethod
 from catenary._src.optim.rule import UpdateRule
 from catenary._src.optim.rules.builtin import SquaringRule, update_average
@@ -17,6 +18,7 @@ def _corrected_rate(hyperparam: Hyperparameter, t: int) -> float:
 
 
 @picklable
+@built_in
 class AdamRule(SquaringRule):
     """The update rule of `Adam`. Its state is the moments `m` and `v`, and AMSGrad's `vhat`."""
 

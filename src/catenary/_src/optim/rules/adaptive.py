@@ -6,12 +6,14 @@ from catenary._src.base.arrays import Array
 from catenary._src.base.provenance import picklable
 from catenary._src.nn.parameter import Parameter
 from catenary._src.optim.hyperparameter import HyperparameterProxy
+from catenary._src.optim.markers import built_in
 from catenary._src.optim.optimizer import GradientMethod
 from catenary._src.optim.rule import UpdateRule
 from catenary._src.optim.rules.builtin import SquaringRule, update_average
 
 
 @picklable
+@built_in
 class AdaGradRule(SquaringRule):
     """The update rule of `AdaGrad`."""
 
@@ -57,6 +59,7 @@ class AdaGrad(GradientMethod):
 
 
 @picklable
+@built_in
 class AdaDeltaRule(SquaringRule):
     """The update rule of `AdaDelta`."""
 
@@ -100,6 +103,7 @@ class AdaDelta(GradientMethod):
 
 
 @picklable
+@built_in
 class RMSpropRule(SquaringRule):
     """The update rule of `RMSprop`."""
 
@@ -152,6 +156,7 @@ class RMSprop(GradientMethod):
 
 
 @picklable
+@built_in
 class RMSpropGravesRule(SquaringRule):
     """The update rule of `RMSpropGraves`."""
 
@@ -203,6 +208,7 @@ class RMSpropGraves(GradientMethod):
 
 
 @picklable
+@built_in
 class SMORMS3Rule(SquaringRule):
     """The update rule of `SMORMS3`."""
 
@@ -253,6 +259,7 @@ class SMORMS3(GradientMethod):
 
 
 @picklable
+@built_in
 class MSVAGRule(SquaringRule):
     """The update rule of `MSVAG`."""
 

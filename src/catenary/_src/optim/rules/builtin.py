@@ -8,9 +8,9 @@ import numpy
 from catenary._src.autograd.internals import raw_array
 from catenary._src.base.arrays import Array, get_array_module, is_array
 from catenary._src.base.dtypes import at_least_single
-from catenary._src.base.provenance import is_defined_in
 from catenary._src.base.tracing_hooks import native, tracing
 from catenary._src.nn.parameter import Parameter
+from catenary._src.optim.markers import is_built_in, is_overridden
 from catenary._src.optim.rule import UpdateRule
 
 
@@ -27,7 +27,7 @@ class BuiltinRule(UpdateRule):
     def _apply(self, param: Parameter) -> None:
         may_be_native = _is_large(raw_array(param)) and tracing.current() is None
         # A user's subclass may read arbitrary state, so it never runs as a native kernel.
-        if may_be_native and is_defined_in(type(self), "optim"):
+        if may_be_native and is_built_in(type(self)):
             public = {name: x for name, x in vars(self).items() if not name.startswith("_")}
             settings = public.pop("hyperparam").get_dict()
             _update(type(self), public, settings, self.state, param.array, param.grad)
@@ -42,7 +42,7 @@ class BuiltinRule(UpdateRule):
         if raw_array(param) is None or not is_array(moment) or moment.shape == param.shape:
             return False
         # The state that a user's subclass makes may have any shape.
-        return is_defined_in(type(self).init_state, "optim")
+        return not is_overridden(self, "init_state")
 
     @property
     def _method(self) -> str:

@@ -3,12 +3,14 @@
 from catenary._src.base.provenance import picklable
 from catenary._src.nn.parameter import Parameter
 from catenary._src.optim.hyperparameter import HyperparameterProxy
+from catenary._src.optim.markers import built_in
 from catenary._src.optim.optimizer import GradientMethod
 from catenary._src.optim.rule import UpdateRule
 from catenary._src.optim.rules.builtin import BuiltinRule
 
 
 @picklable
+@built_in
 class SGDRule(BuiltinRule):
     """The update rule of `SGD`."""
 
@@ -49,6 +51,7 @@ class _WithMomentum(GradientMethod):
 
 
 @picklable
+@built_in
 class MomentumSGDRule(BuiltinRule):
     """The update rule of `MomentumSGD`. Its state is the velocity `v`."""
 
@@ -88,6 +91,7 @@ class MomentumSGD(_WithMomentum):
 
 
 @picklable
+@built_in
 class CorrectedMomentumSGDRule(MomentumSGDRule):
     """The update rule of `CorrectedMomentumSGD`."""
 
@@ -120,6 +124,7 @@ class CorrectedMomentumSGD(_WithMomentum):
 
 
 @picklable
+@built_in
 class NesterovAGRule(MomentumSGDRule):
     """The update rule of `NesterovAG`."""
 

@@ -9,7 +9,7 @@ from catenary._src.base.dtypes import is_floating
 from catenary._src.base.provenance import picklable
 from catenary._src.base.user_frames import user_line
 from catenary._src.io.protocol.base import AbstractSerializer, Deserializer
-from catenary._src.io.protocol.transaction import at_end
+from catenary._src.io.protocol.transaction import on_commit
 from catenary._src.privacy.accounting.epsilon import Level, epsilon_of
 
 
@@ -128,7 +128,7 @@ class Ledger:
             self.skipped = {}
             self.mismatch, self._is_within_budget = self.mismatch or mismatch, False
 
-        at_end(take_over)
+        on_commit(take_over)
 
 
 def _checked_rows(table: numpy.ndarray | None) -> list[list[float]]:

@@ -6,9 +6,9 @@ import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
-from catenary._src.io.protocol.entries import serialize_part
+from catenary._src.io.protocol.entries import serialize_child
 from catenary._src.training.extension import Extension
-from catenary._src.training.extensions.display import Display, Screen
+from catenary._src.training.extensions.display import OutputStream, ProgressDisplay
 from catenary._src.training.extensions.reports import LogReport
 from catenary._src.training.private_reports import IsPublic, withhold
 
@@ -37,7 +37,7 @@ class PrintReport(Extension):
         if not isinstance(log_report, str | LogReport):
             raise TypeError(f"log_report must be a LogReport or its name, not {log_report!r}")
         self._columns = [(key, max(10, len(key))) for key in entries]
-        self._log_report, self._out = log_report, Screen(out)
+        self._log_report, self._out = log_report, OutputStream(out)
         self._header = "  ".join(key.ljust(width) for key, width in self._columns) + "\n"
         self._printed = 0
 
@@ -56,7 +56,7 @@ class PrintReport(Extension):
         self._printed = len(log)
 
     def serialize(self, serializer: Any) -> None:
-        serialize_part(serializer, "_log_report", self._log_report)
+        serialize_child(serializer, "_log_report", self._log_report)
 
     def _withhold(self, is_public: IsPublic) -> None:
         withhold(self._log_report, is_public)
@@ -93,7 +93,7 @@ class ProgressBar(Extension):
         if update_interval < 1:
             raise ValueError(f"update_interval must be at least 1, not {update_interval}")
         self._training_length, self._update_interval = training_length, update_interval
-        self._display = Display(bar_length, out)
+        self._display = ProgressDisplay(bar_length, out)
 
     def __call__(self, trainer: Trainer) -> None:
         if self._training_length is None:

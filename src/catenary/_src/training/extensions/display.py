@@ -9,6 +9,8 @@ import sys
 import time
 from typing import Any, Literal, TextIO
 
+from catenary._src.base.provenance import pickled_as
+
 #: A notebook supports only carriage returns, so a line is erased by writing this many spaces.
 _NOTEBOOK_WIDTH = 100
 _ERASERS = {"terminal": "\033[J", "notebook": f"\r{' ' * _NOTEBOOK_WIDTH}\r", "log": ""}
@@ -16,7 +18,8 @@ _ERASERS = {"terminal": "\033[J", "notebook": f"\r{' ' * _NOTEBOOK_WIDTH}\r", "l
 _LOG_SECONDS = 60
 
 
-class Screen:
+@pickled_as("Screen")
+class OutputStream:
     """An output stream. With `out=None`, `sys.stdout` is looked up at each write."""
 
     def __init__(self, out: TextIO | None) -> None:
@@ -46,7 +49,8 @@ class Screen:
             self.stream.flush()
 
 
-class Display(Screen):
+@pickled_as("Display")
+class ProgressDisplay(OutputStream):
     """Progress bars that the next output overwrites. A log file gets occasional plain lines."""
 
     def __init__(self, bar_length: int = 50, out: TextIO | None = None) -> None:

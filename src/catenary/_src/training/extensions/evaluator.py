@@ -13,8 +13,8 @@ from catenary._src.data.convert import batch_length, concat_examples
 from catenary._src.reporting.reporter import Reporter, report, report_scope
 from catenary._src.reporting.summary import DictSummary, total_weights, with_weight
 from catenary._src.training.extension import PRIORITY_WRITER, Extension
-from catenary._src.training.extensions.display import Display
-from catenary._src.training.updater import arguments, by_name, finalize_all
+from catenary._src.training.extensions.display import ProgressDisplay
+from catenary._src.training.updater import as_named, batch_arguments, finalize_all
 
 if TYPE_CHECKING:
     from catenary._src.training.trainer import Trainer
@@ -64,7 +64,7 @@ class Evaluator(Extension):
         *,
         progress_bar: bool = False,
     ) -> None:
-        self._iterators, self._targets = by_name(iterator), by_name(target)
+        self._iterators, self._targets = as_named(iterator), as_named(target)
         self.converter = converter
         self.device = None if device is None else get_device(device)
         self.eval_hook, self.eval_func = eval_hook, eval_func
@@ -117,7 +117,7 @@ class Evaluator(Extension):
         for batch in _with_progress(iterator) if self._progress_bar else iterator:
             observation: dict[str, Any] = {}
             with report_scope(observation):
-                args, kwargs = arguments(self.converter, batch, self.device)
+                args, kwargs = batch_arguments(self.converter, batch, self.device)
                 with no_backprop_mode():
                     eval_func(*args, **kwargs)
             if count := self._count_examples(batch, [*args, *kwargs.values()]):
@@ -145,7 +145,7 @@ def result_weights(evaluator: object) -> Mapping[str, float]:
 def _with_progress(iterator: Any) -> Iterator[Any]:
     if not (hasattr(iterator, "dataset") and hasattr(iterator, "epoch_detail")):
         raise TypeError("progress_bar needs an iterator that has `dataset` and `epoch_detail`")
-    display, size = Display(), len(iterator.dataset)
+    display, size = ProgressDisplay(), len(iterator.dataset)
     try:
         for batch in iterator:
             yield batch

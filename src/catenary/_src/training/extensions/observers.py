@@ -9,7 +9,7 @@ import numpy
 
 from catenary._src.autograd.variable import as_array, wrap
 from catenary._src.base import gpu
-from catenary._src.io.protocol.entries import optional_part
+from catenary._src.io.protocol.entries import optional_child
 from catenary._src.nn.link import Link
 from catenary._src.reporting.reporter import report
 from catenary._src.reporting.summary import DictSummary
@@ -103,7 +103,7 @@ class MicroAverage(Extension):
     def serialize(self, serializer: Any) -> None:
         self._numerator = serializer("_numerator", float(self._numerator))
         self._denominator = serializer("_denominator", float(self._denominator))
-        optional_part(serializer, "_trigger", self._trigger)
+        optional_child(serializer, "_trigger", self._trigger)
 
     def _withhold(self, is_public: IsPublic) -> None:
         if not all(map(is_public, self._keys)):
@@ -191,8 +191,8 @@ class ParameterStatistics(Extension):
                 yield (f"{key}/{index}" if result.size > 1 else key), value
 
     def serialize(self, serializer: Any) -> None:
-        optional_part(serializer, "_trigger", self._trigger)
-        optional_part(serializer, "_summary", self._summary)
+        optional_child(serializer, "_trigger", self._trigger)
+        optional_child(serializer, "_summary", self._summary)
 
 
 class FailOnNonNumber(Extension):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from catenary._src.base.optional import require
-from catenary._src.io.protocol.entries import as_json, optional_part, serialize_part
+from catenary._src.io.protocol.entries import as_json, optional_child, serialize_child
 from catenary._src.io.protocol.files import atomic_write
 from catenary._src.reporting.summary import DictSummary
 from catenary._src.training.batch_weighting import weighted_observation
@@ -53,8 +53,8 @@ class Report(Extension):
         raise NotImplementedError
 
     def serialize(self, serializer: Any) -> None:
-        serialize_part(serializer, "_trigger", self._trigger)
-        serialize_part(serializer, "_summary", self._summary)
+        serialize_child(serializer, "_trigger", self._trigger)
+        serialize_child(serializer, "_summary", self._summary)
 
     def _withhold(self, is_public: IsPublic) -> None:
         withhold(self._summary, is_public)
@@ -193,7 +193,7 @@ class PlotReport(Report):
             figure.savefig(file, format=os.path.splitext(path)[1][1:] or None, bbox_inches="tight")
 
     def serialize(self, serializer: Any) -> None:
-        optional_part(serializer, "_trigger", self._trigger)
-        optional_part(serializer, "_summary", self._summary)
+        optional_child(serializer, "_trigger", self._trigger)
+        optional_child(serializer, "_summary", self._summary)
         stored = as_json(serializer, f"_plot_{self._file_name}", self._data)
         self._data = {key: stored.get(key, []) for key in self._data}

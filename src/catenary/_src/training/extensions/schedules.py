@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from catenary._src.io.protocol.entries import is_loading, optional_float
-from catenary._src.io.protocol.transaction import at_end
+from catenary._src.io.protocol.transaction import on_commit
 from catenary._src.optim.saved_hyperparameters import set_by_schedule, value_before_load
 from catenary._src.training.extension import Extension
 
@@ -87,7 +87,7 @@ class Shift(Extension):
                 self._loaded_value, self._is_stale = value, True
             else:  # in the middle of a run
                 self._loaded_value, self._is_stale = None, False
-                at_end(functools.partial(setattr, self._shifted, self._attr, float(value)))
+                on_commit(functools.partial(setattr, self._shifted, self._attr, float(value)))
 
 
 class _ScalingShift(Shift):

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from catenary._src.base.checks import check_choice
 from catenary._src.io.protocol.entries import (
     optional,
+    optional_child,
     optional_float,
-    optional_part,
-    serialize_part,
+    serialize_child,
 )
 from catenary._src.reporting.summary import DictSummary
 from catenary._src.training.batch_weighting import weighted_observation
@@ -67,8 +67,8 @@ class BestValueTrigger:
 
     def serialize(self, serializer: Any) -> None:
         """Save or load the best value, and the statistics of the current interval."""
-        serialize_part(serializer, "interval_trigger", self._interval_trigger)
-        serialize_part(serializer, "summary", self._summary)
+        serialize_child(serializer, "interval_trigger", self._interval_trigger)
+        serialize_child(serializer, "summary", self._summary)
         self._best_value = optional_float(serializer, "best_value", self._best_value)
 
     def _withhold(self, is_public: IsPublic) -> None:
@@ -185,9 +185,9 @@ class EarlyStoppingTrigger:
         """Save or load `best`, `count`, both triggers and the current interval's statistics."""
         self.best = optional(serializer, "best", self.best)
         self.count = optional(serializer, "count", self.count)
-        optional_part(serializer, "interval_trigger", self._interval_trigger)
-        optional_part(serializer, "max_trigger", self._max_trigger)
-        optional_part(serializer, "summary", self._summary)
+        optional_child(serializer, "interval_trigger", self._interval_trigger)
+        optional_child(serializer, "max_trigger", self._max_trigger)
+        optional_child(serializer, "summary", self._summary)
 
 
 TRIGGERS = (BestValueTrigger, EarlyStoppingTrigger, MaxValueTrigger, MinValueTrigger)
