@@ -4,25 +4,18 @@ To make all shards equally long, a shorter shard *borrows* a copy of an example 
 Evaluation and private training must leave that duplicate out.
 """
 
-import threading
 from typing import Any
 
 import numpy
 
 from catenary._src.base.arrays import Array
+from catenary._src.base.modes import modes
 from catenary._src.data.base import DatasetMixin
 from catenary._src.data.datasets.combined import DictDataset, TupleDataset, fields_of
 from catenary._src.distributed.communicator import Communicator, checked_communicator
 
 #: The lengths of this process's shards that have borrowed an example.
 _padded_lengths: set[int] = set()
-
-
-class _ThreadState(threading.local):
-    has_read_borrowed = False
-
-
-_thread = _ThreadState()
 
 
 class Shard(DatasetMixin):
@@ -46,7 +39,7 @@ class Shard(DatasetMixin):
         i %= len(self)
         if i < len(self.own):
             return self.own[i]
-        _thread.has_read_borrowed = True
+        modes.has_read_borrowed = True
         return self._borrowed[i - len(self.own)]
 
 
@@ -116,9 +109,9 @@ def may_hold_a_borrowed_example(dataset: Any) -> bool:
 def borrowed_position(dataset: Any) -> int | None:
     """Find the borrowed example's index in a shard or its wrapper, by reading; None if absent."""
     for position in reversed(range(len(dataset) if may_hold_a_borrowed_example(dataset) else 0)):
-        _thread.has_read_borrowed = False
+        modes.has_read_borrowed = False
         dataset[position]
-        if _thread.has_read_borrowed:
+        if modes.has_read_borrowed:
             return position
     return None
 

@@ -18,9 +18,9 @@ from catenary._src.autograd.variable import Variable, move
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, Shape, is_array
 from catenary._src.base.checks import check_choice
-from catenary._src.base.config import config
 from catenary._src.base.copy_on_write import copy_if_result
 from catenary._src.base.devices import CPU, Device, get_device, get_gpu, overwrite
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.nn.aliasing.overlap import refuse_overlap
@@ -101,7 +101,7 @@ class Link(tracing.StateOwner, HookOwner):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            if self._local_hooks or config._link_hooks:
+            if self._local_hooks or modes.link_hooks:
                 return call_with_hooks(self, args, kwargs)
             return self.forward(*args, **kwargs)
         except RuntimeError as error:

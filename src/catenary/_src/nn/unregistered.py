@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from catenary._src.base import object_graph
 from catenary._src.base.provenance import picklable
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.nn.parameter import Parameter, is_frozen
@@ -34,7 +35,7 @@ def refuse_unregistered(
     for path, link in holders:
         for name in link._unregistered:
             value = vars(link).get(name)
-            if any(p not in registered and not is_frozen(p) for p in _parameters_in(value, set())):
+            if any(p not in registered and not is_frozen(p) for p in _parameters_in(value)):
                 raise TypeError(
                     f"{path.rstrip('/')}/{name} is a {type(value).__name__} with parameters that "
                     f"the {type(link).__name__} has not registered, so they would be neither "
@@ -65,7 +66,7 @@ class PlainContainers:
             value = vars(link).get(name)
             if (length := _length(value)) != self._lengths[i]:
                 recent = _last_items(value, max(length - self._lengths[i], _RECENT))
-                if any(True for _ in _parameters_in(recent, set())):
+                if any(True for _ in _parameters_in(recent)):
                     refuse_unregistered(self.model)
                 self._lengths[i] = length
 
@@ -85,15 +86,15 @@ def _last_items(container: Any, count: int) -> list[Any]:
     return list(itertools.islice(items, count))
 
 
-def _parameters_in(value: Any, visited: set[int]) -> Iterator[Parameter]:
+def _parameters_in(value: Any) -> Iterator[Parameter]:
+    """Yield the parameters in nested plain containers, and those of the links there."""
     from catenary._src.nn.link import Link
 
-    if isinstance(value, Parameter):
-        yield value
-    elif isinstance(value, Link):
-        yield from value.params()
-    elif isinstance(value, PLAIN_CONTAINERS) and id(value) not in visited:
-        visited.add(id(value))
-        for item in value.values() if isinstance(value, dict) else value:
-            if isinstance(item, (Parameter, Link, *PLAIN_CONTAINERS)):
-                yield from _parameters_in(item, visited)
+    def children(item: Any) -> Iterable[Any]:
+        if isinstance(item, Link):
+            return item.params()
+        items = item.values() if isinstance(item, dict) else item
+        kinds = (Parameter, Link, *PLAIN_CONTAINERS)
+        return (x for x in items if isinstance(x, kinds)) if _length(item) else ()
+
+    return (x for x in object_graph.walk([value], children) if isinstance(x, Parameter))

@@ -21,7 +21,7 @@ from catenary._src.base import gpu
 from catenary._src.base.arrays import is_array
 from catenary._src.base.dtypes import is_machine_number
 from catenary._src.base.tracing_hooks import tracing
-from catenary._src.io.protocol.overrides import is_loading, optional_json
+from catenary._src.io.protocol.entries import is_loading, optional_json
 from catenary._src.io.protocol.transaction import on_commit
 from catenary._src.nn.parameter import Parameter, is_disabled
 from catenary._src.optim.hyperparameter import Hyperparameter
@@ -65,10 +65,8 @@ def record_initial_settings(optimizer: Optimizer) -> None:
 def value_before_load(owner: Any, name: str) -> Any:
     """Return the value that an optimizer's or a hook's hyperparameter had before any load."""
     value = getattr(owner, name)
-    override = _overrides(_holder(owner), {name: _encoded(value)}).get(name)
-    return (
-        _decoded(override.chosen) if override and override.is_loaded and override.chosen else value
-    )
+    found = _overrides(_holder(owner), {name: _encoded(value)}).get(name)
+    return _decoded(found.chosen) if found and found.is_loaded and found.chosen else value
 
 
 def set_by_schedule(owner: Any, name: str, value: float) -> None:
@@ -89,18 +87,12 @@ def _holder(owner: Any) -> Any:
 def _overrides(owner: Any, values: Values) -> dict[str, _Override]:
     """Return the overrides of `owner` that still apply to `values`."""
     overrides = {} if owner is None else _all_overrides.get(owner, {})
-    return {
-        name: override
-        for name, override in overrides.items()
-        if override.current == values.get(name)
-    }
+    return {name: x for name, x in overrides.items() if x.current == values.get(name)}
 
 
 def _user_values(owner: Any, values: Values) -> Values:
     """Return `values` as the user set them, undoing the overrides of loads and schedules."""
-    chosen = values | {
-        name: override.chosen for name, override in _overrides(owner, values).items()
-    }
+    chosen = values | {name: x.chosen for name, x in _overrides(owner, values).items()}
     return {name: value for name, value in chosen.items() if value is not None}
 
 

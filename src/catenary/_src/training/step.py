@@ -1,8 +1,8 @@
 """One optimizer update as a function of the batch: the function that `StandardUpdater` compiles.
 
 A compiled step guards every attribute whose name occurs in the code of the objects that the step
-can reach. `UpdateStep` is kept apart from the updater so that the updater's counters and iterators are
-not guarded.
+can reach. `UpdateStep` is kept apart from the updater so that the updater's counters and
+iterators are not guarded.
 """
 
 from collections.abc import Callable

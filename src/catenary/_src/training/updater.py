@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from catenary._src.base.devices import CpuDevice, get_device
-from catenary._src.base.tracing_hooks import tracing
+from catenary._src.base.modes import using_modes
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler.api import (
     TRACING_FAILURES,
@@ -226,7 +226,7 @@ class StandardUpdater(Updater):
         step: Any = self._compiled.__wrapped__
         step.optimizer, step.loss_func = optimizer, self.loss_func
         try:
-            with tracing.repeatable():
+            with using_modes(is_repeatable=True):
                 self._compiled(*args, **kwargs)
             return
         except TRACING_FAILURES as error:

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 import numpy
 
+from catenary._src.io.protocol.random_state import global_generators
+
 Seed = tuple[int, ...]
 _T = TypeVar("_T")
 
@@ -62,9 +64,7 @@ def _own_generators() -> list[Any]:
     found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
     gc.freeze()  # collecting the parent's objects would only copy their memory
     wrapped = [each._bit_generator for each in found if isinstance(each, numpy.random.RandomState)]
-    draws = numpy.random.rand, random.random
-    global_generators = [getattr(draw, "__self__", None) for draw in draws]
-    left_out = set(map(id, [*wrapped, *global_generators]))
+    left_out = set(map(id, [*wrapped, *global_generators()]))
     return [
         each
         for each in found

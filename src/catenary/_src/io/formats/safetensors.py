@@ -175,7 +175,8 @@ def _renaming(rename: Rename) -> Callable[[str], str | None]:
     def renamed(key: str) -> str | None:
         name = rename(key) if callable(rename) else (rename or {}).get(key, key)
         if not isinstance(name, str | None):
-            raise ArgumentError(f"rename must give a string or None, not {name!r} for {key!r}")
+            fault = f"gives {name!r} for {key!r}"
+            raise ArgumentError(f"rename must give a string or None, but {fault}")
         return name
 
     return renamed

@@ -7,7 +7,7 @@ from typing import Any
 
 from catenary._src.io.protocol.transaction import transaction
 
-#: The `link_key_format` that stores a Sequential's links under their positions among all its layers.
+#: The `link_key_format` that stores a Sequential's links by position among all its layers.
 BY_POSITION = "{position}"
 #: The key of a Sequential's layer table, with a row `(position, number in the file)` per link.
 LAYERS_KEY = "_layers"

@@ -1,6 +1,9 @@
-"""Validating the loaded state of a NumPy random generator."""
+"""Finding the global random generators, and validating a generator's loaded state."""
 
+import random
 from typing import Any
+
+import numpy
 
 
 def checked_state(state: Any) -> Any:
@@ -14,3 +17,8 @@ def checked_state(state: Any) -> Any:
     if not 0 <= position <= size:
         raise ValueError(f"a saved random state has the position {position}, in a table of {size}")
     return state
+
+
+def global_generators() -> list[Any]:
+    """Return the objects behind the functions of `numpy.random` and of `random`."""
+    return [getattr(draw, "__self__", None) for draw in (numpy.random.rand, random.random)]

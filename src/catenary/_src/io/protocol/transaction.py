@@ -9,28 +9,31 @@ A class lists in `_outside_loading` the attributes that a load never changes, su
 The walk does not descend into those attributes.
 """
 
-import collections
 import contextlib
 import functools
-import operator
 import random
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
 import numpy
 
-from catenary._src.base import gpu
+from catenary._src.base import gpu, object_graph
 from catenary._src.base.arrays import is_writeable
 from catenary._src.base.devices import overwrite
 from catenary._src.base.modes import modes
 from catenary._src.base.provenance import is_defined_in
+from catenary._src.io.protocol.random_state import global_generators
 
 #: The bytes spent on up-front copies of arrays, smallest first, in case a `serialize` method writes
 #: to an array directly.
 _ARRAY_BUDGET = 64 << 20
 _ATOMS = (type(None), bool, int, float, str, bytes)
+_LEAVES = (type, types.ModuleType, numpy.ndarray, numpy.generic, weakref.ref)
+#: The classes of the standard library whose attributes are the user's own data.
+_NAMESPACES = ("Namespace", "SimpleNamespace", "function")
 _UNSET = object()
 
 Undo = Callable[[], object]
@@ -54,7 +57,7 @@ class _Transaction:
 def transaction(root: object) -> Iterator[None]:
     """Restore `root` and the global random state if the `with` block raises."""
     current = _Transaction()
-    undos, arrays = _record([root, _global_generators()])
+    undos, arrays = _record([root, *global_generators()])
     modes.transactions += (current,)
     try:
         budget = _ARRAY_BUDGET
@@ -111,87 +114,74 @@ def commit_check(kind: type[_C]) -> _C:
     return checks[kind]
 
 
-def _global_generators() -> list[object]:
-    return [getattr(draw, "__self__", None) for draw in (numpy.random.rand, random.random)]
-
-
-def _record(pending: list[Any]) -> tuple[list[Undo], list[Any]]:
-    """Walk the objects reachable from `pending`. Return undo functions, and writeable arrays."""
+def _record(roots: list[Any]) -> tuple[list[Undo], list[Any]]:
+    """Walk the objects reachable from `roots`. Return undo functions, and writeable arrays."""
     undos: list[Undo] = []
-    arrays, seen = [], {}
-    while pending:
-        item = pending.pop()
-        if type(item) in _ATOMS or id(item) in seen:
-            continue
-        seen[id(item)] = item
+    arrays = []
+    for item in object_graph.walk(roots, _children):
         if type(item) is numpy.ndarray or gpu.is_gpu_array(item):
             if is_writeable(item) and item.flags.owndata:
                 arrays.append(item)
-        elif not isinstance(item, type | types.ModuleType | numpy.ndarray | numpy.generic):
-            pending += _record_content(item, undos)
-            if _has_plain_attributes(item):
-                pending += _record_attributes(item, undos)
+        elif not isinstance(item, _LEAVES):
+            undos += _undos_for(item)
     return undos, arrays
 
 
-def _record_content(item: Any, undos: list[Undo]) -> list[Any]:
-    """Add an undo for a built-in container, cell or generator, and return the item's children."""
-    if isinstance(item, dict):
-        undos.append(functools.partial(_refill_dict, item, dict(item)))
-        return list(item.values())
-    if isinstance(item, list | set | collections.deque | bytearray):
-        undos.append(functools.partial(_refill, item, content := list(item)))
-        return content
-    if isinstance(item, tuple | frozenset):
-        return list(item)
-    if isinstance(item, types.CellType):
-        return _record_slot(item, vars(types.CellType)["cell_contents"], undos)
-    if isinstance(item, types.FunctionType):
-        return list(item.__closure__ or ())
-    if isinstance(item, types.MethodType):
-        return [item.__self__]
-    if isinstance(item, functools.partial):
-        return [item.func, item.args, item.keywords]
+def _children(item: Any) -> list[Any]:
+    if isinstance(item, _LEAVES) or gpu.is_gpu_array(item):
+        return []
     if isinstance(item, numpy.random.Generator):
         return [item.bit_generator]
-    if isinstance(item, numpy.random.BitGenerator):
-        undos.append(functools.partial(setattr, item, "state", item.state))
-    elif isinstance(item, numpy.random.RandomState):
-        undos.append(functools.partial(item.set_state, item.get_state(legacy=False)))
-    elif isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
-        undos.append(functools.partial(item.setstate, item.getstate()))
-    return []
+    found = object_graph.contents(item)
+    if _has_plain_attributes(item):
+        skipped = getattr(type(item), "_outside_loading", ())
+        found += [x for name, x in object_graph.attributes(item).items() if name not in skipped]
+    return [x for x in found if type(x) not in _ATOMS]
 
 
 def _has_plain_attributes(item: Any) -> bool:
     """Whether to record and restore the attributes of `item`.
 
     Most standard-library objects are skipped, since threads, queues and files change on their own.
-    The compiler's objects are skipped because they are only caches.
     """
     kind = type(item)
-    if hasattr(kind, "serialize") or kind.__name__ in ("SimpleNamespace", "Namespace", "function"):
+    if hasattr(kind, "serialize") or kind.__name__ in _NAMESPACES:
         return True
     module = str(kind.__module__)
     standard = module.partition(".")[0] in sys.stdlib_module_names and module != "__main__"
     return not standard and not is_defined_in(kind, "compiler")
 
 
-def _record_attributes(item: Any, undos: list[Undo]) -> list[Any]:
-    found = []
-    for kind in type(item).__mro__:
-        if "__slots__" in vars(kind):
-            for slot in vars(kind).values():
-                if isinstance(slot, types.MemberDescriptorType):
-                    found += _record_slot(item, slot, undos)
-    if isinstance(attributes := getattr(item, "__dict__", None), dict):
-        outside = getattr(type(item), "_outside_loading", ())
-        undos.append(functools.partial(_refill_dict, attributes, dict(attributes)))
-        found += [value for name, value in attributes.items() if name not in outside]
-    return found
+def _undos_for(item: Any) -> Iterator[Undo]:
+    """Yield the functions that give `item` its present content and attributes back."""
+    if isinstance(item, object_graph.MUTABLE_CONTAINERS):
+        yield _container_undo(item)
+    elif isinstance(item, types.CellType):
+        yield _slot_undo(item, vars(types.CellType)["cell_contents"])
+    elif isinstance(item, numpy.random.BitGenerator):
+        yield functools.partial(setattr, item, "state", item.state)
+    elif isinstance(item, numpy.random.RandomState):
+        yield functools.partial(item.set_state, item.get_state(legacy=False))
+    elif isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
+        yield functools.partial(item.setstate, item.getstate())
+    if _has_plain_attributes(item):
+        for slot in object_graph.slot_descriptors(type(item)).values():
+            if "__slots__" in vars(slot.__objclass__):  # a C type's members may be read-only
+                yield _slot_undo(item, slot)
+        if isinstance(attributes := getattr(item, "__dict__", None), dict):
+            yield _container_undo(attributes)
 
 
-def _record_slot(item: Any, slot: Any, undos: list[Undo]) -> list[Any]:
+def _container_undo(container: Any) -> Undo:
+    def undo() -> None:
+        if not object_graph.holds(container, old):
+            object_graph.refill(container, old)
+
+    old = object_graph.shallow_copy(container)
+    return undo
+
+
+def _slot_undo(item: Any, slot: Any) -> Undo:
     def read() -> Any:
         try:
             return slot.__get__(item)
@@ -203,21 +193,4 @@ def _record_slot(item: Any, slot: Any, undos: list[Undo]) -> list[Any]:
             slot.__delete__(item) if old is _UNSET else slot.__set__(item, old)
 
     old = read()
-    undos.append(undo)
-    return [old]
-
-
-def _same(first: Any, second: Any) -> bool:
-    return len(first) == len(second) and all(map(operator.is_, first, second))
-
-
-def _refill_dict(target: dict[Any, Any], old: dict[Any, Any]) -> None:
-    if not (_same(target, old) and _same(target.values(), old.values())):
-        target.clear()
-        target.update(old)
-
-
-def _refill(target: Any, old: list[Any]) -> None:
-    if not _same(target, old):
-        target.clear()
-        (target.update if isinstance(target, set) else target.extend)(old)
+    return undo

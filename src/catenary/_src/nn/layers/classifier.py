@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from catenary import functions as F
+from catenary._src.functions.loss.cross_entropy import softmax_cross_entropy
+from catenary._src.functions.loss.metrics import accuracy
 from catenary._src.nn.containers import Chain
 from catenary._src.reporting.reporter import report
 
@@ -37,8 +38,8 @@ class Classifier(Chain):
     def __init__(
         self,
         predictor: Callable[..., Any],
-        lossfun: Callable[..., Any] = F.softmax_cross_entropy,
-        accfun: Callable[..., Any] = F.accuracy,
+        lossfun: Callable[..., Any] = softmax_cross_entropy,
+        accfun: Callable[..., Any] = accuracy,
         label_key: int | str = -1,
     ) -> None:
         if not isinstance(label_key, int | str):

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from catenary import functions as F
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape
+from catenary._src.functions.array.indexing import embed_id
+from catenary._src.functions.linalg.products import linear
 from catenary._src.nn.initializers.fixed import Zero, as_initializer
 from catenary._src.nn.initializers.random import LeCunNormal, Normal
 from catenary._src.nn.link import Link
@@ -81,7 +82,7 @@ class Linear(Link):
                     f"Linear: x of shape {x.shape} has no features after {n_batch_axes} batch axes"
                 )
             self.W.initialize((self.out_size, math.prod(x.shape[n_batch_axes:])))
-        return F.linear(x, self.W, self.b, n_batch_axes=n_batch_axes)
+        return linear(x, self.W, self.b, n_batch_axes=n_batch_axes)
 
 
 class EmbedID(Link):
@@ -118,4 +119,4 @@ class EmbedID(Link):
         Returns:
             The vectors, of shape `(*x.shape, out_size)`.
         """
-        return F.embed_id(x, self.W, ignore_label=self.ignore_label)
+        return embed_id(x, self.W, ignore_label=self.ignore_label)

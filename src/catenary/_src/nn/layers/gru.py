@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from catenary import functions as F
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
+from catenary._src.functions.math.elementary import tanh
+from catenary._src.functions.nn.activation import sigmoid
 from catenary._src.functions.operands import Operand, typed
 from catenary._src.nn.containers import Chain
 from catenary._src.nn.layers.connections import Linear
@@ -35,9 +36,9 @@ class _Gates(Chain):
         h = typed(type(self).__name__, h, role="h")
         if h.shape != (needed := (len(x), self.state_size)):
             raise invalid(type(self).__name__, f"x needs a state of shape {needed}, not {h.shape}")
-        r = F.sigmoid(self.W_r(x) + self.U_r(h))
-        z = F.sigmoid(self.W_z(x) + self.U_z(h))
-        return z * F.tanh(self.W(x) + self.U(r * h)) + (1 - z) * h
+        r = sigmoid(self.W_r(x) + self.U_r(h))
+        z = sigmoid(self.W_z(x) + self.U_z(h))
+        return z * tanh(self.W(x) + self.U(r * h)) + (1 - z) * h
 
 
 class StatelessGRU(_Gates):
@@ -128,7 +129,7 @@ class StatefulGRU(_Gates):
             The new state `h`, of shape `(batch, out_size)`.
         """
         if self.h is None:
-            self.h = F.sigmoid(self.W_z(x)) * F.tanh(self.W(x))
+            self.h = sigmoid(self.W_z(x)) * tanh(self.W(x))
         else:
             self.h = self._step(self.h, x)
         return self.h

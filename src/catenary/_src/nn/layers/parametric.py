@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy
 
-from catenary import functions as F
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, is_array
+from catenary._src.functions.array.shape import identity
+from catenary._src.functions.math.blending import bias, bilinear, scale
+from catenary._src.functions.nn.activation import relu, sigmoid
+from catenary._src.functions.nn.rectifiers import maxout, prelu, swish
 from catenary._src.nn import parameter as _parameter
 from catenary._src.nn.containers import Chain
 from catenary._src.nn.initializers.fixed import Zero, as_initializer
@@ -59,7 +62,7 @@ class Bias(Link):
             The sum, with the shape of `x`.
         """
         x, b = _operands(self, "b", xs)
-        return F.bias(x, b, self.axis)
+        return bias(x, b, self.axis)
 
 
 class Scale(Chain):
@@ -103,7 +106,7 @@ class Scale(Chain):
             The result, with the shape of `x`.
         """
         x, W = _operands(self, "W", xs)
-        y = F.scale(x, W, self.axis)
+        y = scale(x, W, self.axis)
         return self.bias(y) if hasattr(self, "bias") else y
 
 
@@ -162,7 +165,7 @@ class Bilinear(Link):
         Returns:
             The output, of shape `(batch, out_size)`.
         """
-        return F.bilinear(e1, e2, self.W, *(() if self.nobias else (self.V1, self.V2, self.b)))
+        return bilinear(e1, e2, self.W, *(() if self.nobias else (self.V1, self.V2, self.b)))
 
 
 class Maxout(Chain):
@@ -201,7 +204,7 @@ class Maxout(Chain):
 
     def forward(self, x: Variable | Array) -> Variable:
         """Map `x` of shape `(batch, in_size)` to an output of shape `(batch, out_size)`."""
-        return F.maxout(self.linear(x), self.pool_size)
+        return maxout(self.linear(x), self.pool_size)
 
 
 class PReLU(Link):
@@ -224,7 +227,7 @@ class PReLU(Link):
 
     def forward(self, x: Variable | Array) -> Variable:
         """Apply `F.prelu` to `x`. The result has the shape of `x`."""
-        return F.prelu(x, self.W)
+        return prelu(x, self.W)
 
 
 class Swish(Link):
@@ -245,7 +248,7 @@ class Swish(Link):
         """Apply `F.swish` to `x`. The result has the shape of `x`."""
         if self.beta.array is None:
             self.beta.initialize(x.shape[1:])
-        return F.swish(x, self.beta)
+        return swish(x, self.beta)
 
 
 class Highway(Chain):
@@ -272,7 +275,7 @@ class Highway(Chain):
         self,
         in_out_size: int,
         nobias: bool = False,
-        activate: Callable[[Variable], Variable] = F.relu,
+        activate: Callable[[Variable], Variable] = relu,
         init_Wh: Any = None,
         init_Wt: Any = None,
         init_bh: Any = None,
@@ -287,7 +290,7 @@ class Highway(Chain):
     def forward(self, x: Variable | Array) -> Variable:
         """Map `x` of shape `(batch, in_out_size)` to an output of the same shape."""
         gate = self.transform(x)
-        return self.activate(self.plain(x)) * F.sigmoid(gate) + x * F.sigmoid(-gate)
+        return self.activate(self.plain(x)) * sigmoid(gate) + x * sigmoid(-gate)
 
 
 class Parameter(Link):
@@ -309,4 +312,4 @@ class Parameter(Link):
 
     def forward(self, volatile: Any = "off") -> Variable:
         """Return `W` as a new Variable. `volatile` is accepted for old programs, and ignored."""
-        return F.identity(self.W)
+        return identity(self.W)

@@ -4,7 +4,6 @@ from typing import Any, NoReturn
 
 import numpy
 
-from catenary import functions as F
 from catenary._src.autograd.families import Fixed
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
@@ -13,7 +12,12 @@ from catenary._src.base.config import config, no_backprop_mode
 from catenary._src.base.dtypes import at_least_single
 from catenary._src.base.primitives.sums import matrix_product
 from catenary._src.base.tracing_hooks import tracing
+from catenary._src.functions.array.rearranging import cast
+from catenary._src.functions.array.shape import reshape, swapaxes
 from catenary._src.functions.forget import replay_value
+from catenary._src.functions.linalg.products import matmul
+from catenary._src.functions.math.selection import where
+from catenary._src.functions.reductions import reduction
 from catenary._src.nn.hooks import LinkCall, LinkHook
 from catenary._src.nn.initializers.fixed import Constant
 from catenary._src.nn.layers.deconvolution import DeconvolutionND
@@ -119,18 +123,18 @@ class SpectralNormalization(LinkHook, tracing.StateOwner):
         weight, kept = getattr(link, self.weight_name), getattr(link, self.vector_name)
         wide = at_least_single(weight.dtype)
         # The result is the same at any scale, so the divisor counts as a constant.
-        scaled = F.cast(weight, wide)
+        scaled = cast(weight, wide)
         scaled = scaled / Fixed(_scale_of)(scaled)
         matrix = _as_matrix(link, scaled)
         u, v = self._singular_vectors(matrix.array, replay_value(kept.astype(wide)))
-        largest = F.sum(F.matmul(matrix, v[:, None]) * u[:, None])
+        largest = reduction.sum(matmul(matrix, v[:, None]) * u[:, None])
         if config.train and not config.in_recomputing:
             kept[...] = matrix.xp.where(largest.array > 0, u, kept)
-        largest = F.where(Fixed(lambda largest: largest == 0)(largest), 1, largest)
+        largest = where(Fixed(lambda largest: largest == 0)(largest), 1, largest)
         gain = (1.0 if self.factor is None else self.factor) / largest
         if self.use_gamma:
-            gain = gain * F.cast(link.gamma, wide)
-        return F.cast(scaled * gain, weight.dtype)
+            gain = gain * cast(link.gamma, wide)
+        return cast(scaled * gain, weight.dtype)
 
     def _singular_vectors(self, matrix: Array, u: Array) -> tuple[Array, Array]:
         """Return `(u, v)` by power iteration from `u`. The matrix's largest magnitude is 1."""
@@ -166,8 +170,8 @@ class SpectralNormalization(LinkHook, tracing.StateOwner):
 def _as_matrix(link: Link, weight: Variable) -> Variable:
     """Reshape the weight to a matrix with one row for each output channel."""
     if isinstance(link, DeconvolutionND):
-        weight = F.swapaxes(weight, 0, 1)
-    return F.reshape(weight, (len(weight), -1))
+        weight = swapaxes(weight, 0, 1)
+    return reshape(weight, (len(weight), -1))
 
 
 def _scale_of(weight: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, Shape, is_array
 from catenary._src.base.devices import overwrite
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.io.protocol import transaction
 from catenary._src.io.protocol.base import (
     AbstractSerializer,
@@ -27,21 +27,16 @@ from catenary._src.nn.unregistered import refuse_unregistered
 if TYPE_CHECKING:
     from catenary._src.nn.link import Link
 
-_is_inside_model = contextvars.ContextVar("is_inside_model", default=False)
-
 
 def serialize_link(link: Link, serializer: AbstractSerializer) -> None:
     """Save or load a link's parameters, its persistent values and its children."""
-    if not isinstance(serializer, Serializer) or _is_inside_model.get():
+    if not isinstance(serializer, Serializer) or modes.is_saving_child:
         _serialize_link(link, serializer)
         return
     if not _overrides_serialize(link):
         refuse_unregistered(link, is_exempt=_overrides_serialize)
-    token = _is_inside_model.set(True)
-    try:
+    with using_modes(is_saving_child=True):
         _serialize_link(link, serializer)
-    finally:
-        _is_inside_model.reset(token)
 
 
 def _serialize_link(link: Link, serializer: AbstractSerializer) -> None:
