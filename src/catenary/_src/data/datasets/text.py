@@ -1,7 +1,7 @@
 """Data sets of text files, with one example for each line."""
 
-import codecs
 import itertools
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
@@ -11,14 +11,6 @@ from catenary._src.data.base import DatasetMixin
 from catenary._src.io.protocol.files import Path
 
 Option = str | Sequence[str | None] | None
-
-_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 
 
 @picklable
@@ -33,23 +25,19 @@ class TextFile:
         newline: str | None = None,
     ) -> None:
         self.name, self._path = os.fspath(path), os.path.abspath(path)
-        self._encoding, self._errors, self._newline = self._detect(encoding), errors, newline
+        self._encoding = encoding or self._marked_encoding()
+        self._errors, self._newline = errors, newline
 
-    def _detect(self, encoding: str | None) -> str:
-        """The encoding that a byte-order mark names, or else the one given, or else UTF-8."""
-        if encoding is not None and not codecs.lookup(encoding).name.startswith("utf-"):
-            return encoding
+    def _marked_encoding(self) -> str:
+        """Return the encoding that the file's byte-order mark names, or else UTF-8."""
         with open(self._path, "rb") as file:
-            start = file.read(256)
-        for mark, marked in _MARKS.items():
-            if start.startswith(mark):
-                return marked
-        if encoding is None and b"\0" in start:
+            encoding = json.detect_encoding(start := file.read(256))
+        if b"\0" in start and encoding not in ("utf-8-sig", "utf-16", "utf-32"):
             raise ValueError(
                 f"{self.name} has zero bytes, so it is not text, or is UTF-16 with no byte-order "
                 "mark: save it as UTF-8, or name its encoding"
             )
-        return encoding or "utf-8"
+        return encoding
 
     def _open(self, errors: str | None) -> IO[str]:
         return open(self._path, encoding=self._encoding, errors=errors, newline=self._newline)
@@ -58,10 +46,12 @@ class TextFile:
         """Yield `(offset, line)` for each line, where `line_at(offset)` reads that line again."""
         with self._open(self._errors) as file:
             try:
-                place = file.tell()
+                if file.read(1) != "\ufeff":  # an encoding such as "utf-16-le" keeps the mark
+                    file.seek(0)
+                offset = file.tell()
                 while line := file.readline():
-                    yield place, line
-                    place = file.tell()
+                    yield offset, line
+                    offset = file.tell()
             except UnicodeError as error:
                 raise ValueError(
                     f"{self.name}, line {self._first_bad_line()}, is not {self._encoding}: save "
@@ -72,10 +62,10 @@ class TextFile:
         with self._open("replace") as file:
             return next((i for i, line in enumerate(file, 1) if "\ufffd" in line), 1)
 
-    def line_at(self, place: int) -> str:
+    def line_at(self, offset: int) -> str:
         """Read the line at an offset from `lines`."""
         with self._open(self._errors) as file:
-            file.seek(place)
+            file.seek(offset)
             line = file.readline()
         if not line:
             raise ValueError(f"{self.name} has become shorter since the data set was made")
@@ -122,8 +112,8 @@ class TextDataset(DatasetMixin):
                 short = self._files[row.index(None)].name
                 raise ValueError(f"{short} ends after {count} lines, but another file goes on")
             if filter_func is None or filter_func(*(line for _, line in row)):
-                for places, (place, _) in zip(self._places, row, strict=True):
-                    places.append(place)
+                for offsets, (offset, _) in zip(self._places, row, strict=True):
+                    offsets.append(offset)
 
     def __len__(self) -> int:
         return len(self._places[0])
@@ -132,7 +122,7 @@ class TextDataset(DatasetMixin):
         if not 0 <= i < len(self):
             raise IndexError(f"index {i} is not from 0 to {len(self) - 1}")
         pairs = zip(self._files, self._places, strict=True)
-        lines = tuple(file.line_at(places[i]) for file, places in pairs)
+        lines = tuple(file.line_at(offsets[i]) for file, offsets in pairs)
         return lines[0] if len(lines) == 1 else lines
 
     def close(self) -> None:
