@@ -1,13 +1,10 @@
 """`einsum`, `tensordot` and `batch_matmul`, built from transposes, sums and matrix products."""
 
 import collections
-import itertools
-import math
 import operator
 import re
-import string
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import numpy
 
@@ -15,6 +12,15 @@ from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Shape
 from catenary._src.base.dtypes import at_least_single
+from catenary._src.base.primitives.contraction import (
+    Label,
+    Operations,
+    Tensor,
+    contract,
+    split_subscripts,
+    tensordot_labels,
+    term_labels,
+)
 from catenary._src.functions.array.indexing import get_item
 from catenary._src.functions.array.shape import Transpose, broadcast_to, own_node, reshaped
 from catenary._src.functions.linalg.products import MatMul, matmul
@@ -22,87 +28,43 @@ from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.operands import Axes, Operand, common_shape, integers, some_axes, typed
 from catenary._src.functions.reductions.reduction import summed
 
-#: The label of an axis: a subscript letter, or an integer for an axis that has no letter.
-_Label: TypeAlias = str | int
-
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
-class _Tensor(NamedTuple):
-    """A Variable with a label for each axis."""
-
-    x: Variable
-    labels: list[_Label]
-
-    def lengths(self, labels: Sequence[_Label]) -> Shape:
-        return tuple([self.x.shape[self.labels.index(label)] for label in labels])
-
-    def permuted(self, axes: Sequence[int]) -> Variable:
-        return self.x if list(axes) == sorted(axes) else Transpose(tuple(axes))(self.x)
-
-    def arranged(self, labels: Sequence[_Label]) -> Variable:
-        return self.permuted([self.labels.index(label) for label in labels])
+def _permuted(x: Variable, axes: tuple[int, ...]) -> Variable:
+    return x if list(axes) == sorted(axes) else Transpose(axes)(x)
 
 
-def _contract(tensors: list[_Tensor], output: Sequence[_Label]) -> Variable:
-    """Multiply all `tensors`, and sum over the labels that are not in `output`."""
+_ON_VARIABLES = Operations(_permuted, reshaped, summed, lambda a, b: MatMul(False, False)(a, b))
+
+
+def _contract(tensors: list[Tensor], output: Sequence[Label]) -> Variable:
+    """Contract labelled Variables in at least float32, and cast to the widest of their dtypes."""
     dtype = numpy.result_type(*[x.dtype for x, _ in tensors])
     wide = at_least_single(dtype)
-    tensors = [_diagonal(_Tensor(as_dtype(x, wide), labels)) for x, labels in tensors]
-    length = {label: n for x, labels in tensors for label, n in zip(labels, x.shape, strict=True)}
-
-    def surviving(pair: tuple[int, int]) -> set[_Label]:
-        others = [labels for i, (_, labels) in enumerate(tensors) if i not in pair]
-        return {*output}.union(*others) & {label for i in pair for label in tensors[i].labels}
-
-    while len(tensors) > 1:  # greedily contract the pair with the smallest result
-        pairs = itertools.combinations(range(len(tensors)), 2)
-        i, j = min(pairs, key=lambda pair: math.prod([length[k] for k in surviving(pair)]))
-        tensors[i] = _product(tensors[i], tensors[j], surviving((i, j)))
-        del tensors[j]
-    return as_dtype(_summed(tensors[0], output).arranged(output), dtype)
+    tensors = [_diagonal(Tensor(as_dtype(x, wide), labels)) for x, labels in tensors]
+    return as_dtype(contract(_ON_VARIABLES, tensors, output), dtype)
 
 
-def _diagonal(tensor: _Tensor) -> _Tensor:
+def _diagonal(tensor: Tensor) -> Tensor:
     """Take the diagonal over each label that occurs more than once in `tensor`."""
     for label, repeats in collections.Counter(tensor.labels).items():
         if repeats > 1:
             (n,) = tensor.lengths([label])
             others = [other for other in tensor.labels if other != label]
             order = sorted(range(tensor.x.ndim), key=lambda axis: tensor.labels[axis] == label)
-            x = tensor.permuted(order)
+            x = _permuted(tensor.x, tuple(order))
             flat = reshaped(x, (*x.shape[:-repeats], n**repeats))
             step = sum([n**power for power in range(repeats)])
-            tensor = _Tensor(get_item(flat, (..., slice(None, None, step))), [*others, label])
+            tensor = Tensor(get_item(flat, (..., slice(None, None, step))), [*others, label])
     return tensor
-
-
-def _summed(tensor: _Tensor, kept: Collection[_Label]) -> _Tensor:
-    axes = tuple([i for i, label in enumerate(tensor.labels) if label not in kept])
-    labels = [label for label in tensor.labels if label in kept]
-    return _Tensor(summed(tensor.x, axes), labels) if axes else tensor
-
-
-def _product(a: _Tensor, b: _Tensor, kept: set[_Label]) -> _Tensor:
-    a, b = _summed(a, kept | {*b.labels}), _summed(b, kept | {*a.labels})
-    batch = [label for label in a.labels if label in b.labels and label in kept]
-    inner = [label for label in a.labels if label not in kept]
-    left = [label for label in a.labels if label not in b.labels]
-    right = [label for label in b.labels if label not in a.labels]
-
-    def matrices(tensor: _Tensor, rows: list[_Label], columns: list[_Label]) -> Variable:
-        sides = math.prod(tensor.lengths(rows)), math.prod(tensor.lengths(columns))
-        return reshaped(tensor.arranged(batch + rows + columns), tensor.lengths(batch) + sides)
-
-    y = MatMul(False, False)(matrices(a, left, inner), matrices(b, inner, right))
-    return _Tensor(reshaped(y, a.lengths(batch + left) + b.lengths(right)), batch + left + right)
 
 
 def _subscripts(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
     """Return the subscript string and the operands, for either calling convention of `einsum`."""
     if arguments and isinstance(arguments[0], str):
-        return arguments[0].replace(" ", ""), arguments[1:]
+        return arguments[0], arguments[1:]
     if len(arguments) < 2:
         raise ValueError("einsum needs subscripts and at least one operand")
 
@@ -118,7 +80,7 @@ def _subscripts(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
     return ",".join(terms) + arrow, arguments[: 2 * len(terms) : 2]
 
 
-def _labelled(terms: list[str], xs: list[Variable]) -> tuple[list[_Tensor], int]:
+def _labelled(terms: list[str], xs: list[Variable]) -> tuple[list[Tensor], int]:
     """Label the operands and broadcast their ellipses. Also return the ellipsis's rank."""
     length: dict[str, int] = {}
     common: Shape = ()
@@ -132,11 +94,11 @@ def _labelled(terms: list[str], xs: list[Variable]) -> tuple[list[_Tensor], int]
             if length.setdefault(label, n) != n:
                 raise invalid("einsum", f"{label!r} has the lengths {length[label]} and {n}")
         common = common_shape("einsum", common, x.shape[start:stop])
-        parts.append((x, [*before, *range(start - stop, 0), *after]))
+        parts.append((x, term_labels(term, x.ndim)))
     tensors = []
     for x, labels in parts:
         shape = [length[label] if isinstance(label, str) else common[label] for label in labels]
-        tensors.append(_Tensor(x if x.shape == tuple(shape) else broadcast_to(x, shape), labels))
+        tensors.append(Tensor(x if x.shape == tuple(shape) else broadcast_to(x, shape), labels))
     return tensors, len(common)
 
 
@@ -161,18 +123,15 @@ def einsum(*operands: Any) -> Variable:
         (5,)
     """
     subscripts, operands = _subscripts(operands)
-    inputs, arrow, output = subscripts.partition("->")
-    terms = inputs.split(",")
+    terms, output = split_subscripts(subscripts)
+    inputs = ",".join(terms)
     for term in (*terms, output):
         if not _TERM.fullmatch(term):
             raise ValueError(f"einsum: {term!r} is not letters with at most one '...' among them")
     if len(terms) != len(operands):
         raise ValueError(f"einsum: {inputs!r} is for {len(terms)} operands, not {len(operands)}")
-    counts = collections.Counter(filter(str.isalpha, inputs))
-    if not arrow:
-        output = "..." + "".join(sorted([label for label, n in counts.items() if n == 1]))
     for label in filter(str.isalpha, output):
-        if label not in counts or output.count(label) > 1:
+        if label not in inputs or output.count(label) > 1:
             raise ValueError(f"einsum: the output's {label!r} is repeated, or is in no operand")
     tensors, unnamed = _labelled(terms, [typed("einsum", x, role="an operand") for x in operands])
     before, dots, after = output.partition("...")
@@ -212,11 +171,8 @@ def tensordot(a: Operand, b: Operand, axes: int | Sequence[Axes] = 2) -> Variabl
     ]
     if [a.shape[i] for i in of_a] != [b.shape[i] for i in of_b]:
         raise ValueError(f"tensordot: axes {of_a} of {a.shape} do not match {of_b} of {b.shape}")
-    partner = dict(zip(of_b, of_a, strict=True))
-    first: list[_Label] = list(range(a.ndim))
-    second: list[_Label] = [partner.get(axis, a.ndim + axis) for axis in range(b.ndim)]
-    output = [label for label in first + second if label not in of_a]
-    return _contract([_Tensor(a, first), _Tensor(b, second)], output)
+    first, second, output = tensordot_labels((a.ndim, b.ndim), of_a, of_b)
+    return _contract([Tensor(a, first), Tensor(b, second)], output)
 
 
 def batch_matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -> Variable:
