@@ -46,7 +46,7 @@ from catenary._src.functions.array.shape import (
     swapaxes,
     transpose,
 )
-from catenary._src.functions.clipping.in_graph import gradient_clip, gradient_clip_norm, norm
+from catenary._src.functions.clipping.in_graph import gradient_clip, gradient_clip_norm
 from catenary._src.functions.forget import forget
 from catenary._src.functions.linalg.contraction import batch_matmul, einsum, tensordot
 from catenary._src.functions.linalg.factorizations import batch_det, batch_inv, cholesky, det, inv
@@ -81,18 +81,7 @@ from catenary._src.functions.loss.probability import (
     gumbel_softmax,
 )
 from catenary._src.functions.math.angle import arctan2
-from catenary._src.functions.math.arithmetic import add
-from catenary._src.functions.math.blending import (
-    average,
-    batch_l2_norm_squared,
-    bias,
-    bilinear,
-    fix,
-    fmod,
-    linear_interpolate,
-    normalize,
-    scale,
-)
+from catenary._src.functions.math.arithmetic import add, fmod, linear_interpolate
 from catenary._src.functions.math.elementary import (
     arccos,
     arccosh,
@@ -105,6 +94,7 @@ from catenary._src.functions.math.elementary import (
     cosh,
     exp,
     expm1,
+    fix,
     floor,
     log,
     log1p,
@@ -131,6 +121,7 @@ from catenary._src.functions.nn.activation import (
     silu,
     softplus,
 )
+from catenary._src.functions.nn.affine import bias, bilinear, scale
 from catenary._src.functions.nn.batch_normalization import (
     batch_normalization,
     fixed_batch_normalization,
@@ -193,8 +184,9 @@ from catenary._src.functions.nn.softmax import log_softmax, softmax
 from catenary._src.functions.nn.windows import im2col
 from catenary._src.functions.numpy_protocol import operators as _operators
 from catenary._src.functions.reductions.cumulative import cumprod, cumsum, prod
+from catenary._src.functions.reductions.l2_norm import batch_l2_norm_squared, norm, normalize
 from catenary._src.functions.reductions.logsumexp import logaddexp, logsumexp
-from catenary._src.functions.reductions.reduction import max, mean, min, sum
+from catenary._src.functions.reductions.reduction import average, max, mean, min, sum
 
 _operators.install()
 

@@ -1,4 +1,4 @@
-"""Identity functions that clip the gradient in the backward pass, and the 2-norm."""
+"""Identity functions that clip the gradient in the backward pass."""
 
 from typing import Any
 
@@ -12,12 +12,9 @@ from catenary._src.clipping.arithmetic import Arithmetic
 from catenary._src.clipping.by_norm import clipping
 from catenary._src.clipping.by_value import inward_bounds
 from catenary._src.clipping.checks import checked_bound, checked_threshold
-from catenary._src.clipping.norms import norms_along
-from catenary._src.functions.array.shape import reshaped
 from catenary._src.functions.math.selection import Clip
-from catenary._src.functions.operands import Axes, Operand, some_axes, typed
-from catenary._src.functions.reductions.norms import attach_norm_grad, rescaled
-from catenary._src.functions.reductions.reduction import reduced_shape
+from catenary._src.functions.operands import Operand, typed
+from catenary._src.functions.reductions.norms import rescaled
 
 
 def _at_loss_scale(limit: Any) -> Any:
@@ -97,33 +94,3 @@ def gradient_clip_norm(x: Operand, max_norm: float) -> Variable:
     """
     max_norm = checked_threshold(max_norm, "gradient_clip_norm: max_norm")
     return GradientClipNorm(max_norm)(typed("gradient_clip_norm", x))
-
-
-def norm(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
-    """Compute the 2-norm, `sqrt(sum(x**2))`, which overflows only if the result does.
-
-    Where the norm is zero, its derivatives of every order are defined as 0. Even powers of the
-    norm, such as `norm(x)**2`, still get their exact derivatives there.
-
-    Args:
-        x: Input of any shape.
-        axis: Axis or axes to reduce. The default, None, is all axes.
-        keepdims: Keep the reduced axes, with length 1.
-
-    Returns:
-        The norms, with the shape of `x` reduced over `axis`.
-
-    Example:
-        >>> x = ct.Variable(numpy.array([[3e30, 4e30], [0, 0]], numpy.float32))
-        >>> ct.grad([F.norm(x, axis=1)], [x])[0].array.round(6)
-        array([[0.6, 0.8],
-               [0. , 0. ]], dtype=float32)
-    """
-    x = typed("norm", x)
-    axes = some_axes("norm", axis, x.ndim)
-    arithmetic = Arithmetic(x.array)
-    norms = norms_along(arithmetic, x.array, axes)
-    with numpy.errstate(under="ignore"):
-        value = force_array(norms.root / norms.scale, x.dtype)
-    y = attach_norm_grad([x], norms, value, axes=axes)
-    return y if keepdims else reshaped(y, reduced_shape(x.shape, axes, False))

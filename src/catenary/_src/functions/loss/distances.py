@@ -8,12 +8,12 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
 from catenary._src.base.checks import check_choice
 from catenary._src.base.dtypes import is_integral
-from catenary._src.functions.clipping.in_graph import norm
 from catenary._src.functions.math.casting import as_dtype, widened
 from catenary._src.functions.math.power import square
 from catenary._src.functions.math.selection import Absolute, Clip
 from catenary._src.functions.nn.activation import ReLU
 from catenary._src.functions.operands import Operand, alike, plain_number, typed, with_ndim
+from catenary._src.functions.reductions.l2_norm import norm
 from catenary._src.functions.reductions.reduction import mean, summed
 
 

@@ -9,10 +9,12 @@ import numpy
 from catenary._src.autograd.families import (
     Bilinear,
     Elementwise,
+    Fixed,
     Linear,
     Over,
     Partial,
     bare,
+    elementwise,
     is_unobserved,
 )
 from catenary._src.autograd.internals import raw_array
@@ -27,6 +29,7 @@ from catenary._src.functions.array.shape import aligned, own_node
 from catenary._src.functions.operands import (
     Accepts,
     Operand,
+    alike,
     check_same_dtype,
     constant,
     typed,
@@ -247,3 +250,39 @@ def add(*xs: Operand) -> Variable:
     if not xs:
         raise invalid("add", "there is nothing to add")
     return own_node(variable("add", functools.reduce(plus, xs)), xs[0])
+
+
+def _quotient(x: Array, divisor: Array, remainder: Array) -> Array:
+    """Return the integer quotient that matches `remainder`. `x / divisor` may round up past it."""
+    return numpy.rint((x - remainder) / divisor)
+
+
+_fmod = elementwise("fmod", numpy.fmod, lambda *_: 1, lambda *values: -Fixed(_quotient)(*values))
+
+
+def fmod(x: Operand, divisor: Operand) -> Variable:
+    """Compute the remainder of `x / divisor` elementwise, as `numpy.fmod` does.
+
+    Args:
+        x: Dividend.
+        divisor: Divisor, with the dtype of `x`.
+
+    Returns:
+        The remainder, with the sign of `x` and the broadcast shape of the two inputs.
+    """
+    return _fmod(*operands("fmod", typed("fmod", x), typed("fmod", divisor, role="divisor")))
+
+
+def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
+    """Interpolate elementwise between `x` and `y`.
+
+    Args:
+        p: Weight of `x`, usually in [0, 1].
+        x: Values at `p = 1`, with the shape and dtype of `p`.
+        y: Values at `p = 0`, with the shape and dtype of `p`.
+
+    Returns:
+        `p * x + (1 - p) * y`.
+    """
+    p, x, y = alike("linear_interpolate", p=p, x=x, y=y)
+    return p * x + (1 - p) * y

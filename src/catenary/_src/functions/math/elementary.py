@@ -34,6 +34,7 @@ _arccosh = elementwise("arccosh", numpy.arccosh, lambda x, y: rsqrt(x - 1) * rsq
 _arctanh = elementwise("arctanh", numpy.arctanh, lambda x, y: Over(_one_minus_square(x)))
 
 _sign = elementwise("sign", numpy.sign, None)
+_fix = elementwise("fix", numpy.trunc, None)
 _floor = elementwise("floor", numpy.floor, None)
 _ceil = elementwise("ceil", numpy.ceil, None)
 
@@ -174,6 +175,11 @@ def arctanh(x: Operand) -> Variable:
 def sign(x: Operand) -> Variable:
     """Return the sign of floating-point or integer `x`: -1, 0 or 1. The derivative is zero."""
     return _sign(typed("sign", x, is_arithmetic))
+
+
+def fix(x: Operand) -> Variable:
+    """Round floating-point or integer `x` towards zero. The derivative is zero."""
+    return _fix(typed("fix", x, is_arithmetic))
 
 
 def floor(x: Operand) -> Variable:

@@ -150,6 +150,23 @@ def mean(
     return weighted_mean(x, weights, axes, keepdims)
 
 
+def average(
+    x: Operand, axis: Axes = None, weights: Operand | None = None, keepdims: bool = False
+) -> Variable:
+    """Compute the mean or the weighted mean. This is an alias of `F.mean`.
+
+    Args:
+        x: Input of any shape.
+        axis: Axis or axes to average over. The default, None, is all axes.
+        weights: Optional weights, of shape `(x.shape[axis],)`, or `x.shape` if `axis` is None.
+        keepdims: Keep the reduced axes, with length 1.
+
+    Returns:
+        The mean, with the shape of `x` reduced over `axis`.
+    """
+    return mean(x, axis, weights, keepdims)
+
+
 def weighted_mean(
     x: Variable, weights: Variable, axes: tuple[int, ...], keepdims: bool
 ) -> Variable:

@@ -11,8 +11,8 @@ import numpy
 from catenary._src.autograd.families import Fixed
 from catenary._src.autograd.variable import Variable
 from catenary._src.functions.array.shape import reshaped
-from catenary._src.functions.clipping.in_graph import norm
 from catenary._src.functions.math.casting import as_dtype
+from catenary._src.functions.reductions.l2_norm import norm
 from catenary._src.functions.reductions.reduction import Mean, reduced_shape, summed
 from catenary._src.functions.reductions.safe_scaling import binary_scale, common_offset
 

@@ -8,8 +8,8 @@ import numpy
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, is_array
 from catenary._src.functions.array.shape import identity
-from catenary._src.functions.math.blending import bias, bilinear, scale
 from catenary._src.functions.nn.activation import relu, sigmoid
+from catenary._src.functions.nn.affine import bias, bilinear, scale
 from catenary._src.functions.nn.rectifiers import maxout, prelu, swish
 from catenary._src.nn import parameter as _parameter
 from catenary._src.nn.containers import Chain
