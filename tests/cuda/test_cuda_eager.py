@@ -14,6 +14,8 @@ def test_names_and_transfers(cupy):
     device = ct.get_device(0)
     names = "@cupy:0", "0", np.int64(0), cupy.cuda.Device(0), (cupy, 0), device
     assert {ct.get_device(name) for name in names} == {device} != {CPU}
+    with pytest.raises(ValueError, match=r"^\(cupy, -1\) names no GPU"):
+        ct.get_device((cupy, -1))
     assert (device.xp, device.device.id, cuda.cupy, cuda.available) == (cupy, 0, cupy, True)
     x, nothing, number = cuda.to_gpu((np.arange(3.0), None, 2))
     assert isinstance(x, cuda.ndarray) and nothing is None and number.get() == 2

@@ -1,5 +1,7 @@
 """Kinks, extremes and mistakes, for the functions in rows_arrays.py and rows_models.py."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -75,6 +77,35 @@ def test_pad_agrees_with_numpy(mode, options):
     np.testing.assert_allclose(F.pad(x, widths, mode, **options).array, expected, 0, 1e-14)
 
 
+MOVES = {
+    "fliplr": np.fliplr,
+    "flipud": np.flipud,
+    "moveaxis": lambda x: np.moveaxis(x, 1, -1),
+    "depth2space": lambda x: F.depth2space(x, 2),
+    "space2depth": lambda x: F.space2depth(x, 2),
+    "im2col": lambda x: F.im2col(x, 2, pad=1),
+    "pad with ones": lambda x: F.pad(x, 1, "constant", constant_values=1),
+    **{
+        f"pad by {mode}": functools.partial(F.pad, pad_width=1, mode=mode)
+        for mode in ("constant", "edge", "wrap", "reflect", "symmetric")
+    },
+}
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
+@pytest.mark.parametrize("name", MOVES)
+def test_a_function_that_only_moves_elements_takes_any_dtype(name, dtype):
+    x = np.random.default_rng(0).integers(0, 2 if dtype is bool else 99, (2, 4, 2, 2)).astype(dtype)
+    expected = MOVES[name](ct.Variable(x.astype(float))).array.astype(dtype)
+    step = ct.compile(lambda x: MOVES[name](ct.Variable(x)))
+    for _ in range(3 if dtype is np.uint8 else 1):
+        np.testing.assert_array_equal(step(x).array, expected, strict=True)
+
+
+def test_a_numpy_scalar_on_either_side_gives_a_number_its_dtype():
+    assert F.where(M > 0, 1, np.float64(2)).dtype == F.where(M > 0, np.float64(1), 2).dtype == float
+
+
 def test_negative_axes_count_from_the_end():
     x, order = np.arange(6.0).reshape(3, 2), np.array([1, 0])
     np.testing.assert_array_equal(F.permutate(x, order, -1).array, x[:, ::-1])
@@ -113,6 +144,10 @@ def test_a_wrong_index_raises(mode, function, wrong, error):
         (lambda: F.pad(M, -1, "edge"), ValueError, "must not be negative"),
         (lambda: F.pad(M, (1, 2, 3), "edge"), ValueError, "no pair for each of 2 axes"),
         (lambda: F.pad(M, 1, "reflect", reflect_type="both"), ValueError, "'even' or 'odd'"),
+        (lambda: F.pad(M.astype(int), 1, "mean"), InvalidType, "'mean' computes, must be float"),
+        (lambda: F.resize_images(IMAGES > 0, (2, 2)), InvalidType, "must be floating-point"),
+        (lambda: F.where(M > 0, 1, 2), TypeError, "where: two Python numbers give no dtype"),
+        (lambda: F.maximum(1.0, 2.0), TypeError, "maximum: two Python numbers give no dtype"),
         (lambda: F.tile(M, -1), ValueError, "must not be negative"),
         (lambda: F.repeat(M, (1, 2), 1), ValueError, "2 counts for an axis of length 3"),
         (lambda: F.scatter_add(M, 0, M), ValueError, r"a\[slices\] has the shape \(3,\)"),

@@ -186,7 +186,10 @@ def get_device(device_spec: Any) -> Device:
         if isinstance(device_spec, cupy.cuda.Device):
             return get_device(device_spec.id)
         if type(device_spec) is tuple and len(device_spec) == 2 and device_spec[0] == cupy:
-            return get_gpu(device_spec[1])
+            found = get_device(cupy.cuda.Device() if device_spec[1] is None else device_spec[1])
+            if found == CPU:
+                raise ValueError(f"(cupy, {device_spec[1]!r}) names no GPU: they count from 0")
+            return found
     raise TypeError(f"a device is named by an integer or a string, not by {device_spec!r}")
 
 

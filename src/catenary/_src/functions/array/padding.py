@@ -15,7 +15,7 @@ from catenary._src.functions.array.shape import Identity, broadcast_to, swapaxes
 from catenary._src.functions.linalg.products import matmul
 from catenary._src.functions.math.casting import as_dtype, widened
 from catenary._src.functions.math.selection import keep
-from catenary._src.functions.operands import Operand, constant, typed
+from catenary._src.functions.operands import Operand, constant, typed, variable
 from catenary._src.functions.reductions import reduction
 
 #: The option that each mode takes, with its default.
@@ -40,7 +40,8 @@ def pad(x: Operand, pad_width: Any, mode: str, **keywords: Any) -> Variable:
     The gradient of the border flows back to the elements that the border was computed from.
 
     Args:
-        x: Input of any shape.
+        x: Input of any shape. A mode that computes its border, and does not copy or fill it, needs
+            floating point.
         pad_width: Width of the border: one integer, a pair `(before, after)` for all axes, or such
             a pair for each axis.
         mode: "constant", "edge", "reflect", "symmetric", "wrap", "linear_ramp", "maximum",
@@ -55,12 +56,14 @@ def pad(x: Operand, pad_width: Any, mode: str, **keywords: Any) -> Variable:
         >>> F.pad(numpy.array([1.0, 2.0, 3.0]), (2, 1), "reflect")
         variable([3., 2., 1., 2., 3., 2.])
     """
-    x = typed("pad", x)
+    x = variable("pad", x)
     if mode not in _OPTIONS:
         raise ValueError(f"pad: mode must be one of {', '.join(_OPTIONS)}, not {mode!r}")
     if unknown := keywords.keys() - _OPTIONS[mode].keys():
         raise ValueError(f"pad: the mode {mode!r} takes no {', '.join(sorted(unknown))}")
     (option,) = (_OPTIONS[mode] | keywords).values() or (0,)
+    if mode == "linear_ramp" or mode in _STATISTICS or keywords.get("reflect_type") == "odd":
+        typed("pad", x, role=f"x, whose border the mode {mode!r} computes,")
     widths = _pairs("pad_width", pad_width, x.ndim)
     if not is_integral(widths.dtype):
         raise TypeError(f"pad: pad_width must hold integers, not {pad_width}")

@@ -117,12 +117,12 @@ def flip(x: Operand, axis: int) -> Variable:
 
 def fliplr(a: Operand) -> Variable:
     """Reverse `a` along axis 1, like `a[:, ::-1]`. The input needs at least two axes."""
-    return flip(with_ndim("fliplr", typed("fliplr", a, role="a"), 2), 1)
+    return flip(with_ndim("fliplr", variable("fliplr", a), 2), 1)
 
 
 def flipud(a: Operand) -> Variable:
     """Reverse `a` along axis 0, like `a[::-1]`. The input needs at least one axis."""
-    return flip(with_ndim("flipud", typed("flipud", a, role="a"), 1), 0)
+    return flip(with_ndim("flipud", variable("flipud", a), 1), 0)
 
 
 def _moved(x: Variable, sources: Sequence[int], places: Sequence[int]) -> Variable:
@@ -135,14 +135,14 @@ def moveaxis(x: Operand, source: int | Sequence[int], destination: int | Sequenc
     """Move axes to new positions, as `numpy.moveaxis` does. The other axes keep their order.
 
     Args:
-        x: Floating-point input.
+        x: Input of any dtype.
         source: Axis or axes to move.
         destination: New position of each axis in `source`.
 
     Returns:
         `x` with its axes permuted.
     """
-    x = typed("moveaxis", x)
+    x = variable("moveaxis", x)
     sources, places = (some_axes("moveaxis", integers(a), x.ndim) for a in (source, destination))
     if len(sources) != len(places):
         raise ValueError(f"moveaxis: {source} and {destination} name different numbers of axes")

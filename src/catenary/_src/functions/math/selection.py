@@ -126,6 +126,10 @@ def alternatives(
 ) -> tuple[Variable, Variable]:
     """Return two operands of one dtype. A Python number is cast, but an array is not."""
     a, b = (x if isinstance(x, float | int) else variable(name, x) for x in (a, b))
+    if not isinstance(a, Variable | numpy.generic) and not isinstance(b, Variable):
+        if not isinstance(b, numpy.generic):
+            raise TypeError(f"{name}: two Python numbers give no dtype. Make one of them an array")
+        b = variable(name, b)
     return matched(name, a, b, accepts)
 
 

@@ -21,12 +21,13 @@ from catenary._src.functions.operands import (
     integers,
     plain_number,
     typed,
+    variable,
     with_ndim,
 )
 
 
 def _images(name: str, x: Operand) -> Variable:
-    return with_ndim(name, typed(name, x), 4, 4)
+    return with_ndim(name, variable(name, x), 4, 4)
 
 
 def depth2space(X: Operand, r: int) -> Variable:
@@ -90,7 +91,7 @@ def resize_images(
         >>> F.resize_images(numpy.array([[[[0.0, 4.0]]]]), (1, 5))
         variable([[[[0., 1., 2., 3., 4.]]]])
     """
-    x, sizes = _images("resize_images", x), integers(output_shape)
+    x, sizes = _images("resize_images", typed("resize_images", x)), integers(output_shape)
     check_choice("resize_images: mode", mode, "bilinear", "nearest")
     if len(sizes) != 2 or min(*sizes, *x.shape[2:]) < 1:
         raise ValueError(f"resize_images: cannot resize {x.shape[2:]} pixels to {output_shape}")

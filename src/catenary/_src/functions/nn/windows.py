@@ -21,7 +21,7 @@ from catenary._src.base.primitives.windows import (
 )
 from catenary._src.base.tracing_hooks import native
 from catenary._src.functions.array.shape import Transpose, reshaped
-from catenary._src.functions.operands import Operand, integers, typed
+from catenary._src.functions.operands import Operand, integers, typed, variable
 
 #: One integer for all spatial axes, or one for each.
 Lengths: TypeAlias = int | Sequence[int]
@@ -218,7 +218,8 @@ def im2col(
         >>> F.im2col(numpy.arange(6.0).reshape(1, 1, 2, 3), 2).array[0, :, 0, 1]
         array([1., 2., 4., 5.])
     """
-    x = images("im2col", x, 2)
+    x = variable("im2col", x)
+    check_rank("im2col", x.shape, 2)
     given = settings("im2col", 2, ksize, stride, pad, dilate)
     windows = windows_over("im2col", x, given, cover_all, taps_first=True)
     batch, channels = x.shape[:2]
