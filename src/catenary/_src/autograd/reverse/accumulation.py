@@ -1,16 +1,20 @@
 """Adding up the gradients of one value. Those in float16 add up in float32."""
 
 import math
+import weakref
+from typing import TypeAlias
 
 from catenary._src.autograd.casting import Cast
-from catenary._src.autograd.families import bare, is_unobserved
+from catenary._src.autograd.families import Linear, bare, is_unobserved
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
-from catenary._src.base.arrays import force_array
-from catenary._src.base.dtypes import SINGLE, is_half
+from catenary._src.base.arrays import Array, force_array, get_array_module
+from catenary._src.base.dtypes import SINGLE, at_least_single, is_half
 
 #: The attribute in which a stored float16 gradient keeps the float32 sum that it was rounded from.
 _UNROUNDED = "_unrounded_sum"
+#: The running totals whose memory a pass allocated itself, and so may add to in place.
+OwnedTotals: TypeAlias = dict[VariableNode, weakref.ref[Variable]]
 
 
 def add_use(total: Variable | None, gradient: Variable | None) -> Variable | None:
@@ -20,6 +24,31 @@ def add_use(total: Variable | None, gradient: Variable | None) -> Variable | Non
     if not is_half(gradient._array.dtype):
         return bare(total._array + gradient._array) if is_unobserved() else total + gradient
     return (Cast(SINGLE)(total) if is_half(total.dtype) else total) + Cast(SINGLE)(gradient)
+
+
+class PartialRead(Linear):
+    """A node that reads a part of its first input, whose gradient is therefore mostly zero."""
+
+    def add_transpose(self, total: Array, gy: Array) -> None:
+        """Add the transpose of `gy` to `total` in place, in time proportional to `gy`."""
+        raise NotImplementedError
+
+
+def add_partial_use(
+    total: Variable, function: PartialRead, gy: Variable, owned: OwnedTotals
+) -> Variable:
+    """`add_use` of the gradient from `function`, for a pass that `is_unobserved`.
+
+    All the reads of one array add into one buffer, so each costs only as much as it read.
+    """
+    node, dtype = function.inputs[0], at_least_single(total.dtype)
+    if node not in owned or owned[node]() is not total:
+        array = get_array_module(gy._array).zeros(node.shape, dtype)
+        array[...] = total._array
+        total = bare(array)
+        owned[node] = weakref.ref(total)
+    function.add_transpose(total._array, gy._array.astype(dtype, copy=False))
+    return total
 
 
 def rounded(node: VariableNode, total: Variable | None) -> Variable | None:

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple, Self
 import numpy
 
 from catenary._src.autograd.analysis import structural_zeros
-from catenary._src.autograd.families import Annotated
+from catenary._src.autograd.families import Annotated, is_unobserved
 from catenary._src.autograd.function_node import FunctionNode, GradientNaNError, NaNError, in_order
 from catenary._src.autograd.passes import Pass, differentiate, transformed_nodes
 from catenary._src.autograd.reverse.accumulation import (
+    OwnedTotals,
+    PartialRead,
+    add_partial_use,
     add_use,
     keep_unrounded,
     resumed_sum,
@@ -252,6 +255,7 @@ def propagate(
             check_differentiable(root)
             pending[root] = add_use(pending.get(root), seed)
     found: Gradients = {}
+    owned: OwnedTotals = {}
     is_watched = config.debug or modes.function_hooks
     absorber = modes.absorber if modes.discards_graph else None
     for function in reversed(functions):
@@ -279,6 +283,11 @@ def propagate(
             index += 1  # noqa: SIM113
         if not wanted:
             continue
+        if isinstance(function, PartialRead) and not function._local_hooks and is_unobserved():
+            total, gy = pending.get(inputs[0]), arriving[0]
+            if total is not None and gy is not None:
+                pending[inputs[0]] = add_partial_use(total, function, gy, owned)
+                continue
         step = watched_step if is_watched or function._local_hooks else plain_step
         if function._set_by_forward is None:
             gradients = iter(step(function, tuple(wanted), arriving))

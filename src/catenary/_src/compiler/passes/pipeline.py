@@ -7,11 +7,13 @@ from catenary._src.compiler.passes.layout import follow_memory_order
 from catenary._src.compiler.passes.long_sums import widen_scatters
 from catenary._src.compiler.passes.padding import read_from_padded
 from catenary._src.compiler.passes.products import join_products, put_windows_first, trim_products
+from catenary._src.compiler.passes.scatters import join_scatters
 from catenary._src.compiler.passes.simplify import simplify
 from catenary._src.compiler.passes.sums import reuse_sums
 
 PASSES = (
     widen_half,
+    join_scatters,
     widen_scatters,
     simplify,
     join_products,

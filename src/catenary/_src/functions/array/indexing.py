@@ -8,12 +8,14 @@ import numpy
 
 from catenary._src.autograd.families import Fixed, Linear
 from catenary._src.autograd.internals import raw_array
+from catenary._src.autograd.reverse.accumulation import PartialRead
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, Shape, get_array_module, is_array
 from catenary._src.base.devices import CPU, check_devices
 from catenary._src.base.dtypes import SINGLE, is_boolean, is_half, is_integral
+from catenary._src.base.primitives.scatters import add_scattered
 from catenary._src.base.primitives.sums import add_at
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.array.shape import expand_dims
@@ -35,7 +37,7 @@ class Indexed(Linear):
         return tuple([next(remaining) if item is _ARRAY else item for item in self.pattern])
 
 
-class GetItem(Indexed):
+class GetItem(Indexed, PartialRead):
     moves_elements = True
 
     def compute(self, x: Array, *arrays: Array) -> Array:
@@ -43,6 +45,9 @@ class GetItem(Indexed):
 
     def transpose(self, gy: Variable) -> Variable:
         return Scatter(self.pattern, self.shape)(gy, *self.get_retained_inputs())
+
+    def add_transpose(self, total: Array, gy: Array) -> None:
+        add_scattered(total, self.index(tuple(self._retained_inputs)), gy)
 
 
 class Scatter(Indexed):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.base.primitives.scatters import add_scattered
 from catenary._src.base.primitives.sums import add_at
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler import errors
@@ -16,6 +17,7 @@ from catenary._src.compiler.ir.call import map_leaves
 from catenary._src.compiler.ir.graph import DType, Node
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.trace.rules.indexing import (
+    Selection,
     is_basic,
     is_mask,
     parts_of,
@@ -39,21 +41,32 @@ def _assign(x: Tracer, index: Any, node: Node, perform: Any, add: bool) -> None:
     index = without_masks(index)
     parts = parts_of(index)
     if all(map(is_basic, parts)):
-        target = x[parts if any(part is ... for part in parts) else (*parts, ...)]
+        target = _viewed(x, parts)
         target._write(fitted(node, target.shape), perform, add)
     elif not numpy.size(x._value[map_leaves(concrete, index)]):
         x[index]  # the read checks the bounds, and that the selection stays empty
     else:
-        source, table, rows, shape, order = select(x, index)
-        values = fitted(node, tuple(shape[axis] for axis in order))
-        values = build.permute(values, numpy.argsort(order).tolist())
-        inputs = (
-            build.reshape(as_node(source), table),
-            build.reshape(rows, (rows.size,)),
-            build.reshape(values, (rows.size, table[1])),
-        )
-        scattered = Node(Op.SCATTER, inputs, table, x.dtype, add)
-        source._write(build.reshape(scattered, source.shape), perform)
+        selection = select(x, index)
+        source = selection.source
+        source._write(_scatter(as_node(source), selection, node, add), perform)
+
+
+def _viewed(x: Tracer, parts: tuple[Any, ...]) -> Tracer:
+    """`x[parts]` for a basic index, as a view even if it is one element."""
+    return x[parts if any(part is ... for part in parts) else (*parts, ...)]
+
+
+def _scatter(base: Node, selection: Selection, node: Node, add: bool) -> Node:
+    """`base`, which has the shape of `selection.source`, with `node` stored or added there."""
+    _, table, rows, shape, order = selection
+    values = fitted(node, tuple(shape[axis] for axis in order))
+    values = build.permute(values, numpy.argsort(order).tolist())
+    inputs = (
+        build.reshape(base, table),
+        build.reshape(rows, (rows.size,)),
+        build.reshape(values, (rows.size, table[1])),
+    )
+    return build.reshape(Node(Op.SCATTER, inputs, table, base.dtype, add), base.shape)
 
 
 def _expect_in_range(scalar: Any, dtype: DType) -> None:
@@ -96,6 +109,29 @@ def _accumulate(method: Any, ufunc: numpy.ufunc, x: Tracer, index: Any, value: A
 for _method in Method(numpy.add, "at"), Method(numpy.subtract, "at"):
     writes(_method)(functools.partial(_accumulate, _method, _method.ufunc))
 writes(add_at)(functools.partial(_accumulate, add_at, numpy.add))
+
+
+@writes(add_scattered)
+def _add_scattered(total: Tracer, index: tuple[Any, ...], values: Any) -> None:
+    """Record a plain sum, which `passes/scatters.py` collects. `total` must be row-major."""
+    if not values.size:
+        return
+    index, node = without_masks(index), as_node(values)
+    is_basic_index = all(map(is_basic, index))
+    if is_basic_index:
+        target = _viewed(total, index)
+    else:
+        selection = select(total, index)
+        target = selection.source
+        node = _scatter(build.full(target.shape, 0, node.dtype), selection, node, add=True)
+    layout = total._storage.view_of(target._value)
+    term = build.update(build.full(total.shape, 0, node.dtype), layout, node, is_basic_index)
+    plain = map_leaves(concrete, (index, values))
+    perform = functools.partial(add_scattered, total._concrete(), *plain)
+    if term.varies or total._storage.current is not None:
+        total._write(apply(Op.ADD, total._node(), term), perform)
+    else:  # both are constants, and each node for `total` would hold a copy of it
+        perform()
 
 
 @writes(numpy.copyto)
