@@ -1,6 +1,7 @@
-"""Each public name of a release stays, and a public module shows nothing else.
+"""Each name that a release's docs show stays, and a public module shows only its `__all__`.
 
-`python tests/test_public_names.py` prints today's names, which is how a release makes its list.
+`python tests/test_public_names.py` prints today's names. A release pins those among them that its
+manual or its API reference shows.
 """
 
 import importlib

@@ -3,6 +3,7 @@
 import gzip
 import io
 import pickle
+import re
 import subprocess
 import sys
 import typing
@@ -38,10 +39,17 @@ def test_an_object_of_the_release_goes_on_as_it_would_have(name, tmp_path, monke
         np.testing.assert_allclose(got, want, 1e-4, 1e-5)
 
 
+def flat(path):
+    """The documented path for one that only Chainer's programs use."""
+    return re.sub(
+        r"(?<=dataset)\.(convert|download)(?=\.)|\.(extension|trigger|updater)(?=\.)", "", path
+    )
+
+
 def test_each_public_class_and_function_of_the_release_is_found():
     released, today = pickle.loads(RELEASED["public"]), public_objects()
     assert len(released) > 400
-    assert [path for path, x in released.items() if x is not today[path]] == []
+    assert [path for path, x in released.items() if x is not today[flat(path)]] == []
 
 
 def test_new_pickles_name_only_public_modules(tmp_path):

@@ -15,7 +15,7 @@ from catenary.compat._modules import proxy, submodule
 _DEEP_PATHS = {
     "": "configuration function function_hook function_node link link_hook sequential serializer "
     "variable",
-    "dataset": "dataset_mixin iterator",
+    "dataset": "convert dataset_mixin download iterator",
     "datasets": "cifar concatenated_dataset dict_dataset fashion_mnist image_dataset mnist "
     "sub_dataset text_dataset transform_dataset tuple_dataset",
     "function_hooks": "timer",

@@ -21,10 +21,11 @@ from catenary._src.base.arrays import Array
 from catenary._src.base.config import LocalConfig, using_config
 from catenary._src.data.convert import stacked
 from catenary._src.exports import unsupported_names
+from catenary._src.nn.containers import layer_list
 from catenary._src.nn.initializers.fixed import as_initializer
 from catenary._src.nn.initializers.random import LeCunNormal
 from catenary.compat._modules import proxy
-from catenary.training.extension import Extension
+from catenary.training import Extension
 
 
 def add_to(chainer: Any, chainerx: ModuleType) -> None:
@@ -53,7 +54,6 @@ def add_to(chainer: Any, chainerx: ModuleType) -> None:
             ["_concat_arrays", "_concat_arrays_with_padding"],
             lambda arrays, padding: stacked(arrays, padding, "the arrays"),
         ),
-        chainer.dataset.download: {"cache_or_load_file": _cache_or_load_file},
         chainer.initializers: {"_get_initializer": lambda x: as_initializer(x, LeCunNormal())},
         chainer.training.extensions: {"unchain_variables": unchain_variables},
         chainer.utils: {
@@ -65,7 +65,7 @@ def add_to(chainer: Any, chainerx: ModuleType) -> None:
         chainer.utils.type_check: {"expect_broadcast_shapes": _expect_broadcast_shapes},
         chainer.variable: {"VariableNode": VariableNode},
         catenary.Link: {"_device_id": property(lambda link: _gpu_number(link.device))},
-        catenary.Sequential: {"_layers": property(lambda sequential: sequential._items)},
+        catenary.Sequential: {"_layers": property(layer_list)},
         LocalConfig: {"show": _show_config},
         Variable: {"debug_print": _debug_print},
     }

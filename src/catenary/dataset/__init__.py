@@ -6,9 +6,8 @@ Ready-made data sets are in `ct.datasets`, and iterators are in `ct.iterators`.
 
 from catenary._src.base.provenance import publish as _publish
 from catenary._src.data.base import DatasetMixin, Iterator
-from catenary.dataset import convert, download
-from catenary.dataset.convert import concat_examples, converter, to_device
-from catenary.dataset.download import (
+from catenary._src.data.convert import concat_examples, converter, to_device
+from catenary._src.data.download import (
     cached_download,
     get_dataset_directory,
     get_dataset_root,
@@ -20,9 +19,7 @@ __all__ = [
     "Iterator",
     "cached_download",
     "concat_examples",
-    "convert",
     "converter",
-    "download",
     "get_dataset_directory",
     "get_dataset_root",
     "set_dataset_root",

@@ -6,17 +6,17 @@ holds the conditions that run an extension or stop the run. See docs/training.md
 """
 
 from catenary._src.base.provenance import publish as _publish
-from catenary._src.training.trainer import Trainer
-from catenary.training import extension, extensions, trigger, triggers, updater, updaters
-from catenary.training.extension import (
+from catenary._src.training.extension import (
     PRIORITY_EDITOR,
     PRIORITY_READER,
     PRIORITY_WRITER,
     Extension,
     make_extension,
 )
-from catenary.training.trigger import IntervalTrigger, get_trigger
-from catenary.training.updater import StandardUpdater, Updater
+from catenary._src.training.trainer import Trainer
+from catenary._src.training.triggers.schedule import IntervalTrigger, get_trigger
+from catenary._src.training.updater import StandardUpdater, Updater
+from catenary.training import extensions, triggers, updaters
 
 __all__ = [
     "PRIORITY_EDITOR",
@@ -27,13 +27,10 @@ __all__ = [
     "StandardUpdater",
     "Trainer",
     "Updater",
-    "extension",
     "extensions",
     "get_trigger",
     "make_extension",
-    "trigger",
     "triggers",
-    "updater",
     "updaters",
 ]
 

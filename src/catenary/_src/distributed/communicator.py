@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array, force_array
+from catenary._src.base.dtypes import is_arithmetic
 from catenary._src.distributed import cores, job, replicas, sums
 from catenary._src.nn.link import Link
 
@@ -64,7 +65,7 @@ class Communicator:
         """
         with self._channel.sharing_errors():
             data = force_array(data)
-            if data.dtype.kind not in "iuf":
+            if not is_arithmetic(data.dtype):
                 raise TypeError(f"allreduce adds integers and real numbers, not {data.dtype}")
         wide = numpy.float32 if data.dtype == numpy.float16 else data.dtype  # MPI has no float16
         operation = f"adding up an array of {data.dtype}{list(data.shape)}"

@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
-import numpy
-
+from catenary._src.autograd.internals import loss_scale_of, set_loss_scale
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, force_array
+from catenary._src.base.dtypes import at_least_single
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.data.convert import batch_length
 from catenary._src.distributed.communicator import Communicator, checked_communicator
@@ -108,7 +108,7 @@ class MultiNodeOptimizer:
         """Make distributed a `PrivateOptimizer` that was given this wrapper and replaces it."""
         join_ranks(optimizer, self.communicator)
 
-    def _new_coordinator(self) -> RankCoordinator:
+    def new_coordinator(self) -> RankCoordinator:
         return RankCoordinator(self._replica.channel)
 
     def update(
@@ -154,7 +154,7 @@ class MultiNodeOptimizer:
         parameters = [p for p in target.params(include_uninit=False) if p.requires_grad]
         scales = [
             current_loss_scale(optimizer),
-            *(parameter._loss_scale for parameter in parameters),
+            *map(loss_scale_of, parameters),
         ]
         scale = next((scale for scale in scales if scale is not None), None)
         gradients = [*map(_true_gradient, parameters)]
@@ -176,13 +176,12 @@ def _checked_size(size: Any) -> Any:
 
 def _true_gradient(parameter: Parameter) -> Array:
     """Return the gradient in at least float32, without the loss scale, which may differ by rank."""
-    gradient = parameter.grad.astype(numpy.promote_types(parameter.dtype, "f"), copy=False)
-    return gradient if parameter._loss_scale is None else gradient / parameter._loss_scale
+    gradient = parameter.grad.astype(at_least_single(parameter.dtype), copy=False)
+    return gradient if (scale := loss_scale_of(parameter)) is None else gradient / scale
 
 
 def _set_gradient(parameter: Parameter, gradient: Array, scale: float | None) -> None:
     """Store the mean gradient. Scale a float16 one again, so that it does not underflow."""
-    parameter._loss_scale = None if gradient.dtype == parameter.dtype else scale
-    if parameter._loss_scale is not None:
-        gradient = gradient * scale
-    parameter.grad = force_array(gradient, parameter.dtype)
+    scale = None if gradient.dtype == parameter.dtype else scale
+    set_loss_scale(parameter, scale)
+    parameter.grad = force_array(gradient if scale is None else gradient * scale, parameter.dtype)

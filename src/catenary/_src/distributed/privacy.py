@@ -78,7 +78,7 @@ class _OnRanks(PrivateOptimizer):
         self._replica.set_up()
         return self
 
-    def _new_coordinator(self) -> RankCoordinator:
+    def new_coordinator(self) -> RankCoordinator:
         return RankCoordinator(self._replica.channel)
 
     # Sampling

@@ -12,13 +12,14 @@ from catenary._src.base.tracing_hooks import exchanges
 from catenary._src.distributed.channel import Channel, OutOfStep
 from catenary._src.distributed.checksum import checksum
 from catenary._src.io.formats.npz import DictionarySerializer, NpzDeserializer
+from catenary._src.nn.aliasing.ties import tied_groups
 from catenary._src.nn.containers import Sequential
 from catenary._src.nn.initializers.fixed import NaN, as_initializer
 from catenary._src.nn.link import Link
 from catenary._src.nn.parameter import Parameter, adopt_array
 from catenary._src.optim.control import all_hooks, late_parameter_count
 from catenary._src.optim.hooks.noise import GradientNoise
-from catenary._src.optim.tied_groups import is_trained, tied_groups
+from catenary._src.optim.tied_groups import is_trained
 
 _UNSHAPED = "without a shape yet"
 _DRIFT = (

@@ -267,6 +267,11 @@ class Sequential(ChainList):
         return [(str(index), layer) for index, layer in enumerate(shown)]
 
 
+def layer_list(sequential: Sequential) -> list[Layer]:
+    """Return the list in which a Sequential keeps its layers, not a copy."""
+    return sequential._items
+
+
 def _require_link(link: object) -> None:
     if not isinstance(link, Link):
         raise TypeError(f"a child must be a Link, not {type(link).__name__}")

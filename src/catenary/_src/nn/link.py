@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from collections.abc import Set as AbstractSet
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,17 +18,18 @@ from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, Shape, is_array
 from catenary._src.base.checks import check_choice
 from catenary._src.base.copy_on_write import copy_if_result
-from catenary._src.base.devices import CPU, Device, get_device, get_gpu, overwrite
+from catenary._src.base.devices import CPU, Device, get_device, get_gpu
 from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.base import AbstractSerializer
+from catenary._src.nn import copying
 from catenary._src.nn.aliasing.overlap import refuse_overlap
 from catenary._src.nn.aliasing.views import OverlapLayout
-from catenary._src.nn.copy_params import pair_up, refuse_tied_conflicts, shape_of
+from catenary._src.nn.copying import shape_of
 from catenary._src.nn.hooks import LinkHook, call_with_hooks
 from catenary._src.nn.initializers.base import CastingInitializer, initializer_dtype
 from catenary._src.nn.initializers.fixed import NaN, as_initializer
-from catenary._src.nn.parameter import Parameter, adopt_array, is_frozen, set_enabled
+from catenary._src.nn.parameter import Parameter, is_frozen, set_enabled
 from catenary._src.nn.saving.serialize import serialize_link
 from catenary._src.nn.unregistered import PLAIN_CONTAINERS
 
@@ -410,26 +410,11 @@ class Link(tracing.StateOwner, HookOwner):
             (True, False)
         """
         check_choice("mode", mode, "share", "copy", "init")
-        if mode == "share":
-            clone = copy.copy(self)
-            clone.name = None
-            clone._params, clone._persistent = set(self._params), set(self._persistent)
-            vars(clone).update({name: getattr(self, name)._share() for name in self._params})
-            if self._local_hooks is not None:
-                clone._local_hooks = dict(self._local_hooks)
-            return clone
-        if mode == "init":
-            refuse_overlap(self.namedparams())  # reinitialising would unshare their memory
-        # Share the initializers' random generators: a copied generator would repeat the numbers.
-        generators = [getattr(p.initializer, "rng", None) for p in self.params()]
-        clone = copy.deepcopy(self, {id(rng): rng for rng in generators if rng is not None})
-        if mode == "init":
-            for first, *others in _group_by_array(clone.params(include_uninit=False)):
-                first.initialize(first.shape)
-                for other in others:
-                    if other.array is not first.array:
-                        adopt_array(other, first.array)
-        return clone
+        return (
+            copying.shallow_copy(self)
+            if mode == "share"
+            else copying.deep_copy(self, mode == "init")
+        )
 
     def repeat(self, n_repeat: int, mode: str = "init") -> Sequential:
         """Stack copies of this link.
@@ -458,19 +443,7 @@ class Link(tracing.StateOwner, HookOwner):
             ValueError: A path is missing from `link`, shapes differ, or parameters that are tied
                 here have different values in `link`. Nothing has been copied.
         """
-        pairs = pair_up(self, link, "_params")
-        kept = pair_up(self, link, "_persistent") if copy_persistent else []
-        refuse_tied_conflicts(pairs)
-        for owner, name, source in pairs:
-            getattr(owner, name).copydata(source)
-        for owner, name, value in kept:
-            target = getattr(owner, name)
-            if is_array(target) and is_array(value):
-                overwrite(target, value)
-            elif is_array(value):
-                setattr(owner, name, owner.device.send(value).copy())
-            else:
-                setattr(owner, name, copy.deepcopy(value))
+        copying.copy_values(self, link, copy_persistent)
 
     def addgrads(self, link: Link) -> None:
         """Add the gradients of another link to those of this one.
@@ -481,9 +454,7 @@ class Link(tracing.StateOwner, HookOwner):
         Raises:
             ValueError: A path is missing from `link`, or shapes differ. Nothing has been added.
         """
-        pairs = [(getattr(owner, name), p) for owner, name, p in pair_up(self, link, "_params")]
-        for target, source in {(id(a), id(b)): (a, b) for a, b in pairs}.values():
-            target.addgrad(source)
+        copying.add_gradients(self, link)
 
     @property
     def printable_specs(self) -> Iterator[tuple[str, Any]]:
@@ -507,14 +478,6 @@ class Link(tracing.StateOwner, HookOwner):
             return Link.__str__(self)
         except AttributeError:  # `__init__` has not finished
             return object.__repr__(self)
-
-
-def _group_by_array(parameters: Iterable[Parameter]) -> list[list[Parameter]]:
-    """Group initialised parameters by the array that they hold."""
-    groups: dict[int, list[Parameter]] = {}
-    for parameter in parameters:
-        groups.setdefault(id(parameter.array), []).append(parameter)
-    return list(groups.values())
 
 
 def _is_dtype(value: object) -> bool:

@@ -17,6 +17,7 @@ from catenary._src.base.devices import check_devices
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.nn.aliasing.overlap import refuse_overlap
+from catenary._src.nn.aliasing.ties import TiedGroup, tied_groups
 from catenary._src.nn.link import Link
 from catenary._src.nn.parameter import Parameter, is_frozen, rule_owner, set_rule_owner
 from catenary._src.nn.unregistered import PlainContainers, refuse_unregistered
@@ -29,7 +30,7 @@ from catenary._src.optim.rollback import SkipStep, rollback_on_error
 from catenary._src.optim.rule import UpdateRule, unscale_gradient
 from catenary._src.optim.saved_hyperparameters import record_initial_settings
 from catenary._src.optim.serialize import serialize_optimizer
-from catenary._src.optim.tied_groups import TiedGroup, is_trained, tied_groups
+from catenary._src.optim.tied_groups import is_trained
 
 #: An upper bound on the parameter-sized temporary arrays that a built-in rule holds at once.
 _TEMPORARIES = 6

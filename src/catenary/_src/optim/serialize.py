@@ -13,11 +13,11 @@ from catenary._src.base.modes import modes, using_modes
 from catenary._src.io.protocol.base import AbstractSerializer, Deserializer, Owner, file_view
 from catenary._src.io.protocol.entries import optional
 from catenary._src.io.protocol.transaction import on_commit
+from catenary._src.nn.aliasing.ties import tied_groups
 from catenary._src.nn.parameter import Parameter
 from catenary._src.nn.saving.serialize import saved_parameters
 from catenary._src.optim.markers import built_in_bases, is_built_in, is_overridden
 from catenary._src.optim.saved_hyperparameters import serialize_settings
-from catenary._src.optim.tied_groups import tied_groups
 
 if TYPE_CHECKING:
     from catenary._src.optim.hookable import Hookable

@@ -58,6 +58,6 @@ class Coordinator:
 
 
 def coordinator_for(updater: Any) -> Coordinator:
-    """Return the coordinator from the first optimizer that defines `_new_coordinator`, if any."""
-    wrappers = (x for x in updater.get_all_optimizers().values() if hasattr(x, "_new_coordinator"))
-    return next((each._new_coordinator() for each in wrappers), Coordinator())
+    """Return the coordinator from the first optimizer that defines `new_coordinator`, if any."""
+    wrappers = (x for x in updater.get_all_optimizers().values() if hasattr(x, "new_coordinator"))
+    return next((each.new_coordinator() for each in wrappers), Coordinator())

@@ -141,7 +141,7 @@ def where(condition: Variable, x: Variable, y: Variable) -> Variable:
 
 @operator("cast", "Cast")
 def cast(data: Variable, dtype: Any) -> Any:
-    is_smooth = data.dtype.kind == numpy.dtype(dtype).kind == "f"
+    is_smooth = is_floating(data.dtype) and is_floating(numpy.dtype(dtype))
     return F.cast(data, dtype) if is_smooth else data.array.astype(dtype)
 
 

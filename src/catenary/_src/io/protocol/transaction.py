@@ -6,7 +6,8 @@ before a deserializer writes to them. A deep copy of the object would not work: 
 open files and worker processes, and other code may hold references to its parts.
 
 A class lists in `_outside_loading` the attributes that a load never changes, such as a data set.
-The walk does not descend into those attributes.
+The walk does not descend into those attributes. A class that is only a cache, such as a compiled
+step, sets `_skips_load_rollback`, and the walk leaves its instances alone.
 """
 
 import contextlib
@@ -145,6 +146,8 @@ def _has_plain_attributes(item: Any) -> bool:
     Most standard-library objects are skipped, since threads, queues and files change on their own.
     """
     kind = type(item)
+    if getattr(kind, "_skips_load_rollback", False):
+        return False
     if hasattr(kind, "serialize") or kind.__name__ in _NAMESPACES:
         return True
     module = str(kind.__module__)

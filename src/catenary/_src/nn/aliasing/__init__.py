@@ -1,4 +1,4 @@
-"""Parameters that share memory through views: finding them, and keeping them tied in copies.
+"""Parameters that share memory: finding them, and keeping them tied in copies.
 
-Start with `overlap.py`.
+Start with `ties.py`, for parameters of one array. `overlap.py` and `views.py` handle views.
 """
