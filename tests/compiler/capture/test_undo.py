@@ -333,7 +333,7 @@ def test_the_write_of_a_thread_that_runs_beside_the_step_stays(low_limit):
 
 
 def test_the_cost_of_finding_the_state_does_not_grow_with_a_log(monkeypatch):
-    log, sizes, walk = [], [], eager._StateWalk
+    log, sizes, walk = [], [], eager.CallWalk
 
     def counting(*args):
         found = walk(*args)
@@ -345,7 +345,7 @@ def test_the_cost_of_finding_the_state_does_not_grow_with_a_log(monkeypatch):
         log[-60:][0] += 1
         return 1 / n
 
-    monkeypatch.setattr(eager, "_StateWalk", counting)
+    monkeypatch.setattr(eager, "CallWalk", counting)
     step = under_a_hook(function, monkeypatch)
     for _ in range(8):
         step(1)
@@ -353,7 +353,7 @@ def test_the_cost_of_finding_the_state_does_not_grow_with_a_log(monkeypatch):
     with pytest.raises(ZeroDivisionError):
         step(0)
     assert_same(log, before)
-    assert sizes[-1] == sizes[4]
+    assert sizes[-1] == sizes[0] and len(sizes) < 5  # then a guard replaces the walk
 
 
 class Entry:

@@ -24,12 +24,17 @@ WRAPPERS = (
 )
 
 
-def walk(roots: Iterable[Any], children: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+def walk(
+    roots: Iterable[Any],
+    children: Callable[[Any], Iterable[Any]],
+    seen: dict[int, Any] | None = None,
+) -> Iterator[Any]:
     """Yield the roots and all that `children` leads to, breadth first, each object once.
 
     An object is yielded before its children are asked for, so the caller may stop at any time.
+    The walk skips the objects in `seen`, and adds the others to it by `id`.
     """
-    seen: dict[int, Any] = {}  # holds each object, so that no `id` is reused
+    seen = {} if seen is None else seen  # holds each object, so that no `id` is reused
     queue = collections.deque([roots])
     while queue:
         for value in queue.popleft():

@@ -25,10 +25,12 @@ from catenary._src.compiler.capture.discovery.slots import (
     foreign_namespaces,
 )
 from catenary._src.compiler.capture.effects import substitution
+from catenary._src.compiler.capture.effects.bindings import Bindings, Change
 from catenary._src.compiler.capture.effects.effects import CompiledCall, Effects
-from catenary._src.compiler.capture.effects.snapshot import Backup, Bindings, Change
+from catenary._src.compiler.capture.effects.snapshot import Backup
 from catenary._src.compiler.capture.guards.readings import Reading
 from catenary._src.compiler.capture.observation import lookups
+from catenary._src.compiler.capture.observation.container_reads import ContainerReads
 from catenary._src.compiler.capture.observation.observer import Observer
 from catenary._src.compiler.capture.observation.reads import Reads
 from catenary._src.compiler.capture.observation.real_numbers import (
@@ -122,7 +124,8 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
     numbers = RealNumbers(layout, values, backup.bindings)
     recording.on_abandon = numbers.on_abandon
     try:
-        stand_ins = _install(layout, values, recording)
+        containers = ContainerReads(recording, layout, backup)
+        stand_ins = _install(layout, values, containers.held, recording)
         start = Bindings(layout, values)
         repeats = modes.repeated_passes
         reads = Reads(recording, layout, values, stand_ins, line) if is_first else None
@@ -133,6 +136,7 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
             result = _run(recording, *call)
         finally:
             numbers.close()
+            backup.close_proxies()
         changes = [change for change in start.changes() if not _is_graph(change, values)]
         unwatched = _unwatched(layout, changes)
         stores = () if recording.is_abandoned else recording.stores()
@@ -179,6 +183,7 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
         raise
     finally:  # tracers lead back to the recording, and the cycle would keep their arrays alive
         deferred, recording.deferred, recording.on_abandon = recording.deferred, [], None
+    unwatched |= containers.finish()
     backup.bindings.restore()
     kept = None if recording.is_abandoned else graph
     readings = tuple(reads.readings.values()) if reads else ()
@@ -227,11 +232,12 @@ def _run(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     return result
 
 
-def _install(layout: Layout, values: tuple[Any, ...], recording: Recording) -> list[Any]:
-    """Put a stand-in in each place that needs one; return what each slot then holds."""
+def _install(
+    layout: Layout, values: tuple[Any, ...], held: list[Any], recording: Recording
+) -> list[Any]:
+    """Put a stand-in in each place that needs one. Add the stand-ins to `held`, and return that."""
     aliased = {layout[slot.expected] for slot in layout if slot.kind is Kind.ALIAS}
-    held = list(values)
-    for slot in layout:
+    for slot in (slot for slot in layout if held[slot.number] is values[slot.number]):
         # An unreadable foreign object gets no stand-ins, since a step that uses it is eager.
         holder = slot.holder
         if slot in aliased or not (holder and holder.is_foreign and holder.is_unreadable):

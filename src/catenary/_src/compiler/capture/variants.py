@@ -21,6 +21,7 @@ from catenary._src.compiler import backends, errors
 from catenary._src.compiler.backends import Builder, Placement, Program
 from catenary._src.compiler.capture import blas, interrupts, nested
 from catenary._src.compiler.capture.discovery.discovery import discover, is_number
+from catenary._src.compiler.capture.discovery.queries import merge_hints
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, foreign_namespaces
 from catenary._src.compiler.capture.eager import EagerCalls
 from catenary._src.compiler.capture.eager_cases import EagerCases
@@ -64,6 +65,9 @@ class Variants:
         reasons: Why each native program was built.
         program: The native program that ran last, or None.
     """
+
+    #: Whether discovery may leave long containers closed.
+    is_lazy = True
 
     def __init__(self, line: Line) -> None:
         self.line = line
@@ -156,7 +160,7 @@ class Variants:
         Returns:
             The layout, the slot values, and the reason for the miss, which is "" on the first call.
         """
-        layout, values = discover(call, self._missed)
+        layout, values = discover(call, self._missed, self.is_lazy)
         previous, self._layout = self._layout, layout
         if previous is None:
             return layout, values, ""
@@ -189,7 +193,7 @@ class Variants:
 
     def _add_variant(self, layout: Layout, values: tuple[Any, ...], cause: str) -> Any:
         traced = trace(layout, values, self.line, True)
-        self._missed |= traced.unwatched
+        self._missed = merge_hints(self._missed, traced.unwatched)
         self._fallback_reason = None
         if traced.graph is None:
             if not cause:  # a first call may do one-time setup, so do not warn or remember it

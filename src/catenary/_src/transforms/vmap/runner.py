@@ -14,7 +14,8 @@ from catenary._src.base.dtypes import is_floating
 from catenary._src.base.modes import modes
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler.capture.discovery.discovery import discover
-from catenary._src.compiler.capture.effects.snapshot import Backup, Change
+from catenary._src.compiler.capture.effects.bindings import Change
+from catenary._src.compiler.capture.effects.snapshot import Backup
 from catenary._src.compiler.ir.call import leaves, map_leaves
 from catenary._src.compiler.trace.recording import escaped_tracer
 from catenary._src.compiler.trace.tracer import Tracer

@@ -91,10 +91,15 @@ def names_in(code: CodeType) -> Iterator[str]:
     """Yield the names that `code` mentions, including those in string constants."""
     for part in with_nested(code):
         yield from part.co_names
-        for constant in part.co_consts:
-            texts = constant if isinstance(constant, tuple | frozenset) else (constant,)
-            for text in (text for text in texts if isinstance(text, str)):
-                yield from [text] if text.isidentifier() else _FORMATTED.findall(text)
+        yield from names_in_strings(part)
+
+
+def names_in_strings(code: CodeType) -> Iterator[str]:
+    """Yield the names that the string constants of one code object spell, less its docstring."""
+    for constant in code.co_consts[references.has_docstring(code) :]:
+        texts = constant if isinstance(constant, tuple | frozenset) else (constant,)
+        for text in (text for text in texts if isinstance(text, str)):
+            yield from [text] if text.isidentifier() else _FORMATTED.findall(text)
 
 
 def is_reflector(value: object) -> bool:

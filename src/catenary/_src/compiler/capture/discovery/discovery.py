@@ -40,7 +40,7 @@ VALUES = (
     *(type(None), type(...), int, float, complex, str, bytes, range, frozenset),
     *(enum.Enum, numpy.number, numpy.bool_, numpy.datetime64, numpy.dtype),
 )
-#: A longer sequence of plain values is compared as a whole.
+#: A longer container may stay closed. If it is opened, a sequence of plain values gets one slot.
 LONG_SEQUENCE = 64
 #: The attributes in which a reused `Function` or `FunctionNode` holds its last graph.
 GRAPH_ATTRIBUTES = frozenset({*FunctionNode.__annotations__, *vars(FunctionNode), "_adapter"})
@@ -49,6 +49,10 @@ PLAIN_OBJECTS = (types.SimpleNamespace, argparse.Namespace)
 #: Class metadata, which the walk skips. Annotations name types that no step uses.
 _DESCRIPTIONS = frozenset(
     "__annotate__ __annotate_func__ __annotations__ __dataclass_fields__ __dict__".split()
+)
+_CLOSABLE = (
+    *(list, tuple, set, frozenset, dict, collections.deque),
+    *(collections.OrderedDict, collections.defaultdict, collections.Counter),
 )
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _CONTAINER_CLASSES = (collections.ChainMap, collections.UserDict, collections.UserList)
@@ -64,15 +68,18 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 
 
-def discover(call: tuple[Any, ...], also: Collection[Any]) -> tuple[Layout, tuple[Any, ...]]:
+def discover(
+    call: tuple[Any, ...], also: Collection[Any], is_lazy: bool = False
+) -> tuple[Layout, tuple[Any, ...]]:
     """Return the layout of a call, and the value in each slot.
 
     Args:
         call: The tuple `(function, args, kwargs)`.
-        also: Names of attributes to follow though no code mentions them, and extra functions or
-            classes to start from.
+        also: Names of attributes to follow though no code mentions them, extra functions or
+            classes to start from, and the `Query` and `Whole` hints for long containers.
+        is_lazy: Whether to leave a long container closed if the code only reads parts of it.
     """
-    walk = _Walk(call, also)
+    walk = Discovery(call, also, is_lazy)
     return walk.slots, tuple(walk.values)
 
 
@@ -88,12 +95,26 @@ def is_immutable(value: object) -> bool:
     return issubclass(type(value), VALUES)
 
 
-class _Walk(Walk):
+class Discovery(Walk):
     """The rules of discovery: the slots and guards that each kind of value gets."""
 
     def classify(self, slot: Slot) -> None:
         value = self.values[slot.number]
-        kind = type(value)
+        slot.is_long = type(value) in _CLOSABLE and len(value) > LONG_SEQUENCE
+        if slot.is_long and self.is_lazy and id(value) not in self.first:
+            slot.kind, slot.expected = Kind.CLOSED, type(value)
+            self.closed.append(slot)
+            if type(value) not in (tuple, frozenset):
+                self.first[id(value)], slot.is_distinct = slot, True
+        else:
+            self.classify_open(slot, value, type(value))
+
+    def open_container(self, slot: Slot) -> None:
+        value = self.values[slot.number]
+        self.first.pop(id(value), None)
+        self.classify_open(slot, value, type(value))
+
+    def classify_open(self, slot: Slot, value: Any, kind: type) -> None:
         if issubclass(kind, type) and slot.parent is not None and slot.key != "__class__":
             self.called.update(value.__mro__)
         self.is_reflective |= code.is_reflector(value)

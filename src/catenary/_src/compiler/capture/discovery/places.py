@@ -75,6 +75,8 @@ ITEM = Place("{owner}[{key}]", operator.setitem, "{owner}[{key!r}]")
 TUPLE_ITEM = Place("{owner}[{key}]", None, "{owner}[{key!r}]")
 DICT_ITEM = Place("{owner}.get({key}, MISSING)", _assign_entry, "{owner}[{key!r}]")
 ENTRY = Place("{owner}[{key}]", None, "{owner}[{key!r}]")
+#: The key is a `queries.Query`, whose operands are in the slots `Slot.operands`.
+QUERY = Place("{key}.answer({owner})", None, "")
 REFERENT = Place("{owner}()", None, "{owner}()")
 GLOBAL = Place("{owner}.get({key}, MISSING)", _assign_entry, "{key}")
 #: `NAMESPACE` is an object's `__dict__`, and `ATTRIBUTE` is an entry of that dict.
@@ -87,6 +89,7 @@ CLASS_ATTRIBUTE = Place(
     _assigner(type.__setattr__, type.__delattr__),
     "{owner}.{key}",
 )
+ATTRIBUTES = (ATTRIBUTE, SLOT, CLASS_ATTRIBUTE)
 SIZE = Place("len({owner}.__dict__)", None, "the number of attributes of {owner}")
 #: The key is a `foreign.Probe`.
 FOREIGN_STATE = Place("{key}.read({owner})", None, "the state inside {owner}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,8 +24,20 @@ class Kind(enum.Enum):
     OBJECT = "of the type"
     SEQUENCE = "of the type and length"
     MAPPING = "of the type, and with the keys"
+    CLOSED = "a long container whose items have no slots, except by queries, of the type"
     STATE = "a reading that compares equal to"
     GRAPH = "a Variable's creator, whichever it is"
+
+
+class Access(enum.Flag):
+    """The ways in which code may use a container."""
+
+    NONE = 0
+    LENGTH = enum.auto()
+    LOOKUP = enum.auto()
+    APPEND = enum.auto()
+    STORE = enum.auto()
+    ANY = enum.auto()
 
 
 @dataclass(eq=False, slots=True)
@@ -44,6 +56,10 @@ class Slot:
         is_foreign: The value is an object whose methods belong to another library.
         is_unreadable: No guard can read the whole value, or the value is impure library code.
         unguarded: The value's attributes that have no slot, since no code mentions them.
+        operands: For a query, the numbers of the slots that it reads, the parent's first.
+        is_long: The value is a long container, for which a call may put a proxy.
+        access: For a long container, what the step's code may do to it.
+        hints: For a closed container, the attributes to follow within the items that a call reads.
     """
 
     number: int
@@ -61,6 +77,10 @@ class Slot:
     is_foreign: bool = False
     is_unreadable: bool = False
     unguarded: tuple[str, ...] = ()
+    operands: tuple[int, ...] = ()
+    is_long: bool = False
+    access: Access = Access.NONE
+    hints: Collection[str] = ()
 
     @property
     def holder(self) -> Slot | None:

@@ -13,12 +13,16 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 from catenary._src.base.config import config, global_config
-from catenary._src.compiler.capture.discovery import code, foreign, places
+from catenary._src.compiler.capture.discovery import access, code, foreign, places
 from catenary._src.compiler.capture.discovery.places import Place
-from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
+from catenary._src.compiler.capture.discovery.proxy import ContainerProxy, real_container
+from catenary._src.compiler.capture.discovery.queries import Query, Whole
+from catenary._src.compiler.capture.discovery.slots import Access, Kind, Layout, Slot
+from catenary._src.compiler.trace.tape import Tape
 
 #: A wildcard among the attribute names to follow: it selects every attribute.
 REFLECTION = "*"
+_KEY_PARTS = (Kind.VALUE, Kind.NUMBER)
 
 
 class Walk(abc.ABC):
@@ -27,10 +31,13 @@ class Walk(abc.ABC):
     The constructor runs the whole walk. Its arguments are those of `discovery.discover`.
     """
 
-    def __init__(self, call: tuple[Any, ...], also: Collection[Any]) -> None:
+    def __init__(self, call: tuple[Any, ...], also: Collection[Any], is_lazy: bool = False) -> None:
         self.slots: Layout = []
         self.values: list[Any] = []
-        self.also = also
+        self.also, self.is_lazy = also, is_lazy
+        #: The long containers that have not been opened, and the queries to add for them.
+        self.closed: list[Slot] = []
+        self.queries = dict.fromkeys(x for x in also if type(x) is Query)
         self.names = {"__wrapped__", "_name_", "_value_", *(x for x in also if isinstance(x, str))}
         self.is_reflective, self.is_constructive = REFLECTION in also, "__init__" in also
         #: The classes that the step may instantiate, and the pending constructors of other classes.
@@ -53,7 +60,7 @@ class Walk(abc.ABC):
         self.add(root, places.ARGUMENT, 1, name="args").is_data = True
         self.add(root, places.ARGUMENT, 2, name="kwargs").is_data = True
         self.add_settings()
-        for function in (x for x in also if not isinstance(x, str)):
+        for function in (x for x in also if not isinstance(x, str | Query | Whole)):
             self.root(function, function.__name__)
         while self.queue:
             while self.queue:
@@ -64,6 +71,11 @@ class Walk(abc.ABC):
             constructors, self.constructors = self.constructors, []
             for constructor in constructors:
                 self.offer_constructor(*constructor)
+            if self.closed and not self.queue:
+                self.revisit_closed()
+        hints = frozenset([*self.names, *[REFLECTION] * self.is_reflective]) if self.closed else ()
+        for slot in self.closed:
+            slot.hints = hints
         for owner, _, name, is_known in self.unmentioned:
             owner.unguarded += (name,) if is_known else ()
         self.add_foreign_state()
@@ -81,7 +93,9 @@ class Walk(abc.ABC):
     ) -> Slot:
         path: Hashable = id(key)
         if parent is not None:
-            value = place.read(self.values[parent.number], key)
+            if place is not places.QUERY:
+                value = place.read(self.values[parent.number], key)
+            value = self.unwrap(value) if type(value) is ContainerProxy else value
             name = name or place.spelling.format(owner=parent.name, key=key)
             path = (parent.path, place, key)
         is_data, is_owned = (parent.is_data, parent.is_owned) if parent else (False, False)
@@ -90,6 +104,48 @@ class Walk(abc.ABC):
         self.values.append(value)
         self.queue.append(slot)
         return slot
+
+    def unwrap(self, value: Any) -> Any:
+        """Return the container for which an outer call, or another thread's, has put a proxy."""
+        return real_container(value)
+
+    def revisit_closed(self) -> None:
+        """Open the long containers that the code found so far needs. Add the others' queries."""
+        analysis = access.Analysis(self.slots, self.values, self.is_reflective)
+        waiting, self.closed = self.closed, []
+        for slot in waiting:
+            slot.access = analysis.access(slot)
+            if self.may_stay_closed(slot):
+                self.closed.append(slot)
+            else:
+                self.open_container(slot)
+        if not self.queue:
+            self.add_queries()
+
+    def may_stay_closed(self, slot: Slot) -> bool:
+        """Whether a trace can do with a proxy for a long container: it must only read."""
+        is_read_only = slot.access in Access.LENGTH | Access.LOOKUP
+        return is_read_only and Whole(slot.path) not in self.also
+
+    def add_queries(self) -> None:
+        """Add a slot for each query of a closed container whose operands have been found."""
+        for slot in self.closed:
+            if Access.LENGTH in slot.access:
+                self.queries[Query.of([slot.path], Tape(1), len)] = None
+        by_path = {slot.path: slot for slot in self.slots} if self.queries else {}
+        for query in self.queries:
+            container, *operands = (by_path.get(path) for path in query.paths)
+            if container is None or container.kind is not Kind.CLOSED:
+                continue
+            slots = [container, *(x for x in operands if x and x.kind in _KEY_PARTS)]
+            if (
+                len(slots) == len(query.paths)
+                and (container.path, places.QUERY, query) not in by_path
+            ):
+                answer = query.answer(*(self.values[x.number] for x in slots))
+                name = query.spelling(*(x.name for x in slots))
+                added = self.add(container, places.QUERY, query, answer, name)
+                added.operands = tuple(x.number for x in slots)
 
     def is_ours(self, value: Any) -> bool:
         """Whether `value` is the user's function, or a user's or catenary's class or instance."""
@@ -147,6 +203,8 @@ class Walk(abc.ABC):
     def add_foreign_state(self) -> None:
         """Add a slot for the state of each foreign object, or mark the object unreadable."""
         watched = {id(value): value for value in self.values if id(value) in self.first}
+        for slot in self.closed:
+            watched.pop(id(self.values[slot.number]), None)
         guarded: dict[Slot | None, set[str]] = collections.defaultdict(set)
         for slot in self.slots:
             if slot.place in (places.ATTRIBUTE, places.SLOT):
@@ -162,6 +220,10 @@ class Walk(abc.ABC):
     @abc.abstractmethod
     def classify(self, slot: Slot) -> None:
         """Decide what a slot expects, and add the slots within its value."""
+
+    @abc.abstractmethod
+    def open_container(self, slot: Slot) -> None:
+        """Add the items of a long container that was closed so far."""
 
     @abc.abstractmethod
     def add_namespace(self, owner: Slot, is_state: Callable[[str, Any], bool]) -> None:

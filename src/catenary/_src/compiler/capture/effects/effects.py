@@ -26,7 +26,7 @@ from catenary._src.base.user_frames import Line, user_line
 from catenary._src.compiler import errors
 from catenary._src.compiler.capture.discovery import code
 from catenary._src.compiler.capture.discovery.discovery import VALUES
-from catenary._src.compiler.capture.effects.snapshot import Change
+from catenary._src.compiler.capture.effects.bindings import Change
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.view import View

@@ -1,19 +1,19 @@
-"""Snapshots of a step's state, used to find what a call changed and to undo the call."""
+"""Snapshots of a step's state, which undo a call that raises."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
-from catenary._src.base.object_graph import MUTABLE_CONTAINERS, holds, refill, shallow_copy
 from catenary._src.compiler import errors
 from catenary._src.compiler.capture import interrupts
-from catenary._src.compiler.capture.discovery import places
-from catenary._src.compiler.capture.discovery.places import Place
+from catenary._src.compiler.capture.discovery import places, proxy
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.effects import substitution
+from catenary._src.compiler.capture.effects.bindings import Bindings, Change
+from catenary._src.compiler.capture.effects.items import ItemSaver, SavedItems
 from catenary._src.compiler.capture.trace_lock import try_trace_lock
 from catenary._src.compiler.capture.tracebacks import raising_line
 from catenary._src.compiler.trace.stand_ins import Type, is_numpys, stand_in_for
@@ -24,78 +24,7 @@ from catenary._src.compiler.trace.undo_log import UndoLog, WatchedArray, refuses
 LARGE_BYTES = 1 << 24
 
 _ARRAYS = (Kind.ARRAY, Kind.BYTES)
-#: The kinds of slot whose container is recorded under another slot, or not at all.
-_WITHOUT_CONTENTS = (Kind.ALIAS, Kind.IDENTITY, Kind.BYTES)
 _WATCHABLE = (numpy.ndarray, numpy.memmap, WatchedArray)
-
-
-class Change(NamedTuple):
-    """One place's old and new value. If `place` is None, a container's old and new contents."""
-
-    owner: Slot
-    place: Place | None
-    key: Any
-    old: Any
-    new: Any
-
-
-class Bindings:
-    """A shallow snapshot of a layout: the object in each place, and each container's items."""
-
-    def __init__(self, layout: Layout, values: tuple[Any, ...]) -> None:
-        self._values = values
-        self._contents = {
-            slot: shallow_copy(value)
-            for slot, value in zip(layout, values, strict=True)
-            if issubclass(type(value), MUTABLE_CONTAINERS) and slot.kind not in _WITHOUT_CONTENTS
-        }
-        self._held = [
-            (
-                slot.parent,
-                slot.place,
-                slot.key,
-                slot.place.read(values[slot.parent.number], slot.key),
-            )
-            for slot in layout
-            if slot.parent and slot.place.assign and slot.parent not in self._contents
-        ]
-
-    def changes(self) -> Iterator[Change]:
-        """Yield each difference between the snapshot and the present state."""
-        for owner, place, key, old in self._held:
-            if (new := place.read(self._values[owner.number], key)) is not old:
-                yield Change(owner, place, key, old, new)
-        for owner, before in self._contents.items():
-            now = shallow_copy(self._values[owner.number])
-            if owner.place is places.NAMESPACE:
-                place, keys = places.ATTRIBUTE, list(before | now)
-            elif owner.kind is Kind.MAPPING and list(now) == list(before):
-                place, keys = places.DICT_ITEM, list(before)
-            elif owner.kind is Kind.SEQUENCE and len(now) == len(before):
-                place, keys = places.ITEM, list(range(len(before)))
-            else:
-                if not holds(now, before):
-                    yield Change(owner, None, None, before, now)
-                continue
-            for key in keys:
-                if (new := place.read(now, key)) is not (old := place.read(before, key)):
-                    yield Change(owner, place, key, old, new)
-
-    def restore(self, changes: Iterable[Change] | None = None) -> None:
-        """Undo the given changes, or by default all changes since the snapshot."""
-        for owner, place, key, old, _ in list(self.changes() if changes is None else changes):
-            if place is None:
-                refill(self._values[owner.number], old)
-            elif place.assign is not None:
-                place.assign(self._values[owner.number], key, substitution.unless_stale(old))
-
-    def rewrite(self, remove: substitution.Removal) -> None:
-        """Remove stand-ins from the places that have changed, and from within their new values."""
-        for owner, place, key, _, new in list(self.changes()):
-            if place is None:
-                remove.within(self._values[owner.number])
-            elif place.assign is not None and (real := remove(new)) is not new:
-                place.assign(self._values[owner.number], key, real)
 
 
 class Backup:
@@ -103,18 +32,21 @@ class Backup:
 
     Small arrays and trained weights are copied at once. Other arrays are saved just before a write:
     a tracer reports its writes to `arrays`, and an eager call gets a `WatchedArray` view in place
-    of each such array.
+    of each such array. The items of a closed container are saved as the call reads them.
 
     Attributes:
         values: The value in each slot.
         bindings: The snapshot of the object in each place.
         arrays: The undo log of the arrays' contents.
+        items: What has been saved from within closed containers.
     """
 
     def __init__(self, layout: Layout, values: tuple[Any, ...]) -> None:
         self._layout, self.values = layout, values
         self.bindings = Bindings(layout, values)
         self.arrays = UndoLog(LARGE_BYTES)
+        self.items = SavedItems(self.arrays)
+        self._proxies: list[proxy.ContainerProxy] = []
         self._buffers = [(x, bytes(x)) for x in values if type(x) is bytearray]
         slots = [slot for slot in layout if slot.kind in _ARRAYS]
         self._uncopied = self._large_arrays([slot for slot in slots if slot.kind is Kind.ARRAY])
@@ -143,7 +75,17 @@ class Backup:
         rule = slot and getattr(self.values[slot.number], "update_rule", None)
         return bool(rule and rule.enabled)
 
+    def proxy(self, slot: Slot, listener: proxy.Listener) -> proxy.ContainerProxy:
+        """Make the proxy for a closed container, which stays attached until `close_proxies`."""
+        self._proxies.append(proxy.ContainerProxy(self.values[slot.number], listener))
+        return self._proxies[-1]
+
+    def close_proxies(self) -> None:
+        for each in self._proxies:
+            proxy.close(each)
+
     def restore(self) -> None:
+        self.items.restore()
         self.bindings.restore()
         self.restore_arrays()
 
@@ -162,12 +104,8 @@ class Backup:
         except BaseException:
             self.without_stand_ins(None, held)
             raise
-
-    def save_large_arrays(self) -> None:
-        """Copy the large arrays too, for running code that can no longer be given watched views."""
-        for slot in self._uncopied:
-            if type(self.values[slot.number]) is not WatchedArray:
-                self.arrays.save(self.values[slot.number])
+        finally:
+            self.close_proxies()
 
     def attempt(self) -> Any:
         """Make the call eagerly, and undo it if it raises."""
@@ -176,6 +114,7 @@ class Backup:
                 return self.run()
         except BaseException as error:
             with try_trace_lock():  # another thread's stand-ins must not count as changes
+                self.items.restore()
                 self.bindings.restore(self._without_library_internals(self.bindings.changes()))
                 self.restore_arrays()
             if self.arrays.watched and refuses_to_write(error):
@@ -200,26 +139,33 @@ class Backup:
                 yield change
 
     def _watch(self, held: list[Any]) -> None:
-        """Install a watched view in place of each uncopied array, in the state and in `held`."""
+        """Install watched views and proxies for what is not saved, in the state and in `held`."""
+        for slot in self._layout:
+            if slot.kind is Kind.CLOSED:
+                saver = ItemSaver(self.items, slot, self.values[slot.number])
+                if saver.prepare():
+                    held[slot.number] = self.proxy(slot, saver)
         for slot in self._uncopied:
             array = held[slot.number]
             if type(array) in _WATCHABLE and not array.dtype.hasobject:
                 held[slot.number] = self.arrays.lend(array, array)
             else:  # CuPy has no read-only views, and a subclass has behaviour of its own
                 self.arrays.save(array)
-        if not self.arrays.watched:
-            return
-        for slot, value in zip(self._layout, self.values, strict=True):
+        for slot in self._layout if self.arrays.watched else ():
+            value = self.values[slot.number]
             if slot.kind in (Kind.IDENTITY, Kind.OBJECT) and is_numpys(value):
                 held[slot.number] = stand_in_for(value)  # `numpy.asarray` would drop the watch
-            elif substitution.is_builtin_type(slot, value):
+            elif substitution.is_builtin(slot, value, "type"):  # it would show a stand-in's class
                 held[slot.number] = Type
-        substitution.install(self._layout, self.values, held)
+        if self.arrays.watched or self._proxies:
+            substitution.install(self._layout, self.values, held)
 
     def without_stand_ins(self, result: Any, held: Sequence[Any] = ()) -> Any:
-        """Remove the watched views from the state and from `result`, and return the result."""
-        if self.arrays.watched:
+        """Remove watched views and proxies from the state and from `result`; return the result."""
+        if self.arrays.watched or self._proxies:
             remove = substitution.Removal(unwatched, self.values, held)
             self.bindings.rewrite(remove)
+            if self.arrays.watched:
+                self.items.rewrite(remove)
             result = remove(result)
         return result

@@ -11,6 +11,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base.provenance import is_defined_in
 from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.discovery import VALUES
+from catenary._src.compiler.capture.discovery.proxy import unless_closed
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.trace.host import HostScalar
 from catenary._src.compiler.trace.tracer import Tracer
@@ -43,7 +44,7 @@ def install(layout: Layout, values: tuple[Any, ...], held: list[Any]) -> list[Sl
             slot.place.assign(values[slot.parent.number], slot.key, held[slot.number])
         elif slot.place in _IN_TUPLE:
             items.setdefault(slot.parent, {})[slot.key] = held[slot.number]
-        else:
+        elif slot.place is not places.QUERY:  # the container's proxy hands out the stand-in
             fixed.append(slot)
     return fixed
 
@@ -54,15 +55,15 @@ def replaceable(layout: Layout, slots: set[Slot]) -> set[Slot]:
     def can_replace(slot: Slot) -> bool:
         while slot.place in _IN_TUPLE and slot.parent is not None:
             slot = slot.parent
-        return slot.place.assign is not None or slot is layout[0]
+        return slot.place.assign is not None or slot.place is places.QUERY or slot is layout[0]
 
     fixed = {layout[x.expected] for x in layout if x.kind is Kind.ALIAS and not can_replace(x)}
     return set(filter(can_replace, slots - fixed))
 
 
-def is_builtin_type(slot: Slot, value: object) -> bool:
-    """Whether a slot is the unshadowed global `type`, which would expose a stand-in's class."""
-    return slot.place is places.GLOBAL and slot.key == "type" and value is places.MISSING
+def is_builtin(slot: Slot, value: object, name: str) -> bool:
+    """Whether a slot is the global `name`, and no global hides the builtin of that name."""
+    return slot.place is places.GLOBAL and slot.key == name and value is places.MISSING
 
 
 def unless_stale(value: Any) -> Any:
@@ -70,7 +71,7 @@ def unless_stale(value: Any) -> Any:
     is_given = type(value) is HostScalar or (
         type(value) is Tracer and value._storage.original is not None
     )
-    return value._release() if is_given and value._recording.is_finished else value
+    return value._release() if is_given and value._recording.is_finished else unless_closed(value)
 
 
 class Removal:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from catenary._src.compiler.capture.discovery import places
+from catenary._src.compiler.capture.discovery.proxy import real_container
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.guards.readings import Reading, entry_of
 from catenary._src.compiler.trace.tape import define, exact
@@ -24,6 +25,7 @@ _FAILS = {
     Kind.OBJECT: "type({v}) is not {e}",
     Kind.SEQUENCE: "type({v}) is not {a} or len({v}) != {b}",
     Kind.MAPPING: "type({v}) is not {a} or not has_items({v}, {b})",
+    Kind.CLOSED: "type({v}) is not {e}",
     Kind.STATE: "{v} != {e}",
     Kind.GRAPH: "{v} is None",
 }
@@ -32,14 +34,18 @@ _FAILS = {
 def compile_guard(layout: Layout, readings: Sequence[Reading] = ()) -> Guard:
     """Generate a guard, which maps a call to its slot values, or to None if any test fails."""
     constants: dict[str, Any] = {**places.HELPERS, "exact": exact, "has_items": _has_items}
+    constants["real_container"] = real_container
     lines, aliases = ["def run(v0):"], []
     for slot in layout[1:]:
         n = slot.number
         constants[f"k{n}"], constants[f"e{n}"] = slot.key, slot.expected
         if slot.kind in (Kind.ARRAY, Kind.ITEMS, Kind.SEQUENCE, Kind.MAPPING):
             constants.update(zip((f"a{n}", f"b{n}", f"c{n}"), slot.expected, strict=False))
-        owner = slot.parent and f"v{slot.parent.number}"
-        lines.append(f" v{n} = {_source(slot).format(owner=owner, key=f'k{n}')}")
+        owners = slot.operands or ([slot.parent.number] if slot.parent else [])
+        source = _source(slot).format(owner=", ".join(f"v{x}" for x in owners), key=f"k{n}")
+        if (layout[slot.expected] if slot.kind is Kind.ALIAS else slot).is_long:
+            source = f"real_container({source})"  # another call may have put a proxy there
+        lines.append(f" v{n} = {source}")
         names = {letter: f"{letter}{n}" for letter in "veabc"}
         number = slot.expected if slot.kind is Kind.ALIAS else None
         test = f" if {_failure(slot).format(**names, number=number)}: return None"
@@ -129,7 +135,7 @@ def _describe(slot: Slot) -> str:
             return f"a {slot.expected[0].__name__} of {slot.expected[1]}"
         case Kind.MAPPING:
             return f"having {list(slot.expected[1])}"
-        case Kind.NUMBER | Kind.OBJECT:
+        case Kind.NUMBER | Kind.OBJECT | Kind.CLOSED:
             return f"a {slot.expected.__name__}"
         case Kind.GRAPH:
             return "a function"

@@ -44,6 +44,8 @@ def _is_listed(slot: Slot) -> bool:
         return False
     if slot.place in _USUAL:
         return slot.expected is not _USUAL[slot.place]
+    if slot.place is places.QUERY:
+        return True
     if slot.place is places.ARGUMENT or slot.expected is places.MISSING:
         return False  # skip the function, `args` and `kwargs`, and unshadowed builtins
     is_private = isinstance(slot.key, str) and slot.key.startswith("_")
@@ -62,7 +64,7 @@ def _requirement(slot: Slot, layout: Layout) -> str:
             return _is(expected)
         case Kind.ALIAS:
             return f"is the same object as {layout[expected].name}"
-        case Kind.OBJECT:
+        case Kind.OBJECT | Kind.CLOSED:
             return f"is of type {expected.__name__}"
         case Kind.SEQUENCE:
             return f"is a {expected[0].__name__} of length {expected[1]}"
@@ -72,6 +74,8 @@ def _requirement(slot: Slot, layout: Layout) -> str:
 
 
 def _is(value: object) -> str:
+    if value is places.MISSING:
+        return "is absent"
     if isinstance(value, types.ModuleType | type):
         return f"is the same {'class' if isinstance(value, type) else 'module'}"
     if purity.is_code(value):

@@ -63,7 +63,7 @@ class Reads:
         self.missed: set[Any] = set()
         self.library = LibraryUse()
         self.on_verdict: Callable[[], None] | None = None
-        self._values, self._line = values, line
+        self._layout, self._values, self._line = layout, values, line
         self._routes = Routes(layout, values, held)
         self._walked: set[int] = set()
         self._globals: set[tuple[int, str]] = set()
@@ -131,8 +131,9 @@ class Reads:
         for reading in self._unchanging.values():
             if not reading.holds():
                 self.stay_eager(f"changes {reading.name}")
+        values = (x for n, x in enumerate(self._values) if self._layout[n].kind is not Kind.CLOSED)
         if clock.may_be_read(
-            [*self._values, *self._constants, *(x.value for x in self.readings.values())]
+            [*values, *self._constants, *(x.value for x in self.readings.values())]
         ):
             self.stay_eager('may have NumPy read the clock, for the date "now" or "today"')
         if self.recording.is_abandoned:

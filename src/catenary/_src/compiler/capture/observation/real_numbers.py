@@ -25,7 +25,7 @@ from catenary._src.base.user_frames import Line
 from catenary._src.compiler import errors
 from catenary._src.compiler.capture.discovery.code import package_of, with_nested
 from catenary._src.compiler.capture.discovery.slots import Layout, changed_foreign_state
-from catenary._src.compiler.capture.effects.snapshot import Bindings
+from catenary._src.compiler.capture.effects.bindings import Bindings
 from catenary._src.compiler.capture.effects.substitution import Removal
 from catenary._src.compiler.capture.observation.references import has_try
 from catenary._src.compiler.capture.tracebacks import raising_line

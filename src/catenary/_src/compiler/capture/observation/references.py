@@ -6,6 +6,7 @@ This is the only module that decodes bytecode.
 import dis
 import enum
 import functools
+import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -86,13 +87,18 @@ class Import(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """An instruction, under a name that is the same for each supported version of Python."""
+    """An instruction, under a name that is the same for each supported version of Python.
+
+    Attributes:
+        effect: The change in the height of the stack, if the instruction does not jump.
+    """
 
     name: str
     argument: Any
     line: int
     is_jump_target: bool
     offset: int
+    effect: int
 
 
 _SKIPPED = frozenset({"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"})
@@ -123,23 +129,58 @@ def instructions(code: CodeType) -> tuple[Instruction, ...]:
 
 def _instructions(code: CodeType) -> Iterator[Instruction]:
     line, is_target = code.co_firstlineno, False
-    offset, is_extended = 0, False
+    offset, is_extended, effect = 0, False, 0
     for each in dis.get_instructions(code):
         offset = offset if is_extended else each.offset  # an instruction starts at its prefix
         is_extended = each.opname == "EXTENDED_ARG"
         line = (each.positions and each.positions.lineno) or line
         is_target |= each.is_jump_target
+        effect += dis.stack_effect(each.opcode, each.arg, jump=False)
         if each.opname in _SKIPPED:
             continue
         name = each.opname.replace("_BORROW", "")
         if name.count("_FAST") == 2:
             first, second = name.replace("FAST_", "FAST ").split()
-            yield Instruction(first, each.argval[0], line, is_target, offset)
-            yield Instruction(second, each.argval[1], line, False, offset)
+            last = 1 if second == "LOAD_FAST" else -1
+            yield Instruction(first, each.argval[0], line, is_target, offset, effect - last)
+            yield Instruction(second, each.argval[1], line, False, offset, last)
         else:
             argument = each.argrepr if name == "BINARY_OP" else each.argval
-            yield Instruction(_SYNONYMS.get(name, name), argument, line, is_target, offset)
-        is_target = False
+            name = "BINARY_SUBSCR" if (name, argument) == ("BINARY_OP", "[]") else name
+            yield Instruction(_SYNONYMS.get(name, name), argument, line, is_target, offset, effect)
+        is_target, effect = False, 0
+
+
+def consumer(steps: Sequence[Instruction], index: int) -> tuple[int, int]:
+    """Follow the value that instruction `index` leaves on top of the stack.
+
+    Returns:
+        The index of the first instruction that may use the value or that jumps, and the number of
+        values that are above it on the stack by then.
+    """
+    depth = 0
+    for i in range(index + 1, len(steps)):
+        name, argument, *_, effect = steps[i]
+        reaches = argument > depth if name in ("COPY", "SWAP") else depth + effect <= 0
+        if reaches or "JUMP" in name or (depth == 0 and name not in _SCOPES):
+            return i, depth
+        depth += effect
+    return len(steps) - 1, depth
+
+
+def callee(steps: Sequence[Instruction], index: int) -> tuple[str, Any]:
+    """Return the name and argument of the instruction before the expression ending at `index`."""
+    height = 0
+    while height < 1 and index > 0:
+        height, index = height + steps[index].effect, index - 1
+    return steps[index][:2]
+
+
+def has_docstring(code: CodeType) -> bool:
+    """Whether the first constant of `code` is the place of a function's docstring."""
+    if sys.version_info >= (3, 14):
+        return bool(code.co_flags & inspect.CO_HAS_DOCSTRING)
+    return bool(code.co_flags & inspect.CO_OPTIMIZED) and not code.co_name.startswith("<")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -149,7 +190,7 @@ def source_lines(code: CodeType) -> dict[int, SourceLine]:
     branching: set[int] = set()  # the lines that have had a conditional jump so far
     current: Reference | None = None
     steps = instructions(code)
-    for following, (name, argument, number, is_jump_target, offset) in enumerate(steps, 1):
+    for following, (name, argument, number, is_jump_target, offset, _) in enumerate(steps, 1):
         line = lines.setdefault(number, SourceLine())
         previous, current = current, None
         for earlier in line.references if is_jump_target and name == "JUMP_BACKWARD" else ():
@@ -203,7 +244,7 @@ def _keys_from(steps: Sequence[Instruction], start: int) -> Iterator[str]:
     """Yield the constant keys of the chain of lookups that begins at instruction `start`."""
     while True:
         match [(x.name, x.argument) for x in steps[start : start + 4]]:
-            case [("LOAD_CONST", str(key)), ("BINARY_SUBSCR", _) | ("BINARY_OP", "[]"), *_]:
+            case [("LOAD_CONST", str(key)), ("BINARY_SUBSCR", _), *_]:
                 start += 2
             case [("LOAD_ATTR", "get"), ("LOAD_CONST", str(key)), ("CALL", 1), *_]:
                 start += 3

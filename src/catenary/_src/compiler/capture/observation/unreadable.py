@@ -14,7 +14,6 @@ from catenary._src.compiler.capture.effects import substitution
 from catenary._src.compiler.capture.observation import purity
 from catenary._src.compiler.trace.stand_ins import StandIn
 
-_ATTRIBUTES = (places.ATTRIBUTE, places.SLOT, places.CLASS_ATTRIBUTE)
 #: The mappings in which a lookup gives the item under its key, and nothing else.
 _PLAIN_DICTS = (dict, collections.OrderedDict)
 #: How many nested keys a route tells apart. A dict may hold itself.
@@ -97,7 +96,7 @@ class Routes:
             # The observer sees each call of a Python function, so those need no route.
             if type(self._values[found.number]) is not types.FunctionType:
                 self.nameless.append(found)  # any instance may call a special method
-        elif slot.place in _ATTRIBUTES and not slot.key.startswith("__"):
+        elif slot.place in places.ATTRIBUTES and not slot.key.startswith("__"):
             holder = slot.holder
             assert holder is not None
             self.by_attribute[slot.key].append(Route(found, keys, self._values[holder.number]))

@@ -152,6 +152,8 @@ def _use(job: Job) -> tuple[ExamplePlan, bool, bool]:
 class ChunkVariants(Variants):
     """The cache of compiled variants of a per-example function."""
 
+    is_lazy = False  # any item of a container may be private, and need a tripwire
+
     def __init__(self, line: Line) -> None:
         super().__init__(line)
         self._built: dict[tuple[Graph, Placement | None], Any] = {}

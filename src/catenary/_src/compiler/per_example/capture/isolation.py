@@ -17,7 +17,8 @@ from catenary._src.compiler.capture.discovery.discovery import (
 )
 from catenary._src.compiler.capture.discovery.generators import has_other_threads
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout
-from catenary._src.compiler.capture.effects.snapshot import LARGE_BYTES, Bindings, Change
+from catenary._src.compiler.capture.effects.bindings import Bindings, Change
+from catenary._src.compiler.capture.effects.snapshot import LARGE_BYTES
 from catenary._src.compiler.per_example.capture.tripwires import IsPrivate, Tripwires
 from catenary._src.compiler.trace.stand_ins import GENERATORS
 

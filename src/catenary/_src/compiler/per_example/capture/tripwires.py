@@ -20,7 +20,7 @@ from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.discovery import is_number
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.effects import substitution
-from catenary._src.compiler.capture.effects.snapshot import Bindings
+from catenary._src.compiler.capture.effects.bindings import Bindings
 
 #: A predicate on a place and its value: whether the value holds data of other examples.
 IsPrivate = Callable[[Hashable, Any], bool]

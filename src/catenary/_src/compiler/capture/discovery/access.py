@@ -1,0 +1,171 @@
+"""Static analysis of how a step's code uses a long container.
+
+Walking a data set would cost far more than a step that reads one item of it. The walk can leave a
+container closed if no code does more with it than take its length, look up items or add items.
+Such code works just as well on a `ContainerProxy`, which tells what each call really reads.
+"""
+
+import collections
+import functools
+import inspect
+from collections.abc import Collection, Iterator, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+from catenary._src.autograd.function import Function
+from catenary._src.autograd.function_node import FunctionNode
+from catenary._src.base.provenance import defining_module
+from catenary._src.base.tracing_hooks.tracing import StateOwner
+from catenary._src.compiler.capture.discovery import code, places
+from catenary._src.compiler.capture.discovery.slots import Access, Kind, Layout, Slot
+from catenary._src.compiler.capture.observation import references
+
+#: The instruction that loads the value of each place that has a name.
+_LOADS = {
+    places.GLOBAL: "LOAD_GLOBAL",
+    places.CELL_CONTENTS: "LOAD_DEREF",
+    **dict.fromkeys(places.ATTRIBUTES, "LOAD_ATTR"),
+}
+_ITEMS = (places.ITEM, places.TUPLE_ITEM, places.DICT_ITEM)
+#: Code that names one of these can reach variables without loading them.
+_INTROSPECTIVE = frozenset({"eval", "exec", "globals", "locals", "vars"})
+#: These methods only read, and a dataclass has them whether or not anything calls them.
+_READ_ONLY_METHODS = ("__eq__", "__repr__")
+
+
+class Analysis:
+    """Finds the `Access` to containers in a layout.
+
+    Args:
+        layout: The slots found so far.
+        values: The value in each slot.
+        is_reflective: Whether some code may read attributes by computed names.
+    """
+
+    def __init__(self, layout: Layout, values: Sequence[Any], is_reflective: bool) -> None:
+        self._values, self._is_reflective = values, is_reflective
+        functions = {x.__code__ for x in values if type(x) is FunctionType}
+        self._code = [x for x in functions if x.co_name not in _READ_ONLY_METHODS]
+        self._aliases: dict[int, list[Slot]] = collections.defaultdict(list)
+        for slot in layout:
+            if slot.kind is Kind.ALIAS:
+                self._aliases[slot.expected].append(slot)
+
+    def access(self, slot: Slot, outer: tuple[Slot, ...] = ()) -> Access:
+        """Return what the code may do to the value in `slot`, or to one that is nested in it.
+
+        Args:
+            slot: A slot that is not an alias.
+            outer: The containers that lead from that value out to `slot`, one for each subscript.
+        """
+        found = Access.NONE if references.KNOWS_THIS_PYTHON else Access.ANY
+        for each in slot, *self._aliases.get(slot.number, ()):
+            parent = each.parent
+            if parent is None or parent in outer:
+                found |= Access.ANY
+            elif each.place in _LOADS:
+                found |= self._by_name(each, parent, len(outer))
+            elif name := _parameter_name(each, parent, self._values):
+                step = self._values[0][0].__code__
+                load = "LOAD_DEREF" if name in step.co_cellvars else "LOAD_FAST"
+                found |= _access_in(step, load, name, len(outer))
+            else:
+                found |= (
+                    self.access(parent, (*outer, parent)) if each.place in _ITEMS else Access.ANY
+                )
+        return found
+
+    def _by_name(self, slot: Slot, parent: Slot, subscripts: int) -> Access:
+        found, holder = Access.NONE, slot.holder or parent
+        if slot.place in places.ATTRIBUTES:
+            if self._is_reflective or holder.is_foreign or slot.key.startswith("__"):
+                return Access.ANY
+            found = _access_by_catenary(type(self._values[holder.number]), slot.key)
+        elif slot.place is places.CELL_CONTENTS and parent.place is not places.CELL:
+            return Access.ANY
+        for function in self._code:
+            found |= _access_in(function, _LOADS[slot.place], slot.key, subscripts)
+        return found
+
+
+def _access_by_catenary(kind: type, attribute: str) -> Access:
+    """Return the access of the library's own code to an attribute of an instance of `kind`.
+
+    Links, optimizers and nodes go through all that they own. Other classes, such as data sets and
+    iterators, are written to work on any sequence, and so on a proxy.
+    """
+    modules = [defining_module(base) for base in kind.__mro__ if code.is_catenarys(base)]
+    if not any(attribute in code.library_names(module) for module in modules):
+        return Access.LOOKUP if modules else Access.NONE
+    owns_state = issubclass(kind, StateOwner | Function | FunctionNode)
+    return Access.ANY if owns_state else Access.LENGTH | Access.LOOKUP
+
+
+def _parameter_name(slot: Slot, parent: Slot, values: Sequence[Any]) -> str | None:
+    """Return the name of the step's parameter that receives a slot's value, or None."""
+    function, args, kwargs = values[0]
+    is_python = inspect.isfunction(getattr(function, "__func__", function))
+    if parent.place is not places.ARGUMENT or not is_python:
+        return None
+    try:
+        bound = inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+    except TypeError:  # the call itself will report the bad arguments
+        return None
+    names = [name for name, x in bound.arguments.items() if x is values[slot.number]]
+    return names[0] if len(names) == 1 else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _access_in(function: CodeType, load: str, name: str, subscripts: int) -> Access:
+    """Return one function's access to the container that it spells `name`, and then subscripts."""
+    found = Access.NONE
+    for part in code.with_nested(function):
+        if _may_reach_without_a_load(part, load, name):
+            return Access.ANY
+        for access in _uses(references.instructions(part), load, name, subscripts, ()):
+            found |= access
+    return found
+
+
+def _may_reach_without_a_load(part: CodeType, load: str, name: str) -> bool:
+    if load != "LOAD_ATTR":
+        return not _INTROSPECTIVE.isdisjoint(part.co_names)
+    has_pattern = any(step.name == "MATCH_CLASS" for step in references.instructions(part))
+    return has_pattern or ("getattr" in part.co_names and name in code.names_in_strings(part))
+
+
+def _uses(
+    steps: Sequence[references.Instruction],
+    load: str,
+    name: str,
+    subscripts: int,
+    followed: Collection[str],
+) -> Iterator[Access]:
+    """Yield the access after each load of `name`, and of the locals that are assigned from it."""
+    for index in (i for i, step in enumerate(steps) if step[:2] == (load, name)):
+        left = subscripts
+        end, depth = references.consumer(steps, index)
+        while left and (steps[end].name, depth) == ("BINARY_SUBSCR", 1):
+            left, index = left - 1, end
+            end, depth = references.consumer(steps, index)
+        match steps[end].name, steps[end].argument, depth:
+            case "STORE_FAST", local, 0 if local not in followed:
+                yield from _uses(steps, "LOAD_FAST", local, left, (*followed, local))
+            case "CALL", 1, 0 if references.callee(steps, index) == ("LOAD_GLOBAL", "len"):
+                yield Access.NONE if left else Access.LENGTH
+            case jump, _, 0 if jump.startswith(("POP_JUMP", "TO_BOOL", "UNARY_NOT")):
+                yield Access.NONE if left else Access.LENGTH
+            case ("STORE_SUBSCR", _, 1) | ("LOAD_ATTR", "append" | "extend", 0) if left:
+                yield Access.NONE
+            case _ if left:
+                yield Access.ANY
+            case ("BINARY_SUBSCR", _, 1) | ("BINARY_SLICE", _, 2) | ("CONTAINS_OP", _, 0):
+                yield Access.LOOKUP
+            case "LOAD_ATTR", "get", 0:
+                yield Access.LOOKUP
+            case "LOAD_ATTR", "append" | "extend", 0:
+                yield Access.APPEND
+            case "STORE_SUBSCR", _, 1:
+                yield Access.STORE
+            case _:
+                yield Access.ANY
