@@ -325,7 +325,7 @@ class Discovery(Walk):
             return True
         return False
 
-    def add_instance(self, slot: Slot, value: Any, kind: type) -> None:
+    def add_instance(self, slot: Slot, value: Any, kind: Any) -> None:
         # If all the code that reads an object is known, guard its type and parts, not its identity.
         known = [
             self.use_class(base) or base.__module__ in _INTERFACES for base in kind.__mro__[:-1]

@@ -183,7 +183,7 @@ def _parts(value: Any, skipped: Collection[str], most: int) -> list[Any] | None:
     return None if purity.is_code(value) or hides_state(kind) else _attributes(value, skipped)
 
 
-def _attributes(value: object, skipped: Collection[str]) -> list[Any]:
+def _attributes(value: Any, skipped: Collection[str]) -> list[Any]:
     """List the values of an instance's attributes, including the public data of its classes."""
     own = vars(value) if isinstance(value, threading.local) else object_graph.attributes(value)
     found = {name: vars(base).get(name) for base, name in _class_data(type(value))} | own

@@ -52,7 +52,7 @@ class ContainerReads:
             elif has_live_length and substitution.is_builtin(slot, value, "len"):
                 self.held[slot.number] = length_of
 
-    def finish(self) -> set[Query | Whole]:
+    def finish(self) -> set[Any]:
         """Take the trace's stand-ins out of the items. Return the hints, if any are new."""
         if not self.has_missed:
             return set()
@@ -94,12 +94,10 @@ class ContainerReads:
         tape, renumbered = Tape(len(given)), {n: i for i, n in enumerate(given)}
         for n in needed[len(given) - 1 :]:
             step, operands = host.steps[n - host.given]
-            is_constant = step is None
-            renumbered[n] = (
-                tape.constant(operands)
-                if is_constant
-                else tape.call(step, *(renumbered[x] for x in operands))
-            )
+            if step is None:
+                renumbered[n] = tape.constant(operands)
+            else:
+                renumbered[n] = tape.call(step, *(renumbered[x] for x in operands))
         registers = [
             tape.constant(x) if n is None else renumbered[n]
             for x, n in zip(parts, sources, strict=True)
