@@ -74,7 +74,7 @@ def check_temporaries(graph, inputs, expected, machine, patch):
     assert_same_run(run_guarded(program, inputs, 1, patch), expected)
     for memory, used in (
         (program._arena, program.plan.shared),
-        (program._scratch, program.plan.local),
+        (program._scratch, [x for inner, _ in program.plan.walk() for x in inner.local]),
     ):
         for buffer in used:
             memory[spans[buffer]] = 0xFF

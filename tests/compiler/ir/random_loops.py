@@ -1,4 +1,4 @@
-"""Random graphs with loops and branches, whose values stay small whole numbers in every iteration."""
+"""Random graphs with loops and branches, whose values are small whole numbers throughout."""
 
 import numpy as np
 

@@ -1,20 +1,28 @@
 """Plan a step for the CPU: group its kernels into stages, and assign memory to each buffer."""
 
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy
+
 from catenary._src.compiler.cpu.target import Target
+from catenary._src.compiler.cpu.tiling.invariants import hoist_copies, is_carry, is_invariant
 from catenary._src.compiler.cpu.tiling.lanes import with_best_lanes
 from catenary._src.compiler.cpu.tiling.operands import prepare_operands
 from catenary._src.compiler.cpu.tiling.overwriting import reused_buffers
-from catenary._src.compiler.cpu.tiling.stages import plan_stages
+from catenary._src.compiler.cpu.tiling.stages import independent_rows, plan_stages
 from catenary._src.compiler.cpu.tiling.strips import lifetimes, rows_held
 from catenary._src.compiler.cpu.tiling.tiles import Stage
 from catenary._src.compiler.cpu.winograd.patterns import find_convolutions
 from catenary._src.compiler.ir.graph import Graph
+from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.passes.long_sums import split_products
 from catenary._src.compiler.schedule.fuse import fuse
-from catenary._src.compiler.schedule.kernels import Buffer, Callback, Kernel
-from catenary._src.compiler.schedule.memory import assign_offsets
+from catenary._src.compiler.schedule.kernels import Access, Buffer, Kernel, Repeat
+from catenary._src.compiler.schedule.memory import assign_offsets, padded
 
 #: The fixed first entries of the address table, which is the native code's only argument.
 ARENA, SCRATCH, POOL, PARALLEL_FOR, CALLBACK, CLOCKS, FIRST_EXTERNAL = range(7)
@@ -25,7 +33,7 @@ LONGEST_PRODUCT = 2**21
 
 @dataclass(frozen=True)
 class CpuPlan:
-    """The stages of a step and its memory layout, ready for code generation.
+    """The stages of a step or of a loop's body, and its memory layout, ready for code generation.
 
     Attributes:
         external: The address-table index of each input, constant and output buffer.
@@ -34,7 +42,6 @@ class CpuPlan:
     """
 
     stages: list[Stage]
-    callbacks: list[Callback]
     external: dict[Buffer, int]
     shared: dict[Buffer, int]
     local: dict[Buffer, int]
@@ -43,14 +50,86 @@ class CpuPlan:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [kernel for stage in self.stages for kernel in stage.kernels]
+        """The kernels in execution order. Each loop is followed by those of its body."""
+        return [kernel for _, kernel in self.walk()]
+
+    def walk(self) -> Iterator[tuple[CpuPlan, Kernel]]:
+        """Yield each of `kernels` with the plan that holds its buffers."""
+        for stage in self.stages:
+            for kernel in stage.kernels:
+                yield self, kernel
+                if isinstance(kernel, PlannedRepeat):
+                    yield from kernel.body.walk()
+
+
+@dataclass(eq=False, kw_only=True)
+class PlannedRepeat(Repeat):
+    """A loop with the plan of its body.
+
+    The reads end with what the body needs besides the node's inputs, such as packed weights. The
+    last write is the loop's own memory: an address table for each group, a spare buffer for each
+    carry, and the body's arena.
+
+    Attributes:
+        groups: The number of tasks that each take some rows through all the iterations. If it is
+            1, each stage of the body is shared among the threads instead.
+    """
+
+    body: CpuPlan
+    groups: int
+    table_bytes: int
+    spare_offsets: list[int]
+    arena_offset: int
 
 
 def make_plan(graph: Graph, target: Target) -> CpuPlan:
     """Fuse `graph` into kernels, tile them into stages, and lay out their buffers."""
-    graph = split_products(graph, LONGEST_PRODUCT)
-    kernels = prepare_operands(find_convolutions(fuse(graph), target), target)
-    stages = [with_best_lanes(stage, target) for stage in plan_stages(kernels)]
+    return _lay_out(plan_stages(prepare_operands(_kernels(graph, target), target)), target)
+
+
+def _kernels(graph: Graph, target: Target) -> list[Kernel]:
+    """Fuse `graph`, and plan each of its loops."""
+    kernels: list[Kernel] = []
+    planned: dict[Kernel, Kernel] = {}
+    for kernel in find_convolutions(fuse(split_products(graph, LONGEST_PRODUCT)), target):
+        kernel.after = [planned.get(other, other) for other in kernel.after]
+        kernels += _plan_loop(kernel, target) if isinstance(kernel, Repeat) else [kernel]
+        planned[kernel] = kernels[-1]
+    return kernels
+
+
+def _plan_loop(kernel: Repeat, target: Target) -> list[Kernel]:
+    """Return the copies that run once before a loop, followed by the planned loop."""
+    loop = kernel.loop
+    kernels = prepare_operands(
+        _kernels(loop.body, target), target, lambda b: loop.length if is_invariant(b, kernel) else 1
+    )
+    hoisted, kernels = hoist_copies(kernels, kernel)
+    carried = {buffer for inner in kernels for buffer, _ in inner.reads if is_carry(buffer, kernel)}
+    stage = independent_rows(kernels, carried, loop.length) if loop.condition is None else None
+    body = _lay_out([stage] if stage else plan_stages(kernels), target)
+    groups = stage.groups if stage else 1
+    table_bytes = padded(8 * (FIRST_EXTERNAL + len(body.external)))
+    spares = [padded(buffer.nbytes) for buffer, _ in kernel.writes[: loop.carries]]
+    *spare_offsets, arena_offset = itertools.accumulate([groups * table_bytes, *spares])
+    memory = Buffer(arena_offset + body.arena_bytes, numpy.dtype(numpy.uint8))
+    planned = PlannedRepeat(
+        reads=kernel.reads,
+        writes=[*kernel.writes, Access(memory, View.dense((memory.size,)))],
+        after=kernel.after,
+        node=kernel.node,
+        loop=loop,
+        body=body,
+        groups=groups,
+        table_bytes=table_bytes,
+        spare_offsets=spare_offsets,
+        arena_offset=arena_offset,
+    )
+    return [*hoisted, planned]
+
+
+def _lay_out(stages: list[Stage], target: Target) -> CpuPlan:
+    stages = [with_best_lanes(stage, target) for stage in stages]
     local: dict[Buffer, int] = {}
     scratch_bytes, used, owners = 0, [], reused_buffers(stages)
     for stage in stages:
@@ -66,5 +145,6 @@ def make_plan(graph: Graph, target: Target) -> CpuPlan:
     sizes = {b: b.nbytes for b in buffers if b.is_temporary}
     shared, arena_bytes = assign_offsets(used, sizes, owners)
     external = {b: i for i, b in enumerate((b for b in buffers if b not in shared), FIRST_EXTERNAL)}
-    callbacks = [kernel for kernel in kernels if isinstance(kernel, Callback)]
-    return CpuPlan(stages, callbacks, external, shared, local, arena_bytes, scratch_bytes)
+    bodies = [k.body for stage in stages for k in stage.kernels if isinstance(k, PlannedRepeat)]
+    scratch_bytes = max([scratch_bytes, *(body.scratch_bytes for body in bodies)])
+    return CpuPlan(stages, external, shared, local, arena_bytes, scratch_bytes)

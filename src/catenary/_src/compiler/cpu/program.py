@@ -18,11 +18,11 @@ from catenary._src.compiler.cpu.runtime.binding import Binding, address_of
 from catenary._src.compiler.cpu.runtime.compilation import Compilation
 from catenary._src.compiler.cpu.runtime.timing import Clocks
 from catenary._src.compiler.ir.graph import Graph
-from catenary._src.compiler.schedule.kernels import Access
+from catenary._src.compiler.schedule.kernels import Access, Callback
 from catenary._src.compiler.schedule.memory import ALIGNMENT
 
 _Step = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int64)
 
 
 class Program:
@@ -104,29 +104,40 @@ class Program:
                 original[...] = copy
         return outputs
 
-    def _call_back(self, number: int) -> int:
-        """Run Python callback `number` for the native code, and return whether it succeeded."""
-        kernel = self.plan.callbacks[number]
+    @functools.cached_property
+    def _callbacks(self) -> dict[int, tuple[table.CpuPlan, Callback]]:
+        numbered = enumerate(self.plan.walk())
+        return {i: (plan, x) for i, (plan, x) in numbered if isinstance(x, Callback)}
+
+    def _call_back(self, addresses: Any, number: int) -> int:
+        """Run kernel `number`, a callback, and return whether it succeeded.
+
+        `addresses` is the address table of the step, or of the loop that holds the callback.
+        """
+        plan, kernel = self._callbacks[number]
+        array = functools.partial(self._array, plan, addresses)
         succeeded = False
         try:
-            results = kernel.call([self._array(access, False) for access in kernel.reads])
+            results = kernel.call([array(access, False) for access in kernel.reads])
             if results is not None:
                 for access, result in zip(kernel.writes, results, strict=True):
-                    self._array(access, True)[...] = result
+                    array(access, True)[...] = result
                 succeeded = True
         except BaseException as error:  # `run` re-raises it: native code cannot unwind
             self._interruptions.append(error)
         return succeeded
 
-    def _array(self, access: Access, is_writeable: bool) -> Array:
+    def _array(
+        self, plan: table.CpuPlan, addresses: Any, access: Access, is_writeable: bool
+    ) -> Array:
         """Return a NumPy view of the memory that `access` refers to."""
         if (known := self._temporaries.get((access, is_writeable))) is not None:
             return known.view()
-        buffer, plan = access.buffer, self.plan
+        buffer = access.buffer
         if buffer in plan.external:
-            start = self._table[plan.external[buffer]]
+            start = addresses[plan.external[buffer]]
         else:
-            start = self._table[table.ARENA] + plan.shared[buffer]
+            start = addresses[table.ARENA] + plan.shared[buffer]
         memory = (ctypes.c_char * buffer.nbytes).from_address(start)
         array = access.view.of_array(numpy.frombuffer(memoryview(memory), buffer.dtype))
         if not is_writeable:

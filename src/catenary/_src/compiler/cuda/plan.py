@@ -19,7 +19,7 @@ from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.passes.long_sums import split_products
 from catenary._src.compiler.schedule.fuse import fuse
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Callback
+from catenary._src.compiler.schedule.kernels import Access, Buffer, Callback, Repeat
 from catenary._src.compiler.schedule.memory import assign_offsets
 
 #: Products with a longer inner dimension are split for accuracy, since cuBLAS may add all the terms
@@ -36,9 +36,9 @@ class Launch(NamedTuple):
 
 
 class PlacedWork(NamedTuple):
-    """A launch, cuBLAS call or callback, with the table index of its first operand."""
+    """A launch, cuBLAS call, callback or loop, with the table index of its first operand."""
 
-    work: Launch | Gemm | Callback
+    work: Launch | Gemm | Callback | Repeat
     first: int
 
 

@@ -16,7 +16,7 @@ from catenary._src.compiler.cuda.plan import Launch, PlacedWork, make_plan
 from catenary._src.compiler.errors import UnsafeInputs
 from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.ir.ops import Op
-from catenary._src.compiler.schedule.kernels import Buffer, Callback
+from catenary._src.compiler.schedule.kernels import Buffer, Callback, Kernel, Repeat
 from catenary._src.compiler.schedule.memory import padded
 
 _ADDRESS_BYTES = 8
@@ -139,6 +139,9 @@ class Program:
             if isinstance(work, Gemm):
                 addresses = self._table[first : first + 3]
                 actions.append(functools.partial(_multiply, driver.multiplication(work), addresses))
+            elif isinstance(work, Repeat):
+                body = Program(work.loop.body, Placement(self.placement.device))
+                actions.append(functools.partial(_repeat, work, body, self._table[first:]))
             else:
                 actions.append(functools.partial(_call_back, work, self._table[first:]))
         return [*actions, self._launcher(launches)] if launches else actions
@@ -236,12 +239,27 @@ def _multiply(function: Callable[[int, int, int], None], addresses: Array) -> No
     gpu.with_retry(function, *addresses.tolist())
 
 
-def _call_back(kernel: Callback, addresses: Array) -> None:
-    """Run a NumPy function on the host. Its operands are dense, and start at `addresses`."""
-    arrays = [
+def _operands(kernel: Kernel, addresses: Array) -> list[Array]:
+    """The kernel's reads and then its writes, which are dense, and start at `addresses`."""
+    return [
         gpu.array_at(address, view.shape, buffer.dtype)
         for (buffer, view), address in zip(kernel.accesses, addresses, strict=False)
     ]
+
+
+def _repeat(kernel: Repeat, body: Program, addresses: Array) -> None:
+    """Drive a loop from the host. Only its trip count and its condition leave the GPU."""
+    arrays = _operands(kernel, addresses)
+    results = kernel.loop.run(arrays[: len(kernel.reads)], body.run, gpu.load_cupy())
+    if results is None:
+        raise _CallbackFailed
+    for array, result in zip(arrays[len(kernel.reads) :], results, strict=True):
+        array[...] = result
+
+
+def _call_back(kernel: Callback, addresses: Array) -> None:
+    """Run a NumPy function on the host."""
+    arrays = _operands(kernel, addresses)
     results = kernel.call([array.get() for array in arrays[: len(kernel.reads)]])
     if results is None:
         raise _CallbackFailed

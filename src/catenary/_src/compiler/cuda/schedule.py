@@ -20,24 +20,25 @@ from catenary._src.compiler.schedule.kernels import (
     Kernel,
     Loop,
     Product,
+    Repeat,
     Scan,
     Scatter,
     Take,
     in_dependency_order,
 )
 
-Work: TypeAlias = Part | Gemm | Callback
+Work: TypeAlias = Part | Gemm | Callback | Repeat
 
 
 def operands_of(work: Work) -> tuple[Access, ...]:
-    return (*work.reads, *work.writes) if isinstance(work, Callback) else work.operands
+    return (*work.reads, *work.writes) if isinstance(work, Kernel) else work.operands
 
 
 def levels_of(kernels: list[Kernel], verdict: Access | None) -> list[list[Work]]:
-    """Lower `kernels` to parts, cuBLAS calls and callbacks, and group them into levels.
+    """Lower `kernels` to parts, cuBLAS calls, callbacks and loops, and group them into levels.
 
     A kernel starts as early as possible, except that a kernel with no dependencies starts as late
-    as possible. Writes to inputs follow the last cuBLAS call or host callback. Those writes are
+    as possible. Writes to inputs follow the last cuBLAS call, callback or loop. Those writes are
     then all in one CUDA graph, so a step that fails midway has changed nothing.
 
     Args:
@@ -95,7 +96,7 @@ def _join_terms(kernels: list[Kernel]) -> dict[Kernel, list[Product]]:
     return {terms[0]: terms for terms in sums.values()}
 
 
-def _lower(kernel: Kernel, verdict: Access | None) -> list[Part] | list[Callback]:
+def _lower(kernel: Kernel, verdict: Access | None) -> list[Part] | list[Callback | Repeat]:
     match kernel:
         case Loop():
             is_commit = _is_commit(kernel)
@@ -109,7 +110,7 @@ def _lower(kernel: Kernel, verdict: Access | None) -> list[Part] | list[Callback
             return indexing.lower_scan(kernel)
         case Gate():
             return [] if verdict is None else lower_loop(_conjunction(kernel.reads, verdict))
-        case Callback():
+        case Callback() | Repeat():
             return [kernel]
     raise TypeError(f"there is no CUDA code for a {type(kernel).__name__}")
 

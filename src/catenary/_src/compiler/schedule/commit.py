@@ -1,7 +1,15 @@
 """Ordering the kernels that overwrite inputs, so that a step changes everything or nothing."""
 
 from catenary._src.compiler.ir.view import View
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Callback, Gate, Kernel, copy
+from catenary._src.compiler.schedule.kernels import (
+    Access,
+    Buffer,
+    Callback,
+    Gate,
+    Kernel,
+    Repeat,
+    copy,
+)
 
 
 def order_commits(kernels: list[Kernel], gate: Gate) -> list[Kernel]:
@@ -34,7 +42,7 @@ def order_commits(kernels: list[Kernel], gate: Gate) -> list[Kernel]:
                 writers[buffer][0].after.append(copies[buffer])
             kernel.reads[i] = Access(copies[buffer].writes[0].buffer, access.view)
             kernel.after.append(copies[buffer])
-    gate.after += [kernel for kernel in kernels if isinstance(kernel, Callback)]
+    gate.after += [kernel for kernel in kernels if isinstance(kernel, Callback | Repeat)]
     for kernel in commits:
         kernel.after.append(gate)
     early = [kernel for kernel in kernels if kernel not in commits]

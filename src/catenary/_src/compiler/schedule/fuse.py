@@ -29,6 +29,7 @@ from catenary._src.compiler.schedule.kernels import (
     Kernel,
     Loop,
     Product,
+    Repeat,
     Scan,
     Scatter,
     Take,
@@ -182,7 +183,7 @@ class _Fusion:
                 self.others.append((depth, node))
                 for x in node.inputs:
                     self.need(x.inputs[0] if x.op is Op.VIEW else x, depth)
-            case Op.TAKE | Op.SCATTER | Op.SCAN | Op.CALL:
+            case Op.TAKE | Op.SCATTER | Op.SCAN | Op.CALL | Op.LOOP:
                 self.others.append((depth, node))
                 if node.op is Op.SCATTER:
                     self.start_from_base(node, depth)
@@ -258,9 +259,13 @@ class _Fusion:
                 self.sources[kernel].append(self.starts[node])
             case Op.SCAN:
                 kernel = Scan(reads=[], writes=writes, combine=node.detail)
-            case Op.CALL:
+            case Op.CALL | Op.LOOP:
                 results = results_of(node)
-                kernel = Callback(reads=[], writes=[*map(self.whole, results)], call=node.detail)
+                writes = [*map(self.whole, results)]
+                if node.op is Op.CALL:
+                    kernel = Callback(reads=[], writes=writes, call=node.detail)
+                else:
+                    kernel = Repeat(reads=[], writes=writes, loop=node.detail)
                 self.makers.update({result: [kernel] for result in results})
             case _:
                 raise NotImplementedError(f"fusion has no kernel for the op {node.op}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from catenary._src.base.arrays import Shape
+from catenary._src.compiler.ir import loop as ir_loop
 from catenary._src.compiler.ir.call import Call
 from catenary._src.compiler.ir.graph import DType, Node
 from catenary._src.compiler.ir.ops import Op
@@ -143,6 +144,13 @@ class Callback(Kernel):
     """Runs a NumPy function, and ends the step if that fails."""
 
     call: Call
+
+
+@dataclass(eq=False, kw_only=True)
+class Repeat(Kernel):
+    """Runs a LOOP node, whose inputs it reads and whose results it writes."""
+
+    loop: ir_loop.Loop
 
 
 @dataclass(eq=False, kw_only=True)

@@ -1,6 +1,7 @@
 """Emit a step's LLVM module: the entry point, and a function for each parallel stage and kernel."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,10 +23,11 @@ from catenary._src.compiler.cpu.codegen.emitter import (
 )
 from catenary._src.compiler.cpu.codegen.indexing import emit_indexing
 from catenary._src.compiler.cpu.codegen.loops import emit_loop
+from catenary._src.compiler.cpu.codegen.repeats import RepeatWriter
 from catenary._src.compiler.cpu.gemm.gemm import emit_gemm, geometry_of
 from catenary._src.compiler.cpu.gemm.microkernels import emit_microkernel
 from catenary._src.compiler.cpu.gemm.products import Gemm
-from catenary._src.compiler.cpu.plan import CpuPlan
+from catenary._src.compiler.cpu.plan import CpuPlan, PlannedRepeat
 from catenary._src.compiler.cpu.target import Target
 from catenary._src.compiler.cpu.tiling.nest import nest_of
 from catenary._src.compiler.cpu.tiling.rows import rows_of
@@ -90,6 +92,32 @@ class _ModuleWriter:
         code.builder.ret(i64(1))
         return self.module
 
+    def body(self) -> Value:
+        """Emit the plan of a loop's body as a function like `ENTRY`."""
+        code = Emitter(self.module, self.target, "body", [POINTER], I64)
+        for stage in self.plan.stages:
+            self.run(code, stage)
+        code.builder.ret(i64(1))
+        return code.function
+
+    def run_repeat(self, code: Emitter, kernel: PlannedRepeat) -> None:
+        inner = copy.copy(self)  # it shares the module and the functions emitted so far
+        inner.plan = kernel.body
+        loop = RepeatWriter(code, kernel, functools.partial(self.start, code))
+        if kernel.groups == 1:
+            body = inner.body()
+            loop.finish(
+                loop.iterate(0, lambda entries: _stop_if_zero(code, code.call(body, entries)))
+            )
+            return
+        body = inner.task(kernel.body.stages[0])
+        task = Emitter(self.module, self.target, "rows", [POINTER, I64, I64])
+        _, group, worker = task.arguments
+        rows = RepeatWriter(task, kernel, functools.partial(self.start, task))
+        rows.iterate(group, lambda entries: task.call(body, entries, group, worker))
+        _in_parallel(code, task.finish(), kernel.groups)
+        loop.finish(loop.trips)
+
     def run(self, code: Emitter, stage: Stage) -> None:
         (addresses,) = code.arguments
         match stage.kernels[0]:
@@ -98,14 +126,16 @@ class _ModuleWriter:
                     pointer = code.advance(self.start(code, buffer), _BYTES, view.offset)
                     _stop_if_zero(code, code.builder.load(pointer, typ=BYTE))
             case Callback() as callback:
-                number = i64(self.plan.callbacks.index(callback))
-                with self.timing(code, 0, self.numbers[callback]):
-                    _stop_if_zero(code, _call_entry(code, table.CALLBACK, I64, number))
+                number = self.numbers[callback]
+                with self.timing(code, 0, number):
+                    succeeded = _call_entry(code, table.CALLBACK, I64, addresses, i64(number))
+                    _stop_if_zero(code, succeeded)
+            case PlannedRepeat() as kernel:
+                self.run_repeat(code, kernel)
             case _ if stage.groups == 1:
                 self.run_group(code, stage, 0, 0)
             case _:
-                arguments = self.task(stage), addresses, i64(stage.groups)
-                _call_entry(code, table.PARALLEL_FOR, VOID, _entry(code, table.POOL), *arguments)
+                _in_parallel(code, self.task(stage), stage.groups)
 
     @contextlib.contextmanager
     def timing(self, code: Emitter, worker: Index, number: int) -> Iterator[None]:
@@ -234,6 +264,11 @@ def _entry(code: Emitter, number: int, kind: Value = POINTER) -> Value:
 def _call_entry(code: Emitter, number: int, result: Value, *arguments: Value) -> Value:
     signature = ir.FunctionType(result, [x.type for x in arguments])
     return code.call(_entry(code, number, signature.as_pointer()), *arguments)
+
+
+def _in_parallel(code: Emitter, task: Value, groups: int) -> None:
+    arguments = _entry(code, table.POOL), task, code.arguments[0], i64(groups)
+    _call_entry(code, table.PARALLEL_FOR, VOID, *arguments)
 
 
 def _stop_if_zero(code: Emitter, value: Value) -> None:

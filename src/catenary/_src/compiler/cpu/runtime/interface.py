@@ -8,6 +8,7 @@ import json
 from catenary._src.compiler.cpu.plan import FIRST_EXTERNAL, CpuPlan
 from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.ir.ops import Op
+from catenary._src.compiler.schedule.kernels import Callback
 
 #: Constants above this total size are not cached on disk: they are more likely the user's data than
 #: a lookup table.
@@ -47,7 +48,8 @@ class Interface:
             else:
                 constants.append((buffer.source.detail, place))
         sizes = FIRST_EXTERNAL + len(plan.external), int(plan.arena_bytes), int(plan.scratch_bytes)
-        return cls(*sizes, inputs, outputs, constants, bool(plan.callbacks))
+        calls_back = any(isinstance(kernel, Callback) for kernel in plan.kernels)
+        return cls(*sizes, inputs, outputs, constants, calls_back)
 
     @property
     def can_be_kept(self) -> bool:

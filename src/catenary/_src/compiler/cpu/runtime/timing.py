@@ -8,13 +8,13 @@ import numpy
 from catenary._src.base.arrays import Array, Shape
 from catenary._src.base.user_frames import Line
 from catenary._src.compiler.cpu.gemm.products import Gemm
-from catenary._src.compiler.cpu.plan import CpuPlan
+from catenary._src.compiler.cpu.plan import CpuPlan, PlannedRepeat
 from catenary._src.compiler.cpu.runtime.pool import MAX_THREADS
 from catenary._src.compiler.cpu.winograd.convolutions import Convolution, Part
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.profiling import KernelTime
-from catenary._src.compiler.schedule.kernels import Callback, Gate, Kernel, Loop
+from catenary._src.compiler.schedule.kernels import Callback, Gate, Kernel, Loop, Repeat
 
 
 class Clocks:
@@ -27,7 +27,7 @@ class Clocks:
     """
 
     def __init__(self, graph: Graph, plan: CpuPlan) -> None:
-        self.graph, self.kernels = graph, plan.kernels
+        self.graph, self.kernels, self.runs = graph, plan.kernels, _runs(plan, 1)
         self.ticks: Array = numpy.zeros((MAX_THREADS, len(self.kernels) + 1), numpy.int64)
         self.seconds, self.calls = 0.0, 0
 
@@ -35,10 +35,21 @@ class Clocks:
         *per_kernel, whole = self.ticks.sum(axis=0).tolist()
         lines = _lines(self.graph)
         for kernel, ticks in zip(self.kernels, per_kernel, strict=True):
-            if not isinstance(kernel, Gate):
+            if not isinstance(kernel, Gate | Repeat):
                 line, seconds = str(lines.get(kernel.node, "")), self.seconds * ticks / (whole or 1)
-                work = self.calls * _operations(kernel)
+                work = self.calls * self.runs[kernel] * _operations(kernel)
                 yield KernelTime(_describe(kernel), line, self.calls, seconds, work)
+
+
+def _runs(plan: CpuPlan, count: int) -> dict[Kernel, int]:
+    """How often each kernel runs in `count` runs of `plan`; 0 if only the data can tell."""
+    runs = {kernel: count for stage in plan.stages for kernel in stage.kernels}
+    for kernel in list(runs):
+        if isinstance(kernel, PlannedRepeat) and kernel.node is not None:
+            is_full = kernel.node.inputs[0].uniform_value == kernel.loop.length
+            is_known = is_full and kernel.loop.condition is None
+            runs |= _runs(kernel.body, count * kernel.loop.length * is_known)
+    return runs
 
 
 def _describe(kernel: Kernel) -> str:
@@ -83,6 +94,8 @@ def _lines(graph: Graph) -> dict[Node | None, Line]:
     """
     lines: dict[Node | None, Line] = {}
     for node in graph.nodes():
+        if node.op is Op.LOOP:
+            lines |= _lines(node.detail.body)
         known = [graph.lines.get(node), *(lines.get(x) for x in reversed(node.inputs) if x.inputs)]
         if (line := next(filter(None, known), None)) is not None:
             lines[node] = line

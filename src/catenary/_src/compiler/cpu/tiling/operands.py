@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from catenary._src.compiler.cpu.codegen.transpose import SHORTEST
 from catenary._src.compiler.cpu.gemm.products import COLUMN, DEPTH, ROW, Gemm, as_gemm, panel_width
@@ -40,8 +40,13 @@ CROWDING_PANELS = 16
 REPEATED_RUNS = 64
 
 
-def prepare_operands(kernels: list[Kernel], target: Target) -> list[Kernel]:
-    """Replace each `Product` by a `Gemm` and insert operand copies, keeping dependency order."""
+def prepare_operands(
+    kernels: list[Kernel], target: Target, repeats: Callable[[Buffer], int] = lambda _: 1
+) -> list[Kernel]:
+    """Replace each `Product` by a `Gemm` and insert operand copies, keeping dependency order.
+
+    `repeats` says how many runs of the kernels one copy of a buffer serves, in a loop's body.
+    """
     terms: dict[Buffer, list[Product]] = collections.defaultdict(list)
     for kernel in kernels:
         if isinstance(kernel, Product):
@@ -52,7 +57,7 @@ def prepare_operands(kernels: list[Kernel], target: Target) -> list[Kernel]:
         new.update({product: as_gemm(product, along_depth) for product in products})
     _read_windows_in_place(new)
 
-    copier = _Copier(target, list(new.values()))
+    copier = _Copier(target, list(new.values()), repeats)
     for kernel in new.values():
         kernel.after = [new[other] for other in kernel.after if other in new]
         copier.add(kernel)
@@ -98,14 +103,17 @@ def _read_windows_in_place(new: dict[Kernel, Kernel]) -> None:
 class _Copier:
     """Build the kernel list, inserting before each kernel the operand copies that speed it up."""
 
-    def __init__(self, target: Target, kernels: list[Kernel]) -> None:
+    def __init__(
+        self, target: Target, kernels: list[Kernel], repeats: Callable[[Buffer], int]
+    ) -> None:
         self.target = target
         self.kernels: list[Kernel] = []
         self.made: dict[Hashable, Buffer] = {}
         self.rows_using: collections.Counter[Hashable] = collections.Counter()
         for kernel in kernels:
             if isinstance(kernel, Gemm):
-                self.rows_using[_compact(kernel.reads[1])] += kernel.length(ROW)
+                right = kernel.reads[1]
+                self.rows_using[_compact(right)] += kernel.length(ROW) * repeats(right.buffer)
 
     def add(self, kernel: Kernel) -> None:
         if isinstance(kernel, Gemm):

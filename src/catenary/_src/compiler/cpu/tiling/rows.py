@@ -12,6 +12,7 @@ from catenary._src.compiler.schedule.kernels import (
     Gate,
     Kernel,
     Loop,
+    Repeat,
     Scan,
     Scatter,
     Take,
@@ -54,7 +55,7 @@ def rows_of(kernel: Kernel) -> Rows:
             return Rows(kernel.reads[1].view.size, (None, 0, 0))
         case Scan():
             return Rows(kernel.writes[0].view.shape[0], (0, 0))
-        case Loop() | Scatter() | Callback() | Gate():
+        case Loop() | Scatter() | Callback() | Repeat() | Gate():
             pass
         case _:
             raise NotImplementedError(f"tiling does not know the kernel {type(kernel).__name__}")

@@ -8,11 +8,12 @@ depend only on shapes, so results do not depend on the number of threads.
 """
 
 import collections
+import math
 
 from catenary._src.compiler.cpu.tiling.rows import Rows, is_aligned, rows_of
 from catenary._src.compiler.cpu.tiling.tiles import Stage, tiled
 from catenary._src.compiler.ir.view import View
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Kernel, Loop, copy
+from catenary._src.compiler.schedule.kernels import Access, Buffer, Gate, Kernel, Loop, copy
 from catenary._src.compiler.schedule.memory import padded
 
 
@@ -20,11 +21,7 @@ def plan_stages(kernels: list[Kernel]) -> list[Stage]:
     """Group `kernels`, which are in dependency order, into stages that run one after another."""
     rows = {kernel: rows_of(kernel) for kernel in kernels}
     chained = {(a, b) for b in kernels for a in b.after if _can_share_tiles(a, b, rows)}
-    users: dict[Buffer, set[Kernel]] = collections.defaultdict(set)
-    for kernel in kernels:
-        for access in kernel.accesses:
-            users[access.buffer].add(kernel)
-
+    users = _users(kernels)
     stages: list[Stage] = []
     written: set[Buffer] = set()
     for members in _chains(kernels, chained, _levels(kernels, chained)):
@@ -32,6 +29,40 @@ def plan_stages(kernels: list[Kernel]) -> list[Stage]:
         stages.append(stage)
         stages += _collect_sums(stage, rows, written)
     return stages
+
+
+def independent_rows(kernels: list[Kernel], carried: set[Buffer], repeats: int) -> Stage | None:
+    """Make a loop's body one stage, if no row depends on another row in any iteration.
+
+    Each tile is a group of its own, which a thread takes through all the iterations.
+
+    Args:
+        kernels: The body, in dependency order.
+        carried: The buffers through which the body reads the previous iteration's results.
+        repeats: The most iterations.
+    """
+    kernels = [kernel for kernel in kernels if not isinstance(kernel, Gate)]
+    rows = {kernel: rows_of(kernel) for kernel in kernels}
+    changing = carried | {access.buffer for kernel in kernels for access in kernel.writes}
+    if math.gcd(*(x.length for x in rows.values())) <= 1 or not all(
+        is_aligned(access, axis)
+        for kernel in kernels
+        for access, axis in zip(kernel.accesses, rows[kernel].axes, strict=True)
+        if access.buffer in changing
+    ):
+        return None
+    stage = tiled(_sinks_early(kernels), rows, _users(kernels), repeats)
+    stage.groups = stage.tiles
+    _collect_sums(stage, rows, set())
+    return stage
+
+
+def _users(kernels: list[Kernel]) -> dict[Buffer, set[Kernel]]:
+    users: dict[Buffer, set[Kernel]] = collections.defaultdict(set)
+    for kernel in kernels:
+        for access in kernel.accesses:
+            users[access.buffer].add(kernel)
+    return users
 
 
 def _can_share_tiles(a: Kernel, b: Kernel, rows: dict[Kernel, Rows]) -> bool:

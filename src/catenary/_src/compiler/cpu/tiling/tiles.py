@@ -18,6 +18,8 @@ FAR_TILE_BYTES = 8 * 1024 * 1024
 #: Less work than this is not worth handing to another thread.
 TASK_CYCLES = 8_000
 MAX_GROUPS = 32
+#: More iterations of a loop than this justify no smaller tiles, since each has its own overhead.
+COUNTED_REPEATS = 8
 #: A product needs this many rows to amortise reading its right operand.
 PRODUCT_ROWS = 16
 #: The most rows required when the right operand is too large for a near cache. A small batch gets
@@ -61,9 +63,16 @@ class Stage:
 
 
 def tiled(
-    kernels: list[Kernel], rows: dict[Kernel, Rows], users: dict[Buffer, set[Kernel]]
+    kernels: list[Kernel],
+    rows: dict[Kernel, Rows],
+    users: dict[Buffer, set[Kernel]],
+    repeats: int = 1,
 ) -> Stage:
-    """Build the stage of `kernels`. `users` maps each buffer to all the kernels that access it."""
+    """Build the stage of `kernels`.
+
+    `users` maps each buffer to all the kernels that access it. A task runs its tile `repeats`
+    times, if the stage is the body of a loop.
+    """
     count = math.gcd(*(rows[kernel].length for kernel in kernels))
     stage = Stage(kernels, count, tile=count)
     members = set(kernels)
@@ -75,7 +84,7 @@ def tiled(
     stage.local = {b for b in by_rows if b.is_temporary and users[b] <= members}
 
     work = sum(map(cycles, kernels))
-    tasks = max(1, min(work // TASK_CYCLES, MAX_GROUPS))
+    tasks = max(1, min(work * min(repeats, COUNTED_REPEATS) // TASK_CYCLES, MAX_GROUPS))
     peak = _peak_bytes(kernels, set(by_rows))
     fitting = max(1, TILE_BYTES * count // peak)
     tile = min(fitting, -(-count // tasks))
