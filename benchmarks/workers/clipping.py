@@ -19,8 +19,9 @@ def hook(arrays):
     optimizer, clip = ct.optimizers.SGD().setup(model), ct.optimizer_hooks.GradientClipping(1.0)
 
     def prepare():
+        model.cleargrads()
         for link in model:
-            link.W.grad = link.W.array.copy()
+            ct.backward([ct.functions.identity(link.W)], [link.W.array])
 
     return prepare, lambda: clip(optimizer), lambda: [link.W.grad for link in model]
 

@@ -235,8 +235,13 @@ def with_gradients(*arrays):
     for link, array in zip(model, arrays, strict=True):
         with link.init_scope():
             link.W = ct.Parameter(np.zeros_like(array))
-        link.W.grad = array
+        link.W.cleargrad()
+        ct.backward([F.identity(link.W)], [array])
     return ct.optimizers.SGD().setup(model)
+
+
+def memory_of_gradient(parameter):
+    return parameter._grad._array.ctypes.data  # reading `grad` would hand the memory out
 
 
 @pytest.mark.parametrize(
@@ -247,16 +252,33 @@ def with_gradients(*arrays):
         lambda p: p.grad_var,
         lambda p: memoryview(p.grad),
         lambda p: (setattr(p, "grad", p.grad[:]), p.grad.base)[1],
+        lambda p: (setattr(p, "grad", given := np.float32([3, 0])), given)[1],
+        lambda p: copy.copy(p).grad,
+        lambda p: ct.grad([p * np.float32([3, 0])], [p], set_grad=True)[0],
     ],
 )
 def test_clipping_leaves_a_gradient_that_is_held_elsewhere_as_it_was(hold):
     optimizer = with_gradients(np.float32([3, 0]), np.float32([0, 4]))
     first, second = optimizer.target.params()
-    held, address = hold(first), second.grad.ctypes.data
-    ct.optimizer_hooks.GradientClipping(1.0)(optimizer)
+    held, address = hold(first), memory_of_gradient(second)
+    optimizer.add_hook(GradientClipping(1.0))
+    optimizer.update()
     assert ct.as_array(held).tolist() == [3, 0]
     np.testing.assert_allclose([first.grad, second.grad], [[0.6, 0], [0, 0.8]], rtol=1e-6)
     assert second.grad.ctypes.data == address
+
+
+def test_clipping_leaves_a_gradient_that_a_native_step_gave_out_as_it_was():
+    optimizer = with_gradients(np.float32([3, 4]))
+    weight = optimizer.target[0].W
+    step = ct.compile(lambda: (weight.grad, weight.array + 1))
+    for _ in range(5):
+        weight.cleargrad()
+        F.sum(weight * np.float32([3, 4])).backward()
+        held, _ = step()
+        GradientClipping(1.0)(optimizer)
+        assert held.tolist() == [3, 4]
+    assert step.compilations == 1
 
 
 def test_millions_of_values_are_clipped_alike_on_every_call():

@@ -7,8 +7,11 @@ attribute of a user's subclass. The getters are `attrgetter`s, which cost less t
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
+import numpy
+
 from catenary._src.autograd.function_node import FunctionNode
 from catenary._src.autograd.variable import Variable
+from catenary._src.autograd.variable_node import Writer
 from catenary._src.autograd.vmap_scope import Scope
 from catenary._src.base.arrays import Array
 
@@ -41,6 +44,21 @@ check_unwritten = FunctionNode._check_unwritten
 protect_retained = FunctionNode._protect_retained
 #: `array_to_overwrite(x)` gives the array for writing, once no graph reads its memory.
 array_to_overwrite = Variable._array_to_overwrite
+
+
+def has_gradient(x: Variable) -> bool:
+    """Whether `x.grad` is not None. Unlike that test, this leaves `owns_gradient` true."""
+    return x._grad is not None
+
+
+def owns_gradient(x: Variable) -> bool:
+    """Whether nothing but `x` can refer to its gradient, so that overwriting it cannot be seen.
+
+    That holds from the backward pass that stored the gradient until `grad` or `grad_var` is read.
+    """
+    if (grad := x._grad) is None:
+        return False
+    return grad.node.writer is Writer.OWNER and type(grad._array) is numpy.ndarray
 
 
 def set_raw_array(x: Variable, array: Array) -> None:

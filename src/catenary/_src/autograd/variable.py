@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _new = object.__new__
 
 
-_USER = Writer.USER
+_USER, _OWNER = Writer.USER, Writer.OWNER
 
 
 class Variable(StateOwner):
@@ -107,7 +107,11 @@ class Variable(StateOwner):
     @property
     def grad(self) -> Array:
         """The gradient as an array, or None."""
-        return None if self._grad is None else self._grad._array
+        if (grad := self._grad) is None:
+            return None
+        if grad.node.writer is _OWNER:  # as in `grad_var`, which is too slow to call here
+            grad.node.writer = _USER
+        return grad._array
 
     @grad.setter
     def grad(self, grad: Array | None) -> None:
@@ -117,7 +121,9 @@ class Variable(StateOwner):
     @property
     def grad_var(self) -> Variable | None:
         """The gradient as a Variable, which has a graph after a double-backprop pass."""
-        return self._grad
+        if (grad := self._grad) is not None and grad.node.writer is _OWNER:
+            grad.node.writer = _USER
+        return grad
 
     @grad_var.setter
     def grad_var(self, grad: Variable | None) -> None:

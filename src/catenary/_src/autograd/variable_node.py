@@ -25,6 +25,9 @@ class Writer(enum.Enum):
     USER = enum.auto()
     #: An optimizer, a load or a compiled step, each of which calls `before_write` first.
     LIBRARY = enum.auto()
+    #: The library alone, at any time: the array is a gradient that a backward pass made and stored,
+    #: and that neither `grad` nor `grad_var` has handed out since.
+    OWNER = enum.auto()
 
 
 class VariableNode:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy
 
+from catenary._src.autograd.internals import has_gradient
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
@@ -266,7 +267,7 @@ class GradientMethod(Optimizer):
         Parameters that are uninitialised or have `requires_grad=False` are skipped.
         """
         for parameter in self._require_target().params():
-            if parameter.grad_var is None and parameter.is_initialized and parameter.requires_grad:
+            if not has_gradient(parameter) and parameter.is_initialized and parameter.requires_grad:
                 parameter.zerograd()
 
     def update(

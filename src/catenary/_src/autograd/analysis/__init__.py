@@ -1,4 +1,4 @@
-"""Questions about a recorded graph: which zeros are structural, and what is equal or shared.
+"""Questions about a recorded graph: which zeros are structural, and which nodes are equal.
 
 Start with `structural_zeros.py`.
 """

@@ -27,7 +27,7 @@ from catenary._src.autograd.variable import (
     check_gradient,
     wrap,
 )
-from catenary._src.autograd.variable_node import VariableNode, check_differentiable
+from catenary._src.autograd.variable_node import VariableNode, Writer, check_differentiable
 from catenary._src.base import gpu
 from catenary._src.base.arrays import force_array, get_array_module
 from catenary._src.base.config import config
@@ -177,6 +177,8 @@ def _accumulate(
             else:
                 held, gradient, scale = at_one_scale(held, leaf._loss_scale, gradient, loss_scale)
                 leaf._grad, leaf._loss_scale = stored_sum(node, held, gradient, roots), scale
+            if not config.enable_backprop:
+                leaf._grad.node.writer = Writer.OWNER
 
 
 def stored_sum(

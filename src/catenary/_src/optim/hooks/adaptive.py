@@ -91,7 +91,9 @@ class AdaptiveGradientClipping(NormClipping):
                 )
         return plan
 
-    def _rescale(self, parameters: Sequence[Variable], rescaling: Rescaling) -> None:
+    def _rescale(
+        self, parameters: Sequence[Variable], rescaling: Rescaling, owned: set[int]
+    ) -> None:
         for p in parameters:
             p.grad = rescaling.apply(_units(p.grad)).reshape(p.shape)
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from catenary._src.autograd.analysis.sharing import has_unshared_gradient
+from catenary._src.autograd.internals import owns_gradient
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
@@ -117,12 +117,12 @@ class NormClipping(StateOwner):
                     f"{type(self).__name__}: no parameter is at or under {path!r}. "
                     f"The paths are those of namedparams(), such as {', '.join(known[:3])}"
                 )
+        owned = {id(p) for _, p in named if owns_gradient(p)}  # before `grad` is read
         present = [(name, p) for name, p in named if p.grad is not None]
         gradients = [p.grad for _, p in present]
         check_devices(type(self).__name__, gradients)
         arithmetic = Arithmetic(*gradients[:1])
         may_speculate = gpu.holds_any(gradients) and not self._plan_is_stateful
-        del gradients  # an array is only reused while nothing else refers to it
         plan = self._speculative_plan(arithmetic, present) if may_speculate else None
         plan = plan or self._plan(arithmetic, present)
         if not all(rescaling.finite for rescaling, _ in plan):
@@ -138,15 +138,14 @@ class NormClipping(StateOwner):
         for rescaling, parameters in plan:
             if not rescaling.changes_nothing():
                 record_clipping(rescaling.active.any)
-                self._rescale(parameters, rescaling)
+                self._rescale(parameters, rescaling, owned)
 
-    def _rescale(self, parameters: Sequence[Variable], rescaling: Rescaling) -> None:
-        """Scale each parameter's gradient, in place only if nothing else refers to the array."""
-        reusable: list[Variable] = []
-        shared: list[Variable] = []
-        for p in parameters:
-            (reusable if has_unshared_gradient(p) else shared).append(p)
-        rescaling.apply_in_place([p.grad for p in reusable])
+    def _rescale(
+        self, parameters: Sequence[Variable], rescaling: Rescaling, owned: set[int]
+    ) -> None:
+        """Scale each parameter's gradient, in place if the parameter's `id` is in `owned`."""
+        shared = [p for p in parameters if id(p) not in owned]
+        rescaling.apply_in_place([p.grad for p in parameters if id(p) in owned])
         for p, new in zip(shared, rescaling.apply_to_each([p.grad for p in shared]), strict=True):
             p.grad = new
 

@@ -101,7 +101,8 @@ CELL_CONTENTS = Place(
 )
 PARTIAL_ARGUMENTS = Place("{owner}.args", _assign_arguments, "{owner}.args")
 VARIABLE_ARRAY = Place("{owner}._array", _assign_attribute, "{owner}.array")
-VARIABLE_GRAD = Place("{owner}._grad", _assign_attribute, "{owner}.grad_var")
+# The public getter notes that the gradient has been handed out, as a native call may do.
+VARIABLE_GRAD = Place("{owner}.grad_var", _assign_attribute, "{owner}.grad_var")
 LOSS_SCALE = Place("{owner}._loss_scale", _assign_attribute, "the loss scale of {owner}")
 VARIABLE_NAME = Place("{owner}.name", _assign_attribute, "{owner}.name")
 REQUIRES_GRAD = Place(
