@@ -13,15 +13,7 @@ OF_OTHER_LIBRARIES = {
 }
 
 #: Attributes that are still used across packages.
-STILL_TO_MEND = set(
-    """
-    _array _scope
-    _as_escaped _claim _entries _epoch_size _error _extensions _function_hooks _in_order
-    _is_writeable _items _iterators _last_batch_share _layers _ledger _link_hooks
-    _lists_in_layer_order _local_hooks _loss_scale _node _numbering _open_iteration _reports
-    _storage _strictly _style _subfolders _summaries _supplies _target _total_weights
-    """.split()
-)
+STILL_TO_MEND = {"_as_escaped", "_is_writeable", "_ledger", "_reports", "_storage", "_style"}
 
 
 def _is_on_self(node):

@@ -435,9 +435,6 @@ class Variable(StateOwner):
         ) -> Variable: ...
 
 
-Variable._node = vars(Variable)["node"]  # type: ignore[attr-defined]  # until its last users move
-
-
 @functools.cache
 def _walks() -> Any:
     """Import the module of backward passes on first use, since that module imports this one."""

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy
 from numpy.typing import DTypeLike
 
-from catenary._src.base.modes import modes
-
 
 class _Mixed16:
     """A value for `config.dtype`: float16, but float32 where that is needed, as in statistics."""
@@ -69,10 +67,6 @@ class global_config(_Unguarded):
 
 class LocalConfig(threading.local, global_config):
     """This thread's settings. What is not set here is inherited from `global_config`."""
-
-    # Former names, until their last users read `modes`.
-    _function_hooks = property(lambda _: modes.function_hooks)
-    _link_hooks = property(lambda _: modes.link_hooks)
 
     if TYPE_CHECKING:
 

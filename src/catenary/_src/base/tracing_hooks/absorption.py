@@ -40,10 +40,3 @@ class Absorption:
 def current_level() -> Level:
     """The level at which a new pass starts in this thread."""
     return modes.absorptions[-1].level if modes.absorptions else Level.NONE
-
-
-class _Aliases:  # a former name, until its last user reads `modes`
-    repeats = property(lambda _: modes.repeated_passes)
-
-
-thread = _Aliases()

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, ParamSpec, Protocol, TypeVar
 
-from catenary._src.base.modes import modes, using_modes
+from catenary._src.base.modes import modes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -179,9 +179,3 @@ def formula(function: Callable[..., R]) -> Callable[..., R]:
         return function(*arrays) if trace is None else trace.call_formula(function, arrays)
 
     return call
-
-
-# Former names, until their last users read `modes`.
-thread = modes
-repeatable = functools.partial(using_modes, is_repeatable=True)
-needing_graph = functools.partial(using_modes, needs_graph=True)
