@@ -428,6 +428,49 @@ def test_other_ways_to_mask_a_score(mode, case):
     np.testing.assert_allclose([y.item() for y in found], expected, 1e-4)
 
 
+def tempered(p, t):
+    return F.softmax(F.log(p) / t[:, None])[:, 1]
+
+
+@pytest.mark.parametrize("mode", [MODES[0], pytest.param(MODES[1], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("way", WAYS)
+@cases(
+    softmax=tempered,
+    inverse=lambda p, t: F.exp(F.log_softmax(F.log(p) * (1 / t[:, None]))[:, 1]),
+    powers=lambda p, t: (w := F.exp(F.log(p) / t[:, None]))[:, 1] / F.sum(w, 1),
+)
+def test_a_learnt_probability_of_zero_is_a_mask_for_the_temperature(mode, way, case):
+    def step(p, t):
+        p = ct.Variable(p)
+        return way(lambda t: case(p, t), t, 3)
+
+    p, t = np.array([[0, 0.25, 0.75]]), np.array([0.5])
+    found = run(mode, step, [p, t * 3], [p, t])
+    expected = [float(mp.diff(lambda t: 1 / (1 + 3 ** (1 / t)), 0.5, n)) for n in (1, 2, 3)]
+    np.testing.assert_allclose([y.item() for y in found], expected, 1e-10)
+
+
+@both
+def test_only_the_derivatives_by_that_probability_are_nan(mode):
+    def step(p, t):
+        f = lambda x: F.sum(tempered(x[None, :3], x[3:]))  # noqa: E731
+        x = np.concatenate([p, t])
+        return func.grad(f)(x), func.hessian(f)(x)
+
+    p, t = np.array([0, 0.25, 0.75]), np.ones(1)
+    gradient, hessian = run(mode, step, [p, t * 3], [p, t])
+    assert np.isnan(gradient.array[0]) and not np.isfinite(hessian.array[0, [0, 3]]).any()
+
+    def exact(*orders):
+        f = lambda a, b, t: 1 / (1 + (b / a) ** (1 / t))  # noqa: E731
+        return float(mp.diff(f, (0.25, 0.75, 1), tuple(sum(orders).tolist())))
+
+    units = np.eye(3, dtype=int)
+    np.testing.assert_allclose(gradient.array[1:], [exact(i) for i in units], 1e-10)
+    expected = [[exact(i, j) for j in units] for i in units]
+    np.testing.assert_allclose(hessian.array[1:, 1:], expected, 1e-10, 1e-12)
+
+
 @both
 def test_elements_that_dropout_drops(mode):
     def step(x):

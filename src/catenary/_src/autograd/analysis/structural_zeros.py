@@ -5,6 +5,10 @@ derivative is NaN. But not every zero may absorb: in `sqrt(x)**2` at 0 that woul
 singularity. A zero is *structural* if it stays zero when the inputs move: a mask, an index, a seed
 or a score of -inf put it there. The *support* of a value is the mask of its other elements.
 
+A score of -inf that is a pole, such as `log(p)` at 0, stays a mask only while `p` does not move.
+Its zero absorbs the infinite *value* of the score, as the derivative by a temperature needs, but
+not the infinite *slope* of the pole.
+
 A pass first runs with plain products. Only if its result has a NaN is it repeated with products in
 which structural zeros absorb. That records the same graph and changes only elements that were NaN,
 so the supports can be read off the graph later, at any order.
@@ -49,7 +53,13 @@ _gradients: WeakGroups[Array] = WeakGroups()
 
 
 class KnownSupport(FunctionNode):
-    """The creator of a constant whose support is given."""
+    """The creator of a constant whose support is given.
+
+    Attributes:
+        at_poles: If known, its support and its steep elements by `_AtPoles`.
+    """
+
+    at_poles: tuple[Mask, Mask] | None = None
 
     def __init__(self, support: Mask) -> None:
         self.support = support
@@ -121,12 +131,16 @@ class Absorber:
         self._in_matrices = in_matrices
         # A mask that was computed under `vmap` has no meaning outside, so each scope has its own.
         self._known: dict[Any, weakref.WeakKeyDictionary[VariableNode, Mask]] = {}
+        #: The further analysis that a pass needs once it has met a score that may be a pole.
+        self._at_poles: _AtPoles | None = None
 
     def product(self, function: Any, arrays: Sequence[Array], nodes: Sequence[Any]) -> Array:
         """`function.compute(*arrays)`, for a `Bilinear` node or a quotient."""
         a, b = arrays
         left = self.support(nodes[0], a)
         right = self.support(nodes[1], a) if isinstance(function, Bilinear) else None
+        if self._at_poles is not None and function.is_pointwise:
+            left = _all([left, self._at_poles.unabsorbed(function, arrays, nodes)])
         if left is None and right is None:
             return function.compute(a, b)
         if function.is_pointwise:
@@ -138,7 +152,11 @@ class Absorber:
 
     def detached(self, gradient: Variable) -> Variable:
         """`gradient` with its support, but without the graph that this was read from."""
-        return with_support(gradient._array, self.support(gradient.node, gradient._array))
+        array, node = gradient._array, gradient.node
+        result = with_support(array, self.support(node, array))
+        if self._at_poles is not None and isinstance(known := result.creator_node, KnownSupport):
+            known.at_poles = self._at_poles.support(node, array), self._at_poles.steep(node, array)
+        return result
 
     def support(self, node: VariableNode, like: Array) -> Mask:
         """Mark the elements at `node` that are not structural zeros, on the device of `like`."""
@@ -180,7 +198,10 @@ class Absorber:
             x, y = function._retained_inputs[0], function._retained_outputs[0]
             # The lowest float is a mask too: no finite slope makes up for its exponential.
             is_moderate = abs(x) < math.sqrt(numpy.finfo(x.dtype).max)
-            return [_any([(y != 0) | is_moderate, self._poles(function.inputs[0], like)])]
+            poles = self._poles(function.inputs[0], like)
+            if poles is not None and self._at_poles is None:
+                self._at_poles = _AtPoles(self._in_matrices)
+            return [_any([(y != 0) | is_moderate, poles])]
         if isinstance(function, Enclosing):
             return function.output_masks(lambda node: self.support(node, like))
         if not function._is_derivative:  # the user's own zero times NaN is a NaN, and must show
@@ -204,9 +225,6 @@ class Absorber:
             return []
         if isinstance(function, Enclosing):
             return function.output_masks(lambda node: self._poles(node, like))
-        if isinstance(function, Linear) and function.stays_on_device:
-            is_clear = all(mask is None for mask in inputs)
-            return [] if is_clear else _reached(function, inputs, like, default=False)
         if isinstance(function, Elementwise):
             xs, (y,) = function._retained_inputs, function._retained_outputs
             # A quotient by anything but zero has only overflowed.
@@ -216,13 +234,69 @@ class Absorber:
             factors = [*enumerate(function._retained_inputs)]
             factors = [(i, x) for i, x in factors if function.inputs[i].requires_grad]
             return [_any(function.reached(i, abs(x) == math.inf) for i, x in factors)]
-        if isinstance(function, Annotated | BackwardOnly | Bilinear):
-            return [_any(inputs)]
-        if isinstance(function, Select):
-            mask = _any(inputs)
-            output: Any = function.outputs[0]()
-            return [None if mask is None else _reduced_to(mask, output.shape)]
-        return [get_array_module(like).ones((), bool)] * len(function.outputs)
+        return _passed_on(function, inputs, like)
+
+
+class _AtPoles(Absorber):
+    """The supports if every score of -inf is a mask, and the slopes that such masks leave alone."""
+
+    def unabsorbed(self, function: Any, arrays: Sequence[Array], nodes: Sequence[Any]) -> Mask:
+        """Mark the elements of a pointwise product that no zero of such a mask absorbs."""
+        (a, b), is_product = arrays, isinstance(function, Bilinear)
+        masks = []
+        for i in range(1 + is_product):
+            if (support := self.support(nodes[i], a)) is not None:
+                steep = self.steep(nodes[1 - i], a) if is_product else b == 0
+                masks.append(_any([support, arrays[i] != 0, steep]))
+        return _all(masks)
+
+    def steep(self, node: VariableNode, like: Array) -> Mask:
+        """Mark the elements at `node` that may hold the slope of a pole."""
+        return self._analyse(node, like, _steep_needs, self._steep_of)
+
+    def _poles(self, node: VariableNode, like: Array) -> Mask:
+        return None
+
+    def _supports(self, function: Any, inputs: list[Mask], like: Array) -> Sequence[Mask]:
+        if isinstance(function, KnownSupport) and function.at_poles is not None:
+            return function.at_poles[:1]
+        return super()._supports(function, inputs, like)
+
+    def _steep_of(self, function: Any, inputs: list[Mask], like: Array) -> Sequence[Mask]:
+        """`steep` of each output, from those of `_steep_needs`."""
+        if isinstance(function, KnownSupport) and function.at_poles is not None:
+            return function.at_poles[1:]
+        if isinstance(function, KnownSupport) and function.support is not None:
+            return [function.support]
+        if not function._is_derivative:
+            return []
+        if isinstance(function, Enclosing):
+            return function.output_masks(lambda node: self.steep(node, like))
+        if isinstance(function, Elementwise):
+            is_infinite = ~numpy.isfinite(function._retained_outputs[0])
+            if not function._absorbs:
+                return [is_infinite]
+            return [is_infinite & _any([function._retained_inputs[1] == 0, *inputs])]
+        return _passed_on(function, inputs, like)
+
+
+def _passed_on(function: Any, inputs: list[Mask], like: Array) -> Sequence[Mask]:
+    """Carry marked infinities through a node that makes none. Any other node marks everything."""
+    if isinstance(function, Linear) and function.stays_on_device:
+        is_clear = all(mask is None for mask in inputs)
+        return [] if is_clear else _reached(function, inputs, like, default=False)
+    is_product = isinstance(function, Bilinear) and function.is_pointwise
+    if is_product or isinstance(function, Annotated | BackwardOnly):
+        return [_any(inputs)]
+    if isinstance(function, Select):
+        mask = _any(inputs)
+        output: Any = function.outputs[0]()
+        return [None if mask is None else _reduced_to(mask, output.shape)]
+    return [get_array_module(like).ones((), bool)] * len(function.outputs)
+
+
+def _steep_needs(function: FunctionNode) -> Sequence[VariableNode]:
+    return _pole_needs(function) if function._is_derivative else ()
 
 
 def _support_needs(function: FunctionNode) -> Sequence[VariableNode]:
