@@ -173,13 +173,20 @@ def test_a_tap_without_terms_has_a_gradient_of_exactly_zero(layer, density):
 @pytest.mark.parametrize("size", [1e5, 1e30])
 def test_a_huge_pixel_leaves_the_gradients_of_the_taps_that_it_does_not_meet(layer, size):
     x, W, gy = layer.operands()
-    if len(layer.kernel) == 1:  # one small tap must be further below the rest than several
-        size *= 100
     gy = layer.one_window(gy)
     before = layer.native_gW(x, W, gy)
     x[layer.unseen(W, gy)] = size
     np.testing.assert_array_equal(layer.native_gW(x, W, gy), before)
     x[layer.unseen(masked(W.copy(), "A"), gy)] = size
+    layer.check(layer.native_gW(x, W, gy), x, W, gy, parts=slice(1, 2))
+
+
+@pytest.mark.parametrize("size", [1e-3, 2e-4, 1e-6])
+@pytest.mark.parametrize("tap", [0, -1])
+def test_one_tap_with_small_terms_has_the_error_of_its_own_terms(layer, size, tap):
+    x, W, gy = layer.operands()
+    x, gy = 1 + np.tanh(x) / 2, layer.one_window(abs(gy))  # so no other tap cancels
+    x[:, *[layer.stride + tap % k for k in layer.kernel]] *= size
     layer.check(layer.native_gW(x, W, gy), x, W, gy, parts=slice(1, 2))
 
 

@@ -6,8 +6,9 @@ two repairs:
 
 - A tap whose terms all have a zero factor is set to exactly zero. Such taps are common after a
   ReLU, so bit masks find them, in a small fraction of the time of the sums.
-- A filter is recomputed by the direct sum if any other tap is far smaller than the rest, or is not
-  finite.
+- A filter is recomputed by the direct sum if the terms of any other tap are far smaller than the
+  rest, or if a tap is not finite. Most small taps have only cancelled, and the direct sum would
+  round them as badly. Their first few terms show that.
 """
 
 import functools
@@ -24,9 +25,9 @@ from catenary._src.compiler.cpu.winograd.convolutions import Area, Form, Part
 from catenary._src.compiler.cpu.winograd.direct import Subroutines, direct_weights
 from catenary._src.compiler.ir.view import View
 
-#: Lower bounds on a filter's smallest and second smallest tap, as fractions of the mean magnitude
-#: divided by the number of taps. About one random filter in a thousand falls below a bound.
-LEAST_SHARES = 2.0**-10, 2.0**-5
+#: The least that the magnitudes of a tap's terms may add up to, as a share of its filter's mean.
+#: A larger share gives smaller errors, but more filters to check: at this one, one in fifty.
+LEAST_SHARE = 2.0**-8
 #: How many taps keep their masks in registers at one time.
 TAPS_AT_ONCE = 9
 
@@ -65,6 +66,16 @@ class FilterRepair:
     def vector(self, value: Value, dtype: numpy.typing.DTypeLike) -> Vector:
         return Vector(self.code.builder, self.form.target, value, numpy.dtype(dtype))
 
+    def zeros(self) -> Vector:
+        return self.vector(self.code.constant(0, self.dtype, self.lanes), self.dtype)
+
+    def unravel(self, index: Index, shape: Sequence[int]) -> list[Value]:
+        """Split a flat index into one for each axis of `shape`, after one for what remains."""
+        builder, indices = self.code.builder, [i64(index)]
+        for n in reversed(shape):
+            indices[:1] = (f(indices[0], i64(n)) for f in (builder.udiv, builder.urem))
+        return indices
+
     def load_floats(self, pointer: Value, count: int) -> Vector:
         """Load `count` floats, with zeros in the remaining lanes."""
         on = self.code.first_lanes(count, self.lanes)
@@ -81,16 +92,14 @@ class FilterRepair:
 
     def find_terms(self) -> None:
         """Fill `Area.HAS_TERMS` one line of windows at a time, stopping if every bit is set."""
-        code, builder, form = self.code, self.code.builder, self.form
+        code, form = self.code, self.form
         code.clear(self.address(Area.HAS_TERMS), self.dtype, self.areas[Area.HAS_TERMS].size)
         lines = code.times(self.examples, math.prod(form.counts[:-1]))
 
         def some_outputs(first: Index, count: int, _: object) -> None:
             def one_line(line: Index, carried: list[Value]) -> list[Value]:
                 def scan() -> Value:
-                    indices: list[Value] = [line]
-                    for n in reversed(form.counts[:-1]):
-                        indices[:1] = (f(indices[0], i64(n)) for f in (builder.udiv, builder.urem))
+                    indices = self.unravel(line, form.counts[:-1])
                     image, result = (
                         self.moved(self.arrays[part], indices, form.views[part].strides)
                         for part in (Part.IMAGE, Part.RESULT)
@@ -161,32 +170,84 @@ class FilterRepair:
     def repair(self, channel: Index) -> None:
         """Repair one channel from `Area.TAPS` into `Area.REPAIRED`. Call `find_terms` first."""
         code, builder, form = self.code, self.code.builder, self.form
-        kind = ir.IntType(form.mask_bits)
 
         def some_outputs(first: Index, count: int, _: object) -> None:
-            shift = builder.trunc(builder.urem(i64(first), i64(form.mask_bits)), kind)
-            lane_bits = integers(form.mask_bits, *(1 << lane for lane in range(self.lanes)))
-            own = builder.shl(lane_bits, code.splat(shift, self.lanes))
-            number = self.mask_number(first)
-            total = zero = self.vector(code.constant(0, self.dtype, self.lanes), self.dtype)
-            smallest = second = zero.like(math.inf)
+            total = zero = self.zeros()
+            smallest = zero.like(math.inf)
             for tap in range(self.taps):
-                masks = self.load_masks(self.address(Area.HAS_TERMS, tap, number, channel), 0)
-                is_empty = (masks & masks.wrap(own)) == 0
+                is_empty = self.is_empty(tap, channel, first)
                 value = self.load_floats(self.address(Area.TAPS, tap, first), count)
                 home = self.address(Area.REPAIRED, tap, first)
                 code.store(where(is_empty, 0, value).value, home, self.dtype)
                 size = where(is_empty, math.inf, abs(value))
-                larger = where(size > smallest, size, smallest)
-                second = where(larger < second, larger, second)
                 total, smallest = total + abs(value), where(size < smallest, size, smallest)
-            is_sound = total < math.inf
-            for size, share in zip((smallest, second), LEAST_SHARES, strict=True):
-                is_sound &= size >= total * (share / self.taps**2)
-            with builder.if_then(code.any_lane((~is_sound).value), likely=False):
-                self.sum_directly(channel, first, count, is_sound)
+            least = total * (LEAST_SHARE / self.taps)
+            with builder.if_then(code.any_lane((~(smallest >= least) | ~(total < math.inf)).value)):
+                is_sound = self.check_taps(channel, first, count, least)
+                with builder.if_then(code.any_lane((~is_sound).value), likely=False):
+                    self.sum_directly(channel, first, count, is_sound)
 
         code.in_runs(form.width(Part.RESULT), self.lanes, some_outputs)
+
+    def is_empty(self, tap: Index, channel: Index, first: Index) -> Vector:
+        """Mark the outputs from `first` on for which a tap has no nonzero term."""
+        builder, bits = self.code.builder, self.form.mask_bits
+        shift = builder.trunc(builder.urem(i64(first), i64(bits)), ir.IntType(bits))
+        lane_bits = integers(bits, *(1 << lane for lane in range(self.lanes)))
+        own = builder.shl(lane_bits, self.code.splat(shift, self.lanes))
+        home = self.address(Area.HAS_TERMS, tap, self.mask_number(first), channel)
+        masks = self.load_masks(home, 0)
+        return (masks & masks.wrap(own)) == 0
+
+    def check_taps(self, channel: Index, first: Index, count: int, least: Vector) -> Vector:
+        """Mark the finite filters in which each tap is empty, or has terms that reach `least`."""
+        code, form = self.code, self.form
+        image = code.advance(self.arrays[Part.IMAGE], self.dtype, channel)
+        result = code.advance(self.arrays[Part.RESULT], self.dtype, first)
+        tap_strides = form.views[Part.IMAGE].strides[1 + len(form.counts) :]
+        is_finite = least < math.inf
+
+        def one_tap(tap: Index, carried: list[Value]) -> list[Value]:
+            is_sound = is_finite.wrap(carried[0])
+            size = abs(self.load_floats(self.address(Area.REPAIRED, tap, first), count))
+            is_small = is_sound & (size < least) & ~self.is_empty(tap, channel, first)
+            pixels = self.moved(image, self.unravel(tap, form.taps[1:]), tap_strides)
+            shortfall = self.shortfall(where(is_small, least, 0), pixels, result, count)
+            return [(is_sound & ~(shortfall > 0)).value]
+
+        return is_finite.wrap(code.repeat(0, self.taps, 1, one_tap, [is_finite.value])[0])
+
+    def shortfall(self, least: Vector, image: Value, result: Value, count: int) -> Vector:
+        """Subtract the magnitudes of a tap's terms from `least`, until no lane is positive."""
+        code, form = self.code, self.form
+        lengths, home = (self.examples, *form.counts), self.address(Area.FILTERS)
+        code.store(least.value, home, self.dtype)
+
+        def scan(axis: int, pointers: Sequence[Value]) -> Value:
+            """Emit the loop over one axis. The returned i1 says whether a lane is still short."""
+
+            def at(i: Index) -> list[Value]:
+                steps = (form.views[part].strides[axis] for part in (Part.IMAGE, Part.RESULT))
+                pairs = zip(pointers, steps, strict=True)
+                return [code.advance(pointer, self.dtype, i, step) for pointer, step in pairs]
+
+            def one_window(i: Index, carried: list[Value]) -> list[Value]:
+                pixel, outputs = at(i)
+                x = least.wrap(code.load(pixel, self.dtype, self.lanes, 0))
+                return [(least.wrap(carried[0]) - abs(x * self.load_floats(outputs, count))).value]
+
+            def one_slice(i: Index, carried: list[Value]) -> list[Value]:
+                return [code.only_if(carried[0], lambda: scan(axis + 1, at(i)))]
+
+            if axis + 1 < len(lengths):
+                return code.repeat(0, lengths[axis], 1, one_slice, [BIT(1)])[0]
+            before = self.load_floats(home, self.lanes).value
+            (rest,) = code.repeat(0, lengths[axis], 1, one_window, [before])
+            code.store(rest, home, self.dtype)
+            return code.any_lane((least.wrap(rest) > 0).value)
+
+        code.only_if(code.any_lane((least > 0).value), lambda: scan(0, [image, result]))
+        return self.load_floats(home, self.lanes)
 
     def sum_directly(self, channel: Index, first: Index, count: int, is_sound: Vector) -> None:
         """Recompute the filters outside `is_sound` directly, leaving the other lanes unchanged."""
