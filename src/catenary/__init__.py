@@ -51,7 +51,7 @@ from catenary._src.compiler.api import (
 from catenary._src.distributed.launcher import launched_size as _launched_size
 from catenary._src.exports import lazy as _lazy
 from catenary._src.exports import old_pickles as _old_pickles
-from catenary._src.exports import unsupported_names as _left_out
+from catenary._src.exports import unsupported_names as _unsupported_names
 from catenary._src.functions.clipping.trees import clip_gradient, full_norm, normalize_gradient
 from catenary._src.io.protocol.base import AbstractSerializer, Deserializer, Serializer
 from catenary._src.nn.containers import Chain, ChainList, Sequential
@@ -89,7 +89,7 @@ elif _launched_size():  # it ends the whole job if this process fails, even befo
 _sys.meta_path.append(_old_pickles.OldModules())
 _lazy.load_on_first_use(_sys.modules[__name__])
 for _module in functions, links, _sys.modules[__name__]:
-    _left_out.explain_missing_names(_module)
+    _unsupported_names.explain_missing_names(_module)
 
 __all__ = [
     "AbstractSerializer",

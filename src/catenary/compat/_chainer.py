@@ -7,7 +7,7 @@ from types import ModuleType
 
 import catenary
 from catenary._src.exports import unsupported_names
-from catenary.compat import _retired
+from catenary.compat import _legacy_names
 from catenary.compat._modules import proxy, submodule
 
 #: Chainer's submodules, by package, where catenary has one flat module. Each submodule exposes
@@ -80,7 +80,9 @@ def module_at(path: str) -> ModuleType | None:
 def _chainerx() -> ModuleType:
     """Build a `chainerx` stub that reports itself unavailable, as in a Chainer built without it."""
     return proxy(
-        "chainerx", is_available=lambda: False, ndarray=_retired.no_instances("chainerx.ndarray")
+        "chainerx",
+        is_available=lambda: False,
+        ndarray=_legacy_names.no_instances("chainerx.ndarray"),
     )
 
 
@@ -100,7 +102,7 @@ def _chainer() -> ModuleType:
         for leaf in leaves.split():
             if leaf not in vars(parent):
                 setattr(parent, leaf, proxy(".".join(filter(None, ["chainer", path, leaf])), flat))
-    _retired.add_to(chainer, _chainerx())
+    _legacy_names.add_to(chainer, _chainerx())
     return chainer
 
 

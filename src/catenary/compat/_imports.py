@@ -35,7 +35,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return None
         module = module_at(name)
         if module is None:
-            raise _left_out_error(name)
+            raise _unsupported_error(name)
         return importlib.machinery.ModuleSpec(name, self, loader_state=module)
 
     def exec_module(self, module: ModuleType) -> None:
@@ -58,10 +58,10 @@ class _UnsupportedNameFinder(importlib.abc.MetaPathFinder):
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> None:
         if name.startswith("catenary."):
-            raise _left_out_error(name)
+            raise _unsupported_error(name)
 
 
-def _left_out_error(name: str) -> ImportError:
+def _unsupported_error(name: str) -> ImportError:
     """Build a plain ImportError: `from a import b` would discard a ModuleNotFoundError's text."""
     return ImportError(unsupported_names.message(name), name=name)
 

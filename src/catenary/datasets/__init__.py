@@ -28,9 +28,9 @@ from catenary._src.data.datasets.splits import (
     split_dataset_random,
 )
 from catenary._src.data.datasets.text import TextDataset
-from catenary._src.exports import unsupported_names as _left_out
+from catenary._src.exports import unsupported_names as _unsupported_names
 
-_left_out.explain_missing_names(_sys.modules[__name__])
+_unsupported_names.explain_missing_names(_sys.modules[__name__])
 
 __all__ = [
     "ConcatenatedDataset",

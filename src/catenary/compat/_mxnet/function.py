@@ -28,11 +28,11 @@ class Function:
         if self._is_used:  # a second call would overwrite what the first saved
             raise MXNetError(f"a {type(self).__name__} can be called once: make one for each call")
         self._is_used = True
-        outputs = run(_Bridge(self), *inputs)
+        outputs = run(_Adapter(self), *inputs)
         return tuple(outputs) if isinstance(outputs, list) else outputs
 
 
-class _Bridge(OldStyle):
+class _Adapter(OldStyle):
     """Adapts a `Function` to catenary's graph. User methods get copies, which they may modify."""
 
     def __init__(self, function: Function) -> None:

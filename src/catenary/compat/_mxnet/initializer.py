@@ -8,19 +8,8 @@ import numpy
 from catenary import initializers
 from catenary.compat._mxnet.ndarray import NDArray
 
-__all__ = [
-    "Constant",
-    "Initializer",
-    "MSRAPrelu",
-    "Normal",
-    "One",
-    "Orthogonal",
-    "Uniform",
-    "Xavier",
-    "Zero",
-    "create",
-    "register",
-]
+__all__ = """Constant Initializer MSRAPrelu Normal One Orthogonal Uniform Xavier Zero create
+register""".split()
 
 _BY_NAME: dict[str, type] = {}
 #: The constants that a default initializer gives to arrays other than weights, by name suffix.

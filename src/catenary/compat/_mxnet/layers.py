@@ -51,13 +51,13 @@ def activation(data: Variable, act_type: str) -> Variable:
 def leaky_relu(
     data: Variable, gamma: Variable | None = None, act_type: str = "leaky", slope: float = 0.25
 ) -> Variable:
-    def learnt() -> Variable:
+    def with_slopes() -> Variable:
         if gamma is None:
             raise MXNetError("prelu needs its slopes, gamma")
         return F.prelu(data, gamma.reshape(()) if gamma.size == 1 else gamma)
 
     functions = {
-        "prelu": learnt,
+        "prelu": with_slopes,
         "leaky": lambda: F.leaky_relu(data, slope),
         "elu": lambda: F.elu(data, slope),
         "selu": lambda: F.selu(data),

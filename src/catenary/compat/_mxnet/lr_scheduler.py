@@ -6,13 +6,8 @@ from typing import Any
 
 from catenary.compat._mxnet.base import choose
 
-__all__ = [
-    "CosineScheduler",
-    "FactorScheduler",
-    "LRScheduler",
-    "MultiFactorScheduler",
-    "PolyScheduler",
-]
+__all__ = """CosineScheduler FactorScheduler LRScheduler MultiFactorScheduler
+PolyScheduler""".split()
 
 
 class LRScheduler:

@@ -9,21 +9,9 @@ from catenary.compat._mxnet.base import Context, cpu
 from catenary.compat._mxnet.creation import array
 from catenary.compat._mxnet.ndarray import NDArray
 
-__all__ = [
-    "almost_equal",
-    "assert_allclose",
-    "assert_almost_equal",
-    "default_context",
-    "default_dtype",
-    "list_gpus",
-    "rand_ndarray",
-    "rand_shape_2d",
-    "rand_shape_3d",
-    "rand_shape_nd",
-    "random_arrays",
-    "random_uniform_arrays",
-    "same",
-]
+__all__ = """almost_equal assert_allclose assert_almost_equal default_context default_dtype
+list_gpus rand_ndarray rand_shape_2d rand_shape_3d rand_shape_nd random_arrays random_uniform_arrays
+same""".split()
 
 #: The default `(rtol, atol)` by a float's size in bytes. Other dtypes are compared exactly.
 _TOLERANCES = {2: (1e-2, 1e-1), 4: (1e-4, 1e-3), 8: (1e-5, 1e-20)}

@@ -8,7 +8,7 @@ rate or another hyperparameter; `ExponentialShift` shows how they work.
 import sys as _sys
 
 from catenary._src.base.provenance import publish as _publish
-from catenary._src.exports import unsupported_names as _left_out
+from catenary._src.exports import unsupported_names as _unsupported_names
 from catenary._src.training.extensions.console import PrintReport, ProgressBar
 from catenary._src.training.extensions.evaluator import Evaluator
 from catenary._src.training.extensions.graph import DumpGraph, dump_graph
@@ -33,7 +33,7 @@ from catenary._src.training.extensions.snapshot import snapshot, snapshot_object
 from catenary._src.training.extensions.tensorboard import TensorBoardReport
 from catenary.training.extensions import snapshot_writers
 
-_left_out.explain_missing_names(_sys.modules[__name__])
+_unsupported_names.explain_missing_names(_sys.modules[__name__])
 
 __all__ = [
     "DumpGraph",

@@ -14,9 +14,8 @@ from numpy.typing import DTypeLike
 
 from catenary._src.base.arrays import Array
 from catenary._src.base.checks import check_choice
-from catenary._src.base.config import get_dtype
 from catenary._src.data.datasets.combined import TupleDataset
-from catenary._src.data.datasets.sources import PublishedFiles, chainer_cache, scaled
+from catenary._src.data.datasets.sources import PublishedFiles, as_images, chainer_cache
 
 _PIXELS = 3 * 32 * 32
 _MAX_RECORDS = 50_000
@@ -89,7 +88,7 @@ def _get(
     check_choice("ndim", ndim, *shapes)
 
     def split(pixels: Array, labels: Array) -> Any:
-        images = scaled(pixels.reshape(len(pixels), *shapes[ndim]), scale, get_dtype(dtype))
+        images = as_images(pixels, shapes[ndim], scale, dtype)
         return TupleDataset(images, labels.astype(numpy.int32)) if withlabel else images
 
     arrays = _read(source, archive_format)

@@ -7,10 +7,9 @@ from numpy.typing import DTypeLike
 
 from catenary._src.base.arrays import Array
 from catenary._src.base.checks import check_choice
-from catenary._src.base.config import get_dtype
 from catenary._src.data.datasets.combined import TupleDataset
 from catenary._src.data.datasets.idx import read_idx
-from catenary._src.data.datasets.sources import PublishedFiles, chainer_cache, scaled
+from catenary._src.data.datasets.sources import PublishedFiles, as_images, chainer_cache
 
 _FILES = [
     f"{split}-{kind}-ubyte.gz"
@@ -113,7 +112,7 @@ def _get(
 
     def split(name: str, files: list[str]) -> Any:
         pixels, labels = _read(source, name, files)
-        images = scaled(pixels.reshape(len(pixels), *shapes[ndim]), scale, get_dtype(dtype))
+        images = as_images(pixels, shapes[ndim], scale, dtype)
         if rgb_format and ndim == 3:
             images = images.repeat(3, axis=1)
         return TupleDataset(images, labels.astype(label_dtype)) if withlabel else images

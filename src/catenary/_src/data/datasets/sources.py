@@ -3,11 +3,13 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
-import numpy
+from numpy.typing import DTypeLike
 
-from catenary._src.base.arrays import Array
+from catenary._src.base.arrays import Array, Shape
+from catenary._src.base.config import get_dtype
 from catenary._src.base.dtypes import is_floating
 from catenary._src.base.optional import require
 from catenary._src.data.download import get_dataset_root
@@ -64,26 +66,18 @@ def chainer_cache(path: str, *keys: str) -> list[Any] | None:
     path = os.path.join(get_dataset_root(), "pfnet", "chainer", path)
     if not os.path.exists(path):
         return None
-    arrays = _Arrays(keys)
-    load_npz(path, arrays)
-    return arrays.values
+    arrays: list[Any] = []
+    load_npz(
+        path, SimpleNamespace(serialize=lambda read: arrays.extend(read(x, None) for x in keys))
+    )
+    return arrays
 
 
-class _Arrays:
-    def __init__(self, keys: Sequence[str]) -> None:
-        self._keys = keys
-        self.values: list[Any] = []
-
-    def serialize(self, serializer: Any) -> None:
-        self.values = [serializer(key, None) for key in self._keys]
-
-
-def scaled(pixels: Array, scale: float, dtype: numpy.dtype[Any]) -> Array:
-    """Convert uint8 pixels to `dtype`, mapping the range 0 to 255 onto 0 to `scale`."""
-    if not is_floating(dtype):
-        if scale != 255:
-            raise ValueError(f"images of dtype {dtype} cannot be scaled: pass scale=255")
-        return pixels.astype(dtype)
-    images = pixels.astype(dtype)
-    images *= scale / 255
+def as_images(pixels: Array, shape: Shape, scale: float, dtype: DTypeLike | None) -> Array:
+    """Convert rows of uint8 pixels to images of `shape`, mapping 0 to 255 onto 0 to `scale`."""
+    images = pixels.reshape(len(pixels), *shape).astype(get_dtype(dtype))
+    if is_floating(images.dtype):
+        images *= scale / 255
+    elif scale != 255:
+        raise ValueError(f"images of dtype {images.dtype} cannot be scaled: pass scale=255")
     return images

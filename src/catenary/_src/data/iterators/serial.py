@@ -35,9 +35,9 @@ class BatchIterator(Iterator):
         self,
         dataset: Any,
         batch_size: int,
-        repeat: bool,
-        shuffle: bool | None,
-        order_sampler: Sampler | None,
+        repeat: bool = True,
+        shuffle: bool | None = None,
+        order_sampler: Sampler | None = None,
     ) -> None:
         if shuffle is not None and order_sampler is not None:
             raise ValueError("give `shuffle` or `order_sampler`, not both")
@@ -195,16 +195,6 @@ class SerialIterator(BatchIterator):
     >>> list(SerialIterator("abcde", 2, repeat=False, shuffle=False))
     [['a', 'b'], ['c', 'd'], ['e']]
     """
-
-    def __init__(
-        self,
-        dataset: Any,
-        batch_size: int,
-        repeat: bool = True,
-        shuffle: bool | None = None,
-        order_sampler: Sampler | None = None,
-    ) -> None:
-        super().__init__(dataset, batch_size, repeat, shuffle, order_sampler)
 
     def _fetch(self, start: Cursor, indices: list[int]) -> list[Any]:
         return read_examples(self.dataset, indices)

@@ -80,7 +80,30 @@ class ConvolutionND(GroupedConvolution):
         return convolve(self._label, self.ndim, x, self.W, self.b, *options)
 
 
-class Convolution1D(ConvolutionND):
+class _FixedRank(ConvolutionND):
+    """The base class of the layers whose class attribute `ndim` gives the spatial axes."""
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: int,
+        ksize: Lengths,
+        stride: Lengths = 1,
+        pad: Lengths = 0,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        cover_all: bool = False,
+        dilate: Lengths = 1,
+        groups: int = 1,
+    ) -> None:
+        super().__init__(
+            self.ndim, in_channels, out_channels, ksize, stride, pad, nobias, initialW,
+            initial_bias, cover_all, dilate, groups,
+        )  # fmt: skip
+
+
+class Convolution1D(_FixedRank):
     """A convolution layer for sequences, of shape `(batch, in_channels, length)`.
 
     With one group, and with the input taken as zero outside its bounds:
@@ -115,24 +138,7 @@ class Convolution1D(ConvolutionND):
         array([[[3., 5., 7.]]], dtype=float32)
     """
 
-    def __init__(
-        self,
-        in_channels: int | None,
-        out_channels: int,
-        ksize: Lengths,
-        stride: Lengths = 1,
-        pad: Lengths = 0,
-        nobias: bool = False,
-        initialW: Any = None,
-        initial_bias: Any = None,
-        cover_all: bool = False,
-        dilate: Lengths = 1,
-        groups: int = 1,
-    ) -> None:
-        super().__init__(
-            1, in_channels, out_channels, ksize, stride, pad, nobias, initialW, initial_bias,
-            cover_all, dilate, groups,
-        )  # fmt: skip
+    ndim = 1
 
 
 class Convolution2D(ConvolutionND):
@@ -192,7 +198,7 @@ class Convolution2D(ConvolutionND):
         )  # fmt: skip
 
 
-class Convolution3D(ConvolutionND):
+class Convolution3D(_FixedRank):
     """A convolution layer for volumes, of shape `(batch, in_channels, depth, height, width)`.
 
     The layer applies `F.convolution_nd`. A spatial axis of length `n` gives
@@ -220,24 +226,7 @@ class Convolution3D(ConvolutionND):
         b: The bias, of shape `(out_channels,)`, or None.
     """
 
-    def __init__(
-        self,
-        in_channels: int | None,
-        out_channels: int,
-        ksize: Lengths,
-        stride: Lengths = 1,
-        pad: Lengths = 0,
-        nobias: bool = False,
-        initialW: Any = None,
-        initial_bias: Any = None,
-        cover_all: bool = False,
-        dilate: Lengths = 1,
-        groups: int = 1,
-    ) -> None:
-        super().__init__(
-            3, in_channels, out_channels, ksize, stride, pad, nobias, initialW, initial_bias,
-            cover_all, dilate, groups,
-        )  # fmt: skip
+    ndim = 3
 
 
 class DilatedConvolution2D(ConvolutionND):

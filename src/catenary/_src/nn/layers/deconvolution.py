@@ -81,7 +81,30 @@ class DeconvolutionND(GroupedConvolution):
         return deconvolve(self._label, self.ndim, x, self.W, self.b, *options)
 
 
-class Deconvolution1D(DeconvolutionND):
+class _FixedRank(DeconvolutionND):
+    """The base class of the layers whose class attribute `ndim` gives the spatial axes."""
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: int,
+        ksize: Lengths,
+        stride: Lengths = 1,
+        pad: Lengths = 0,
+        nobias: bool = False,
+        outsize: OutSize = None,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        dilate: Lengths = 1,
+        groups: int = 1,
+    ) -> None:
+        super().__init__(
+            self.ndim, in_channels, out_channels, ksize, stride, pad, nobias, outsize, initialW,
+            initial_bias, dilate, groups,
+        )  # fmt: skip
+
+
+class Deconvolution1D(_FixedRank):
     """A transposed convolution layer for sequences, of shape `(batch, in_channels, length)`.
 
     The layer applies `F.deconvolution_nd`. A spatial axis of length `n` gives
@@ -112,24 +135,7 @@ class Deconvolution1D(DeconvolutionND):
         array([[[1., 1., 2., 2.]]], dtype=float32)
     """
 
-    def __init__(
-        self,
-        in_channels: int | None,
-        out_channels: int,
-        ksize: Lengths,
-        stride: Lengths = 1,
-        pad: Lengths = 0,
-        nobias: bool = False,
-        outsize: OutSize = None,
-        initialW: Any = None,
-        initial_bias: Any = None,
-        dilate: Lengths = 1,
-        groups: int = 1,
-    ) -> None:
-        super().__init__(
-            1, in_channels, out_channels, ksize, stride, pad, nobias, outsize, initialW,
-            initial_bias, dilate, groups,
-        )  # fmt: skip
+    ndim = 1
 
 
 class Deconvolution2D(DeconvolutionND):
@@ -187,7 +193,7 @@ class Deconvolution2D(DeconvolutionND):
         )  # fmt: skip
 
 
-class Deconvolution3D(DeconvolutionND):
+class Deconvolution3D(_FixedRank):
     """A transposed convolution layer for volumes.
 
     The layer applies `F.deconvolution_nd` to inputs of shape
@@ -216,21 +222,4 @@ class Deconvolution3D(DeconvolutionND):
         b: The bias, of shape `(out_channels,)`, or None.
     """
 
-    def __init__(
-        self,
-        in_channels: int | None,
-        out_channels: int,
-        ksize: Lengths,
-        stride: Lengths = 1,
-        pad: Lengths = 0,
-        nobias: bool = False,
-        outsize: OutSize = None,
-        initialW: Any = None,
-        initial_bias: Any = None,
-        dilate: Lengths = 1,
-        groups: int = 1,
-    ) -> None:
-        super().__init__(
-            3, in_channels, out_channels, ksize, stride, pad, nobias, outsize, initialW,
-            initial_bias, dilate, groups,
-        )  # fmt: skip
+    ndim = 3

@@ -9,11 +9,11 @@ import numpy
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import force_array
-from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.clipping.arithmetic import Arithmetic
 from catenary._src.clipping.by_other_norms import p_norm_clipping, rms_clipping
 from catenary._src.clipping.by_value import inward_bounds
 from catenary._src.clipping.checks import checked_bound, checked_order, checked_threshold
+from catenary._src.optim.hooks.base import PerParameterHook
 from catenary._src.optim.hooks.norm_clipping import (
     NamedParameters,
     NonfiniteAction,
@@ -220,7 +220,7 @@ class GradientRMSClipping(NormClipping):
 
 
 @built_in
-class GradientHardClipping(StateOwner):
+class GradientHardClipping(PerParameterHook):
     """Clips gradients by value: each element is limited to `[lower_bound, upper_bound]`.
 
     The bounds are rounded inwards to the gradient's dtype, so no element exceeds them. Infinity is
@@ -242,9 +242,6 @@ class GradientHardClipping(StateOwner):
     """
 
     name = "GradientHardClipping"
-    timing = "pre"
-    call_for_each_param = True
-    _dynamic_scalars = True
 
     def __init__(self, lower_bound: float | None, upper_bound: float | None) -> None:
         self.lower_bound, self.upper_bound = lower_bound, upper_bound

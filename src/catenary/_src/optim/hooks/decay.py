@@ -5,8 +5,8 @@ from typing import Any
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.dtypes import at_least_single
-from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.clipping.checks import checked_bound
+from catenary._src.optim.hooks.base import PerParameterHook
 from catenary._src.optim.markers import built_in
 
 
@@ -16,7 +16,7 @@ def wide_value(param: Variable) -> Array:
 
 
 @built_in
-class WeightDecay(StateOwner):
+class WeightDecay(PerParameterHook):
     """L2 regularisation: adds `rate * w` to the gradient of each parameter `w`.
 
     This is the gradient of the penalty `rate / 2 * sum(w**2)`. For decay that is decoupled from the
@@ -36,9 +36,6 @@ class WeightDecay(StateOwner):
     """
 
     name = "WeightDecay"
-    timing = "pre"
-    call_for_each_param = True
-    _dynamic_scalars = True
 
     def __init__(self, rate: float) -> None:
         self.rate = checked_bound(rate, "WeightDecay: rate")
@@ -49,7 +46,7 @@ class WeightDecay(StateOwner):
 
 
 @built_in
-class Lasso(StateOwner):
+class Lasso(PerParameterHook):
     """L1 regularisation: adds `rate * sign(w)` to the gradient of each parameter `w`.
 
     This is the gradient of the penalty `rate * sum(abs(w))`.
@@ -60,9 +57,6 @@ class Lasso(StateOwner):
     """
 
     name = "Lasso"
-    timing = "pre"
-    call_for_each_param = True
-    _dynamic_scalars = True
 
     def __init__(self, rate: float) -> None:
         self.rate = checked_bound(rate, "Lasso: rate")

@@ -4,15 +4,15 @@ from typing import Any
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import force_array
-from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.clipping.checks import checked_bound
+from catenary._src.optim.hooks.base import PerParameterHook
 from catenary._src.optim.hooks.decay import wide_value
 from catenary._src.optim.hooks.norm_clipping import norm_of
 from catenary._src.optim.markers import built_in
 
 
 @built_in
-class GradientLARS(StateOwner):
+class GradientLARS(PerParameterHook):
     """Layer-wise adaptive rate scaling (You, Gitman and Ginsburg 2017).
 
     For each parameter `w` with gradient `g`:
@@ -28,9 +28,6 @@ class GradientLARS(StateOwner):
     """
 
     name = "GradientLARS"
-    timing = "pre"
-    call_for_each_param = True
-    _dynamic_scalars = True
 
     def __init__(
         self, threshold: float = 0.01, weight_decay: float = 0.0, eps: float = 1e-9

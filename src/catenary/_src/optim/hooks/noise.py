@@ -10,8 +10,8 @@ from catenary._src.base.arrays import Array, Shape, force_array
 from catenary._src.base.devices import get_device_from_array
 from catenary._src.base.provenance import picklable
 from catenary._src.base.random import distributions
-from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.clipping.checks import checked_bound
+from catenary._src.optim.hooks.base import PerParameterHook
 from catenary._src.optim.markers import built_in
 
 
@@ -25,7 +25,7 @@ def exponential_decay_noise(xp: Any, shape: Shape, dtype: DTypeLike, hook: Any, 
 
 
 @built_in
-class GradientNoise(StateOwner):
+class GradientNoise(PerParameterHook):
     """Adds random noise to each gradient (Neelakantan et al. 2015).
 
     By default the noise is normal, with mean 0 and variance `eta / (1 + t)**0.55` after `t` steps.
@@ -38,9 +38,6 @@ class GradientNoise(StateOwner):
     """
 
     name = "GradientNoise"
-    timing = "pre"
-    call_for_each_param = True
-    _dynamic_scalars = True
 
     def __init__(
         self, eta: float, noise_func: Callable[..., Array] = exponential_decay_noise

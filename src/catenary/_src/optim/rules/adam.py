@@ -6,9 +6,7 @@ from catenary._src.base.provenance import picklable
 from catenary._src.nn.parameter import Parameter
 from catenary._src.optim.hyperparameter import Hyperparameter, HyperparameterProxy, flattened_view
 from catenary._src.optim.markers import built_in
-from catenary._src.optim.optimizer import GradientMethod
-from catenary._src.optim.rule import UpdateRule
-from catenary._src.optim.rules.builtin import SquaringRule, update_average
+from catenary._src.optim.rules.builtin import BuiltinOptimizer, SquaringRule, update_average
 
 
 def _corrected_rate(hyperparam: Hyperparameter, t: int) -> float:
@@ -72,7 +70,7 @@ class AdamRule(SquaringRule):
         param.array -= step
 
 
-class Adam(GradientMethod):
+class Adam(BuiltinOptimizer):
     """The Adam optimizer (Kingma and Ba 2015).
 
     For each weight `w` with gradient `g`, in step `t`:
@@ -103,6 +101,7 @@ class Adam(GradientMethod):
         variable W([[2.5]])
     """
 
+    _rule_class = AdamRule
     alpha = HyperparameterProxy("alpha")
     beta1 = HyperparameterProxy("beta1")
     beta2 = HyperparameterProxy("beta2")
@@ -131,9 +130,6 @@ class Adam(GradientMethod):
         self.alpha, self.beta1, self.beta2, self.eps = alpha, beta1, beta2, eps
         self.eta, self.weight_decay_rate, self.amsgrad = eta, weight_decay_rate, amsgrad
         self.adabound, self.final_lr, self.gamma = adabound, final_lr, gamma
-
-    def create_update_rule(self) -> UpdateRule:
-        return AdamRule(self.hyperparam)
 
     @property
     def alpha_t(self) -> float:
@@ -228,7 +224,25 @@ class AMSGrad(Adam):
         super().__init__(alpha, beta1, beta2, eps, eta, amsgrad=True)
 
 
-class AdaBound(Adam):
+class _Bounded(Adam):
+    """The base class of `AdaBound` and `AMSBound`."""
+
+    _amsgrad: bool
+
+    def __init__(
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        final_lr: float = 0.1,
+        gamma: float = 0.001,
+        eps: float = 1e-8,
+        eta: float = 1.0,
+    ) -> None:
+        super().__init__(alpha, beta1, beta2, eps, eta, 0, self._amsgrad, True, final_lr, gamma)
+
+
+class AdaBound(_Bounded):
     """AdaBound (Luo et al. 2019): `Adam` with each weight's rate clipped to converging bounds.
 
     The method starts like Adam and ends like SGD. With `m`, `v` and `alpha_t` as in `Adam`, in step
@@ -248,22 +262,10 @@ class AdaBound(Adam):
         eta: A multiplier for the whole step, for use by schedules.
     """
 
-    def __init__(
-        self,
-        alpha: float = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        final_lr: float = 0.1,
-        gamma: float = 0.001,
-        eps: float = 1e-8,
-        eta: float = 1.0,
-    ) -> None:
-        super().__init__(
-            alpha, beta1, beta2, eps, eta, adabound=True, final_lr=final_lr, gamma=gamma
-        )
+    _amsgrad = False
 
 
-class AMSBound(Adam):
+class AMSBound(_Bounded):
     """AMSBound (Luo et al. 2019): `AdaBound` with the running maximum of `v`, as in `AMSGrad`.
 
     Args:
@@ -276,24 +278,4 @@ class AMSBound(Adam):
         eta: A multiplier for the whole step, for use by schedules.
     """
 
-    def __init__(
-        self,
-        alpha: float = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        final_lr: float = 0.1,
-        gamma: float = 0.001,
-        eps: float = 1e-8,
-        eta: float = 1.0,
-    ) -> None:
-        super().__init__(
-            alpha,
-            beta1,
-            beta2,
-            eps,
-            eta,
-            amsgrad=True,
-            adabound=True,
-            final_lr=final_lr,
-            gamma=gamma,
-        )
+    _amsgrad = True

@@ -7,9 +7,7 @@ from catenary._src.base.provenance import picklable
 from catenary._src.nn.parameter import Parameter
 from catenary._src.optim.hyperparameter import HyperparameterProxy
 from catenary._src.optim.markers import built_in
-from catenary._src.optim.optimizer import GradientMethod
-from catenary._src.optim.rule import UpdateRule
-from catenary._src.optim.rules.builtin import SquaringRule, update_average
+from catenary._src.optim.rules.builtin import BuiltinOptimizer, SquaringRule, update_average
 
 
 @picklable
@@ -34,7 +32,7 @@ class AdaGradRule(SquaringRule):
         param.array -= hyperparam.lr * gradient / (param.xp.sqrt(total) + hyperparam.eps)
 
 
-class AdaGrad(GradientMethod):
+class AdaGrad(BuiltinOptimizer):
     """AdaGrad (Duchi et al. 2011), which divides by the root of the sum of squared gradients.
 
     For each weight `w` with gradient `g`:
@@ -47,15 +45,12 @@ class AdaGrad(GradientMethod):
         eps: Added to the denominator to avoid division by zero.
     """
 
+    _rule_class = AdaGradRule
     lr = HyperparameterProxy("lr")
     eps = HyperparameterProxy("eps")
 
     def __init__(self, lr: float = 0.001, eps: float = 1e-8) -> None:
-        super().__init__()
-        self.lr, self.eps = lr, eps
-
-    def create_update_rule(self) -> UpdateRule:
-        return AdaGradRule(self.hyperparam)
+        super().__init__(lr=lr, eps=eps)
 
 
 @picklable
@@ -76,7 +71,7 @@ class AdaDeltaRule(SquaringRule):
         param.array -= step
 
 
-class AdaDelta(GradientMethod):
+class AdaDelta(BuiltinOptimizer):
     """AdaDelta (Zeiler 2012), an adaptive method with no learning rate.
 
     For each weight `w` with gradient `g`:
@@ -91,15 +86,12 @@ class AdaDelta(GradientMethod):
         eps: Added to both averages. It sets the size of the first steps.
     """
 
+    _rule_class = AdaDeltaRule
     rho = HyperparameterProxy("rho")
     eps = HyperparameterProxy("eps")
 
     def __init__(self, rho: float = 0.95, eps: float = 1e-6) -> None:
-        super().__init__()
-        self.rho, self.eps = rho, eps
-
-    def create_update_rule(self) -> UpdateRule:
-        return AdaDeltaRule(self.hyperparam)
+        super().__init__(rho=rho, eps=eps)
 
 
 @picklable
@@ -121,7 +113,7 @@ class RMSpropRule(SquaringRule):
         param.array -= hyperparam.lr * gradient / root
 
 
-class RMSprop(GradientMethod):
+class RMSprop(BuiltinOptimizer):
     """RMSprop (Tieleman and Hinton 2012), which divides by the gradient's root mean square.
 
     For each weight `w` with gradient `g`:
@@ -136,6 +128,7 @@ class RMSprop(GradientMethod):
         eps_inside_sqrt: Divide by `sqrt(ms + eps)` instead.
     """
 
+    _rule_class = RMSpropRule
     lr = HyperparameterProxy("lr")
     alpha = HyperparameterProxy("alpha")
     eps = HyperparameterProxy("eps")
@@ -148,11 +141,7 @@ class RMSprop(GradientMethod):
         eps: float = 1e-8,
         eps_inside_sqrt: bool = False,
     ) -> None:
-        super().__init__()
-        self.lr, self.alpha, self.eps, self.eps_inside_sqrt = lr, alpha, eps, eps_inside_sqrt
-
-    def create_update_rule(self) -> UpdateRule:
-        return RMSpropRule(self.hyperparam)
+        super().__init__(lr=lr, alpha=alpha, eps=eps, eps_inside_sqrt=eps_inside_sqrt)
 
 
 @picklable
@@ -175,7 +164,7 @@ class RMSpropGravesRule(SquaringRule):
         param.array += step
 
 
-class RMSpropGraves(GradientMethod):
+class RMSpropGraves(BuiltinOptimizer):
     """Centred RMSprop with momentum (Graves 2013).
 
     The gradient is divided by its standard deviation. For each weight `w` with gradient `g`:
@@ -192,6 +181,7 @@ class RMSpropGraves(GradientMethod):
         eps: Added to the variance to avoid division by zero.
     """
 
+    _rule_class = RMSpropGravesRule
     lr = HyperparameterProxy("lr")
     alpha = HyperparameterProxy("alpha")
     momentum = HyperparameterProxy("momentum")
@@ -200,11 +190,7 @@ class RMSpropGraves(GradientMethod):
     def __init__(
         self, lr: float = 1e-4, alpha: float = 0.95, momentum: float = 0.9, eps: float = 1e-4
     ) -> None:
-        super().__init__()
-        self.lr, self.alpha, self.momentum, self.eps = lr, alpha, momentum, eps
-
-    def create_update_rule(self) -> UpdateRule:
-        return RMSpropGravesRule(self.hyperparam)
+        super().__init__(lr=lr, alpha=alpha, momentum=momentum, eps=eps)
 
 
 @picklable
@@ -230,7 +216,7 @@ class SMORMS3Rule(SquaringRule):
         memory += 1
 
 
-class SMORMS3(GradientMethod):
+class SMORMS3(BuiltinOptimizer):
     """SMORMS3 (Funk 2015), a variant of RMSprop that adapts the memory of its moving averages.
 
     For each weight `w` with gradient `g`, with `mem` starting at 1:
@@ -247,15 +233,12 @@ class SMORMS3(GradientMethod):
         eps: Added to the denominators to avoid division by zero.
     """
 
+    _rule_class = SMORMS3Rule
     lr = HyperparameterProxy("lr")
     eps = HyperparameterProxy("eps")
 
     def __init__(self, lr: float = 0.001, eps: float = 1e-16) -> None:
-        super().__init__()
-        self.lr, self.eps = lr, eps
-
-    def create_update_rule(self) -> UpdateRule:
-        return SMORMS3Rule(self.hyperparam)
+        super().__init__(lr=lr, eps=eps)
 
 
 @picklable
@@ -284,7 +267,7 @@ class MSVAGRule(SquaringRule):
         param.array -= hyperparam.eta * step
 
 
-class MSVAG(GradientMethod):
+class MSVAG(BuiltinOptimizer):
     """M-SVAG (Balles and Hennig 2018), which shrinks a momentum step where it is mostly noise.
 
     For each weight `w`, let `m` be the bias-corrected moving average of the gradient, and `s` an
@@ -300,6 +283,7 @@ class MSVAG(GradientMethod):
         weight_decay_rate: Decoupled weight decay, which `lr` does not scale.
     """
 
+    _rule_class = MSVAGRule
     lr = HyperparameterProxy("lr")
     beta = HyperparameterProxy("beta")
     eta = HyperparameterProxy("eta")
@@ -308,8 +292,4 @@ class MSVAG(GradientMethod):
     def __init__(
         self, lr: float = 0.1, beta: float = 0.9, eta: float = 1.0, weight_decay_rate: float = 0
     ) -> None:
-        super().__init__()
-        self.lr, self.beta, self.eta, self.weight_decay_rate = lr, beta, eta, weight_decay_rate
-
-    def create_update_rule(self) -> UpdateRule:
-        return MSVAGRule(self.hyperparam)
+        super().__init__(lr=lr, beta=beta, eta=eta, weight_decay_rate=weight_decay_rate)

@@ -1,4 +1,4 @@
-"""The base classes of the built-in update rules, with their float16 and native-kernel paths."""
+"""The base classes of the built-in optimizers and rules, with float16 and native paths."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -11,6 +11,7 @@ from catenary._src.base.dtypes import at_least_single
 from catenary._src.base.tracing_hooks import native, tracing
 from catenary._src.nn.parameter import Parameter
 from catenary._src.optim.markers import is_built_in, is_overridden
+from catenary._src.optim.optimizer import GradientMethod
 from catenary._src.optim.rule import UpdateRule
 
 
@@ -63,6 +64,20 @@ class BuiltinRule(UpdateRule):
             if not 0 <= (decay := getattr(self.hyperparam, name)) < 1:
                 problem = f"must be at least 0 and below 1, not {decay}"
                 raise ValueError(f"{self._method}'s {name} {problem}")
+
+
+class BuiltinOptimizer(GradientMethod):
+    """An optimizer that gives each parameter a `_rule_class`, with the given hyperparameters."""
+
+    _rule_class: type[BuiltinRule]
+
+    def __init__(self, **hyperparameters: Any) -> None:
+        super().__init__()
+        for name, value in hyperparameters.items():
+            setattr(self, name, value)
+
+    def create_update_rule(self) -> UpdateRule:
+        return self._rule_class(self.hyperparam)
 
 
 class SquaringRule(BuiltinRule):

@@ -4,9 +4,7 @@ from catenary._src.base.provenance import picklable
 from catenary._src.nn.parameter import Parameter
 from catenary._src.optim.hyperparameter import HyperparameterProxy
 from catenary._src.optim.markers import built_in
-from catenary._src.optim.optimizer import GradientMethod
-from catenary._src.optim.rule import UpdateRule
-from catenary._src.optim.rules.builtin import BuiltinRule
+from catenary._src.optim.rules.builtin import BuiltinOptimizer, BuiltinRule
 
 
 @picklable
@@ -18,7 +16,7 @@ class SGDRule(BuiltinRule):
         param.array -= self.hyperparam.lr * param.grad
 
 
-class SGD(GradientMethod):
+class SGD(BuiltinOptimizer):
     """Stochastic gradient descent: `w -= lr * g`, for each weight `w` with gradient `g`.
 
     Args:
@@ -31,23 +29,19 @@ class SGD(GradientMethod):
         variable W([[1.5]])
     """
 
+    _rule_class = SGDRule
     lr = HyperparameterProxy("lr")
 
     def __init__(self, lr: float = 0.01) -> None:
-        super().__init__()
-        self.lr = lr
-
-    def create_update_rule(self) -> UpdateRule:
-        return SGDRule(self.hyperparam)
+        super().__init__(lr=lr)
 
 
-class _WithMomentum(GradientMethod):
+class _WithMomentum(BuiltinOptimizer):
     lr = HyperparameterProxy("lr")
     momentum = HyperparameterProxy("momentum")
 
     def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
-        super().__init__()
-        self.lr, self.momentum = lr, momentum
+        super().__init__(lr=lr, momentum=momentum)
 
 
 @picklable
@@ -86,8 +80,7 @@ class MomentumSGD(_WithMomentum):
         variable W([[0.5]])
     """
 
-    def create_update_rule(self) -> UpdateRule:
-        return MomentumSGDRule(self.hyperparam)
+    _rule_class = MomentumSGDRule
 
 
 @picklable
@@ -119,8 +112,7 @@ class CorrectedMomentumSGD(_WithMomentum):
         momentum: The decay rate of the velocity `v`, which starts at 0.
     """
 
-    def create_update_rule(self) -> UpdateRule:
-        return CorrectedMomentumSGDRule(self.hyperparam)
+    _rule_class = CorrectedMomentumSGDRule
 
 
 @picklable
@@ -149,5 +141,4 @@ class NesterovAG(_WithMomentum):
         momentum: The decay rate of the velocity `v`, which starts at 0.
     """
 
-    def create_update_rule(self) -> UpdateRule:
-        return NesterovAGRule(self.hyperparam)
+    _rule_class = NesterovAGRule
