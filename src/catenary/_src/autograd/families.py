@@ -76,8 +76,8 @@ class Operation(FunctionNode):
                 has_writer = True
         if has_writer and modes.replay_inputs is not None:
             arrays = modes.replay_inputs(arrays, nodes)
-        if modes.vmap_scope is not None:
-            arrays = modes.vmap_scope.lift(arrays)
+        if (scope := modes.vmap_scope) is not None:
+            arrays = scope.lift(arrays)
         if is_watched := config.debug or modes.function_hooks:
             self._notify("forward_preprocess", tuple(arrays))
         try:

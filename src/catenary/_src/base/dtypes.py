@@ -4,6 +4,7 @@ Each predicate is named for what its caller means, so that a new type changes on
 example, bfloat16 would be `is_floating` and `is_half`, and complex numbers `is_differentiable`.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy
@@ -12,6 +13,19 @@ from numpy.typing import DTypeLike
 DType: TypeAlias = numpy.dtype[Any]
 
 SINGLE = numpy.dtype(numpy.float32)
+
+
+class _Answers(dict[DType, bool]):
+    def __init__(self, predicate: Callable[[DType], bool]) -> None:
+        self._predicate = predicate
+
+    def __missing__(self, dtype: DType) -> bool:
+        return self.setdefault(dtype, self._predicate(dtype))
+
+
+def _memoized(predicate: Callable[[DType], bool]) -> Callable[[DType], bool]:
+    """Make a predicate of the hot path a dict lookup, at half the cost of `functools.cache`."""
+    return _Answers(predicate).__getitem__
 
 
 def is_boolean(dtype: DType) -> bool:
@@ -23,6 +37,7 @@ def is_integral(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
 
+@_memoized
 def is_floating(dtype: DType) -> bool:
     """Whether `dtype` is a real floating-point type."""
     return dtype.kind == "f"
@@ -33,6 +48,7 @@ def is_inexact(dtype: DType) -> bool:
     return dtype.kind in "fc"
 
 
+@_memoized
 def is_arithmetic(dtype: DType) -> bool:
     """Whether `dtype` is an integer or a real floating-point type."""
     return dtype.kind in "fiu"
@@ -53,11 +69,13 @@ def is_text(dtype: DType) -> bool:
     return dtype.kind in "SU"
 
 
+@_memoized
 def is_differentiable(dtype: DType) -> bool:
     """Whether the derivative rules hold for `dtype`."""
     return dtype.kind == "f"
 
 
+@_memoized
 def carries_gradient(dtype: DType) -> bool:
     """Whether a gradient would flow through values of `dtype`, as it does not through integers.
 
@@ -67,6 +85,7 @@ def carries_gradient(dtype: DType) -> bool:
     return dtype.kind in "fcV"
 
 
+@_memoized
 def is_half(dtype: DType) -> bool:
     """Whether `dtype` is a 16-bit float, whose sums and intermediate values need `SINGLE`."""
     return dtype.itemsize == 2 and dtype.kind == "f"

@@ -47,7 +47,7 @@ def variable(name: str, x: Operand) -> Variable:
 
 def typed(name: str, x: Operand, accepts: Accepts = is_floating, role: str = "x") -> Variable:
     """Convert an input to a Variable, and check that it has a dtype that `accepts` is true for."""
-    if type(x) is not Variable or (array := raw_array(x)) is None:
+    if not isinstance(x, Variable) or (array := raw_array(x)) is None:
         x = variable(name, x)
         array = raw_array(x)
     if not accepts(array.dtype):
@@ -73,7 +73,7 @@ def plain_number(value: Any) -> Any:
 
 
 def check_same_dtype(name: str, a: Variable, b: Variable) -> None:
-    if a.dtype != b.dtype:
+    if raw_array(a).dtype != raw_array(b).dtype:
         raise invalid(name, f"the dtypes {a.dtype} and {b.dtype} differ; use F.cast")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from catenary._src.autograd.families import Linear
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape, get_array_module
@@ -113,7 +114,7 @@ class SumTo(Linear):
 
 def reshaped(x: Variable, shape: Shape) -> Variable:
     """Reshape without checks. Return `x` itself if it already has the shape."""
-    return x if x.shape == shape else Reshape(shape)(x)
+    return x if raw_array(x).shape == shape else Reshape(shape)(x)
 
 
 def own_node(y: Variable, *inputs: Any) -> Variable:
@@ -127,7 +128,7 @@ def own_node(y: Variable, *inputs: Any) -> Variable:
 
 def stretched(x: Variable, shape: Shape) -> Variable:
     """Broadcast `x` to `shape` if it needs a gradient. NumPy broadcasts a constant implicitly."""
-    if x.node.requires_grad and x.shape != shape and config.enable_backprop:
+    if x.node.requires_grad and raw_array(x).shape != shape and config.enable_backprop:
         return BroadcastTo(shape)(x)
     return x
 

@@ -57,7 +57,7 @@ class MatMul(Bilinear):
 
 
 def _common_dtype(a: Variable, b: Variable) -> tuple[Variable, Variable]:
-    if a.dtype == b.dtype:
+    if raw_array(a).dtype == raw_array(b).dtype:
         return a, b
     dtype = a.dtype if a.dtype.itemsize > b.dtype.itemsize else b.dtype
     return as_dtype(a, dtype), as_dtype(b, dtype)
@@ -126,14 +126,14 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
     x, W = typed("linear", x), typed("linear", W, role="W")
     if n_batch_axes < 1:
         raise ValueError(f"linear: n_batch_axes must be at least 1, not {n_batch_axes}")
-    shape, dtype = x.shape, x.dtype
+    shape, dtype, of_weight = x.shape, x.dtype, W.shape
     if len(shape) <= n_batch_axes:
         problem = f"x, of shape {x.shape}, has no features after {n_batch_axes} batch axes"
         raise invalid("linear", problem)
-    if W.ndim != 2:
+    if len(of_weight) != 2:
         raise invalid("linear", f"W must be a matrix, but has the shape {W.shape}")
     batch, features = shape[:n_batch_axes], math.prod(shape[n_batch_axes:])
-    outputs, expected = W.shape
+    outputs, expected = of_weight
     if features != expected:
         raise invalid("linear", f"x has {features} features but W expects {expected}")
     y = MatMul(False, True)(*_common_dtype(reshaped(x, (math.prod(batch), features)), W))

@@ -18,11 +18,9 @@ def widened(x: Variable) -> Variable:
 
 def as_dtype(x: Operand, typ: DTypeLike) -> Variable:
     """Cast `x` to `typ`. Unlike `F.cast`, return `x` itself if it already has that dtype."""
-    if type(x) is not Variable or raw_array(x) is None:
-        x = variable("cast", x)
-    if x.dtype is typ:
+    if type(x) is Variable and (array := raw_array(x)) is not None and array.dtype is typ:
         return x
-    dtype = numpy.dtype(typ)
+    x, dtype = variable("cast", x), numpy.dtype(typ)
     return x if x.dtype == dtype else Cast(dtype)(x)
 
 
