@@ -9,10 +9,12 @@ unused argument is zeros.
 from catenary._src.base.provenance import publish as _publish
 from catenary._src.optim.solvers.minimize import minimize
 from catenary._src.transforms.forward import derivatives, jvp, laplacian
+from catenary._src.transforms.loops.control_flow import cond, scan, while_loop
 from catenary._src.transforms.reverse import grad, hessian, hvp, jacobian, value_and_grad, vjp
 from catenary._src.transforms.vmap.vmap import vmap
 
 __all__ = [
+    "cond",
     "derivatives",
     "grad",
     "hessian",
@@ -21,9 +23,11 @@ __all__ = [
     "jvp",
     "laplacian",
     "minimize",
+    "scan",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]
 
 _publish(globals())

@@ -41,6 +41,7 @@ from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.math.elementary import exp, log
 from catenary._src.functions.math.power import PowerTerm, ScalarPower
 from catenary._src.functions.math.selection import where
+from catenary._src.transforms.loops.nodes import Loop, LoopBuilder, or_zero
 from catenary._src.transforms.vmap.nodes import Mapped, Results
 
 #: A derivative. None means that this derivative and all higher ones are zero.
@@ -78,6 +79,7 @@ class Series:
         self._links: dict[VariableNode, tuple[VariableNode | None, int]] = {}
         self._first: dict[Hashable, tuple[VariableNode, FunctionNode]] = {}
         self._inner: dict[FunctionNode, Series] = {}
+        self._varying: dict[Loop, tuple[list[int], Variable]] = {}
         self._forms: dict[FunctionNode, Variable | None] = {}
 
     def derivative(self, node: VariableNode, order: int) -> Term:
@@ -124,7 +126,7 @@ class Series:
         """Return derivative `k` of each output, or link the outputs to other nodes instead."""
         if isinstance(function, Annotated) and function.passes_first_only:
             return [(yield function.inputs[0], k)]
-        if isinstance(function, Boundary):
+        if isinstance(function, Boundary) and function.may_hide(self.given):
             function.backward((0,), (None,))  # raises an error that explains the boundary
         if isinstance(function, Elementwise) and self._is_repeat(function, outputs[0]):
             return []
@@ -143,6 +145,8 @@ class Series:
             return (yield from self._quotient(function, outputs[0], k))
         if isinstance(function, Mapped):
             return self._mapped(function, terms, k)
+        if isinstance(function, Loop):
+            return self._looped(function, terms, k)
         if all(term is None for term in terms) and k == 1:
             return []
         if isinstance(function, Opaque):
@@ -242,6 +246,29 @@ class Series:
             exits = [(inner.derivative(y, k), by_row) for y, by_row in function.exits]
             results = Results(function.examples, exits)
         return results.outside()
+
+    def _looped(self, loop: Loop, terms: list[Term], k: int) -> list[Term]:
+        """Make one more loop, which carries derivative `k` of each carry that varies."""
+        count, scope = len(loop.carries), loop.scope
+        if k == 1:
+            if not (given := {i: term for i, term in enumerate(terms) if term is not None}):
+                return []
+            self._varying[loop] = loop.carries_from(given), next(iter(given.values()))
+            self._inner[loop] = Series({x: [] for x, _ in [*loop.carries, *loop.entries]})
+        (varying, like), inner = self._varying[loop], self._inner[loop]
+        initial = {i: or_zero(terms[i], loop.inputs[i], like) for i in varying}
+        builder = LoopBuilder(scope, loop.reverse)
+        with scope.entered():
+            for i, term in initial.items():
+                inner.given[loop.carries[i].start][k - 1 :] = [builder.carry(term)]
+            for (x, by_row), term in zip(loop.entries, terms[count:], strict=True):
+                inner.given[x][k - 1 :] = [None if term is None else scope.inside(term, by_row)]
+            builder.close(
+                [inner.derivative(loop.carries[i].end, k) for i in varying],
+                [(inner.derivative(y, k), by_row) for y, by_row in loop.exits],
+            )
+        finals, results = builder.outside()
+        return [*map(dict(zip(varying, finals, strict=True)).get, range(count)), *results]
 
 
 def _debugged(node: VariableNode, steps: Steps) -> Steps:

@@ -31,14 +31,14 @@ class Tree:
         import optree
 
         leaves, self.structure = optree.tree_flatten(tree)
-        self._name = name
+        self.root_name = name
         self.leaves = [self._variable(index, leaf) for index, leaf in enumerate(leaves)]
         for index, leaf in enumerate(self.leaves):
             if floats and not is_floating(leaf.dtype):
                 raise TypeError(f"{self.name(index)} must be floating-point, not {leaf.dtype}")
 
     def name(self, index: int) -> str:
-        return self.structure.accessors()[index].codify(self._name)
+        return self.structure.accessors()[index].codify(self.root_name)
 
     def _variable(self, index: int, leaf: Any) -> Variable:
         if isinstance(leaf, int | float):
@@ -46,7 +46,7 @@ class Tree:
         if not (isinstance(leaf, Variable | numpy.generic) or is_array(leaf)):
             kind = leaf.__class__.__name__
             raise TypeError(f"{self.name(index)} is a {kind}, not an array, a number or a Variable")
-        return variable(self._name, leaf)
+        return variable(self.root_name, leaf)
 
     def holding(self, leaves: Iterable[Any]) -> Any:
         """Build a tree with this structure from the given leaves."""

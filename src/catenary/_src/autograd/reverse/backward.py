@@ -1,6 +1,6 @@
 """Reverse mode: one walk over the graph, behind `Variable.backward`, `backward` and `grad`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy
@@ -67,6 +67,10 @@ class Boundary(FunctionNode):
         self._connect([self._behind], [variable])
         self._serial = 0  # before whatever has used the variable already
         return self
+
+    def may_hide(self, nodes: Collection[VariableNode]) -> bool:
+        """Whether any of `nodes` may lie in the graph that was not recorded."""
+        return any(node is not self.outputs[0]() for node in nodes)
 
 
 def grad(
@@ -339,7 +343,7 @@ def _descendants(functions: list[FunctionNode], targets: set[VariableNode]) -> s
     """Collect `targets` and every node that `functions` compute from them."""
     reached: set[Any] = set(targets)
     for function in functions:
-        if isinstance(function, Boundary) and targets != {function.outputs[0]()}:
+        if isinstance(function, Boundary) and function.may_hide(targets):
             reached.update(function.inputs)
         if not reached.isdisjoint(function.inputs):
             for reference in function.outputs:

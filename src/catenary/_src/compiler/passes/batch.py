@@ -11,8 +11,10 @@ from catenary._src.base.dtypes import is_floating
 from catenary._src.base.user_frames import Line
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.call import Call, Operand
+from catenary._src.compiler.ir.closure import OpenLoop
 from catenary._src.compiler.ir.graph import Node
-from catenary._src.compiler.ir.ops import Op
+from catenary._src.compiler.ir.loop import parameter
+from catenary._src.compiler.ir.ops import ELEMENTWISE, Op
 from catenary._src.compiler.ir.order import needs_first
 from catenary._src.compiler.ir.view import View
 
@@ -31,6 +33,7 @@ class BatchGraph:
         self.size = size
         self._batched: dict[Node, Node | None] = {}  # None where all examples share the node
         self._totals: dict[Node, Node] = {}
+        self._loop_results: dict[Node, list[Node]] = {}
 
     def assign(self, node: Node, batch: Node) -> None:
         """Bind the input `node` to `batch`, which has one row per example."""
@@ -64,6 +67,19 @@ class BatchGraph:
             self._totals[x] = self._sum(x)
         return self._totals[node]
 
+    def contracted(self, node: Node, table: Node | None = None) -> Node:
+        """Sum a MATMUL over the examples as one product, or add all their SCATTERs to `table`."""
+        a, b = map(self.stacked, node.inputs[-2:])
+        if table is not None:
+            return node.with_inputs([table, _merged(a), _merged(b)])
+        *batch, m, n = node.shape
+        last, inner = len(node.shape), self.size * a.shape[-1]
+        a = build.permute(a, [*range(1, last), 0, last])
+        b = build.permute(b, [*range(1, last - 1), 0, last - 1, last])
+        return build.matmul(
+            build.reshape(a, (*batch, m, inner)), build.reshape(b, (*batch, inner, n))
+        )
+
     def _summands(self, node: Node) -> list[Node]:
         """The operands into which the sum over examples can be pushed, by linearity."""
         if not self.differs(node) or node.dtype == numpy.float16:
@@ -81,22 +97,11 @@ class BatchGraph:
     def _sum(self, node: Node) -> Node:
         summands = self._summands(node)
         if summands and node.op is Op.SCATTER:
-            table, rows, x = node.inputs
-            count = self.size * rows.size
-            every_row = build.reshape(self.stacked(rows), (count,))
-            values = build.reshape(self.stacked(x), (count, x.shape[1]))
-            return node.with_inputs([self._totals[table], every_row, values])
+            return self.contracted(node, self._totals[node.inputs[0]])
         if summands:
             return node.with_inputs([self._totals[x] if x in summands else x for x in node.inputs])
         if node.op is Op.MATMUL and len(node.inputs) == 2 and all(map(self.differs, node.inputs)):
-            a, b = map(self.stacked, node.inputs)
-            *batch, m, n = node.shape
-            last, inner = len(node.shape), self.size * a.shape[-1]
-            a = build.permute(a, [*range(1, last), 0, last])
-            b = build.permute(b, [*range(1, last - 1), 0, last - 1, last])
-            return build.matmul(
-                build.reshape(a, (*batch, m, inner)), build.reshape(b, (*batch, inner, n))
-            )
+            return self.contracted(node)
         wide = numpy.promote_types(node.dtype, numpy.float32)
         if self.differs(node):
             total = build.reduce(Op.ADD, build.cast(self.stacked(node), wide), [0])
@@ -107,6 +112,11 @@ class BatchGraph:
     def _rewrite(self, node: Node) -> Node:
         size, detail = self.size, node.detail
         shape = (size, *node.shape)
+        if node.op is Op.LOOP:
+            self._loop_results[node] = self._loop(node)
+            return node  # a loop has no value, so any node will do to mark it as batched
+        if node.op is Op.RESULT and node.inputs[0].op is Op.LOOP:
+            return self._loop_results[node.inputs[0]][detail]
         if node.op is Op.RESULT:
             return Node(node.op, [self._either(node.inputs[0])], shape, node.dtype, detail)
         xs = [self._batched[x] or build.broadcast(x, (size, *x.shape)) for x in node.inputs]
@@ -130,7 +140,72 @@ class BatchGraph:
                 results = tuple(((size, *shape), dtype) for shape, dtype in detail.results)
                 operands = tuple(Operand(i, is_scalar=False) for i in range(len(xs)))
                 shape, detail = (), Call(_EachExample(detail), results, (operands, {}), ())
+            case op if op not in ELEMENTWISE:
+                raise NotImplementedError(f"batching has no rule for the op {op}")
         return Node(node.op, xs, shape, node.dtype, detail)
+
+    def _loop(self, node: Node) -> list[Node]:
+        """Batch a LOOP, and return its results.
+
+        If the examples stop at different times, the loop runs until the last has stopped. A mask
+        then keeps the carries of the others as they were, and their rows zero.
+        """
+        size, loop, (trips, *operands) = self.size, node.detail, node.inputs
+        outputs, first_constant = loop.body.outputs, loop.carries + loop.sequences
+        inputs = [
+            parameter(i, x.shape[loop.carries <= i < first_constant :], x.dtype)
+            for i, x in enumerate(operands)
+        ]
+        batched, count = {i for i, x in enumerate(operands) if self._batched[x]}, -1
+        while len(batched) != count:  # a batched carry can make another one batched
+            count, inner = len(batched), BatchGraph(size)
+            for i in batched:
+                inner.assign(inputs[i], parameter(i, (size, *inputs[i].shape), inputs[i].dtype))
+            is_masked = bool(self._batched[trips]) or loop.condition in batched
+            batched |= {i for i in range(loop.carries) if is_masked or inner.differs(outputs[i])}
+        inputs = [inner.stacked(x) if i in batched else x for i, x in enumerate(inputs)]
+        operands = [self.stacked(x) if i in batched else x for i, x in enumerate(operands)]
+        is_stacked = [
+            i in batched if i < loop.carries else is_masked or inner.differs(y)
+            for i, y in enumerate(outputs)
+        ]
+        ys = [inner.stacked(y) if flag else y for y, flag in zip(outputs, is_stacked, strict=True)]
+
+        body = OpenLoop(constants=dict(zip(inputs, operands, strict=True)))
+        for i, x in enumerate(inputs[:first_constant]):
+            del body.constants[x]
+            if i >= loop.carries:
+                body.sequences[x] = _swapped(operands[i]) if i in batched else operands[i]
+        condition = None if loop.condition is None else inputs[loop.condition]
+        if is_masked:
+            row, limits = parameter(-1, (), build.INDEX), parameter(-2, (size,), build.INDEX)
+            body.sequences[row], body.constants[limits] = (
+                build.iota(loop.length),
+                self.stacked(trips),
+            )
+            trips = _largest(body.constants[limits])
+            active = build.all_of([build.apply(Op.LESS, row, limits), *filter(None, [condition])])
+            for i, y in enumerate(ys):
+                mask = build.reshape(active, (size,) + (1,) * (len(y.shape) - 1))
+                other = inputs[i] if i < loop.carries else build.constant(0, y.dtype)
+                ys[i] = build.apply(Op.WHERE, mask, y, other)
+            if condition is not None:
+                condition = parameter(-3, (), build.BOOL)
+                body.carries[condition] = (
+                    _largest(operands[loop.condition]),
+                    _largest(ys[loop.condition]),
+                )
+        body.carries |= {inputs[i]: (operands[i], ys[i]) for i in range(loop.carries)}
+        body.stacks = ys[loop.carries :]
+        lines = inner.carried(loop.body.lines)
+        finals, stacks, _ = body.close(loop.length, trips, loop.reverse, condition, lines)
+        results = [*(finals[x] for x in inputs[: loop.carries]), *map(stacks.get, body.stacks)]
+        return [
+            (y if i < loop.carries else _swapped(y))
+            if flag
+            else build.broadcast(y, (size, *y.shape))
+            for i, (y, flag) in enumerate(zip(results, is_stacked, strict=True))
+        ]
 
     def _either(self, node: Node) -> Node:
         return self._batched[node] or node
@@ -159,6 +234,14 @@ class BatchGraph:
 def clamped(rows: Node, table: Node) -> Node:
     """Clamp row numbers as TAKE and SCATTER do, so that none reaches another example's table."""
     return build.apply(Op.MINIMUM, build.apply(Op.MAXIMUM, rows, 0), table.shape[0] - 1)
+
+
+def _swapped(x: Node) -> Node:
+    return build.permute(x, [1, 0, *range(2, len(x.shape))])
+
+
+def _largest(x: Node) -> Node:
+    return build.reshape(build.reduce(Op.MAXIMUM, x), ())
 
 
 def _merged(x: Node) -> Node:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import enum
 import functools
+import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy
 
@@ -29,6 +30,13 @@ from catenary._src.compiler.trace.storage import Storage
 from catenary._src.compiler.trace.tape import Tape, exact
 from catenary._src.compiler.trace.tracer import Tracer
 from catenary._src.compiler.trace.undo_log import UndoLog
+
+if TYPE_CHECKING:
+    from catenary._src.compiler.trace.subtrace.subtrace import Subtrace
+
+#: The lines of the loops whose estimated results have led a trace astray. See `begin_loop`.
+_needs_exact_values: set[Line] = set()
+_RARE_CASE = "meets a rare case, such as a non-finite value or an index out of range"
 
 
 class Origin(enum.Enum):
@@ -71,8 +79,11 @@ class Recording(Placing):
         host: The tape that computes the host scalars, and raises `Changed` if a pinned value
             differs.
         registers: The values on the host tape in this call.
-        examples: The input nodes that stand for one example under `vmap`, and that must not appear
+        subtraces: The subtraces that are open, the innermost last.
+        placeholders: The input nodes that stand for one row of a subtrace, and that must not appear
             in a finished graph.
+        values: The values of the nodes that subtraces have evaluated.
+        estimated_loops: The lines of the loops whose results have estimated values.
         lines: The user's source line for each node, in execution order.
         relied_on: The lines that have pinned a register.
         pinned: The registers whose values the trace relies on, each with the error to raise if the
@@ -80,16 +91,14 @@ class Recording(Placing):
         error: The first `CompileError`, which fails the trace even if the step catches it.
         objection: An error to raise only if the trace is reused for another call. The traced call
             itself ran correctly.
-        on_rare_case: The exception to raise when `expect` fails, or None to continue eagerly.
         on_abandon: Called when a running step that uses host scalars abandons the trace.
         fallback_reason: Why the trace was abandoned, if it was.
         reads: While the trace is observed, the object that vets each value that a stand-in returns.
             Otherwise None.
     """
 
-    #: Whether a tracer that outlives this trace escaped from `vmap`, rather than from a compiled
-    #: step.
-    has_escaped_tracers = False
+    #: Whether this is the recording of `vmap` outside compiled steps.
+    is_eager = False
     namespace = NUMPY
     call_function = staticmethod(dispatch.call_function)
     call_ufunc = staticmethod(dispatch.call_ufunc)
@@ -104,21 +113,24 @@ class Recording(Placing):
         self.keys: list[int] = []
         self.checks: list[Node] = []
         self.deferred: list[tuple[Callable[..., object], tuple[object, ...]]] = []
-        self.examples: set[Node] = set()
+        self.subtraces: tuple[Subtrace, ...] = ()
+        self.placeholders: set[Node] = set()
+        self.values: weakref.WeakKeyDictionary[Node, Any] = weakref.WeakKeyDictionary()
+        self.estimated_loops: set[Line] = set()
         self.lines: dict[Node, Line] = {}
         self.error: CompileError | None = None
         self.objection: CompileError | None = None
         self.fallback_reason: FallbackReason | None = None
         self.reads: object = None
-        self.on_rare_case: type[Exception] | None = None
         self.on_abandon: Callable[[Recording], None] | None = None
-        self.has_numbers = False
+        self.has_numbers = self.has_loops = False
         self.is_abandoned = False
         self.is_dry_run = False
         self.is_finished = False
         self._raising = _raising()
         self._subjects: dict[Node, Node] = {}  # the one value that each such check protects
-        self._of_one_example: dict[Node, bool] = {}
+        self._of_one_row: dict[Node, bool] = {}
+        self._of_data: dict[Node, bool] = {}
         self._known: dict[Hashable, int] = {}
         self.pinned: dict[int, CompileError] = {}
         self.relied_on: dict[Line, None] = {}
@@ -141,12 +153,56 @@ class Recording(Placing):
         if "raise" in numpy.geterr().values() and not _raising() <= self._raising:
             self.fail(errors.unsupported(user_line(), "an errstate that raises"))
         try:
+            if self.estimated_loops or self._is_in_loop():  # a warning would not be about the data
+                with numpy.errstate(all="ignore"):
+                    return function(*args, **kwargs)
             return function(*args, **kwargs)
         except TypeError:  # depends only on dtypes, which are guarded
             raise
         except Exception as error:
+            _needs_exact_values.update(self.estimated_loops)
             self.abandon(f"raises {type(error).__name__}")
             raise
+
+    # Loops
+
+    def begin_loop(self, line: Line) -> None:
+        """Note that the step has a loop, which makes the trace a dry run.
+
+        A body is traced once, so its side effects cannot go on eagerly, and computing all its
+        iterations would take time in proportion to their number. So the first iteration's values
+        serve as estimates of the results. If those lead to a rare case or an error, the trace is
+        abandoned, and later traces of this loop compute its values.
+        """
+        if not self.is_eager:
+            self.is_dry_run = self.has_loops = True
+            if line not in _needs_exact_values:
+                self.estimated_loops.add(line)
+
+    def may_estimate(self, node: Node) -> bool:
+        """Whether an estimate of `node` will do, because no trace can pin or fold its value."""
+        if not self.estimated_loops:
+            return False
+        found = self._of_data
+        if node not in found:
+            found |= {x: s.origin in (Origin.DATA, Origin.KEY) for s, x in self.inputs.items()}
+        for x in in_order([node], found):
+            found[x] = x in self.placeholders or any(map(found.__getitem__, x.inputs))
+        return found[node]
+
+    def holds(self, condition: Tracer) -> bool:
+        """Whether to go on as if a boolean scalar is true, given that a check will follow."""
+        if condition._value or not self.is_active:
+            return bool(condition._value)
+        if self._is_in_loop() and condition._node().varies:
+            return True  # the values in a body are samples, perhaps of a branch that is not taken
+        if self.estimated_loops:
+            _needs_exact_values.update(self.estimated_loops)
+            self.abandon(_RARE_CASE)
+        return False
+
+    def _is_in_loop(self) -> bool:
+        return any(subtrace.is_loop for subtrace in self.subtraces)
 
     # The interface of `tracing.Trace`
 
@@ -154,23 +210,25 @@ class Recording(Placing):
         key = bits.next_key()
         if self.is_abandoned:
             return key
-        node = self.input(Input(Origin.KEY, len(self.keys), key.shape, key.dtype))
         self.keys.append(int(key[0]))
+        node = self.input(Input(Origin.KEY, len(self.keys) - 1, key.shape, key.dtype))
+        for subtrace in self.subtraces:
+            node = subtrace.split_key(node)
         return self.tracer(key, node)
 
     def expect(self, condition: Any, only_for: Any = None) -> bool:
         if not isinstance(condition, Tracer) or condition._recording is not self:
             return bool(condition)
-        if not condition._value:
-            self.abandon("meets a rare case, such as a non-finite value or an index out of range")
-            if self.on_rare_case is not None and modes.trace is self:
-                raise self.on_rare_case
+        if not (holds := self.holds(condition)):
+            self.abandon(_RARE_CASE)
+            if self.subtraces and modes.trace is self:
+                self.subtraces[-1].on_rare_case()
         elif self.is_active:
             count = len(self.checks)
             self.require(build.cast(condition._node(), bool))
             if only_for is not None and len(self.checks) > count:
                 self._subjects[self.checks[-1]] = only_for._node()
-        return bool(condition._value)
+        return holds
 
     def abandon(
         self,
@@ -195,6 +253,8 @@ class Recording(Placing):
     def exchange(self, function: Any, arrays: tuple[Array, ...]) -> tuple[Array, ...] | None:
         if not self.is_active:
             return None
+        if self._is_in_loop():
+            self.abandon("communicates inside a loop", is_lasting=True)
         self.is_dry_run = True
         # Add a DATA input, so that the results are never folded into constants or pinned.
         true = self.input(Input(Origin.DATA, self._constant(numpy.array(True)), (), build.BOOL))
@@ -230,6 +290,7 @@ class Recording(Placing):
             assert (node.shape, node.dtype) == (value.shape, value.dtype), (node, value.dtype)
             self.lines.setdefault(node, line)
         storage = Storage.of_new(value, node, line)
+        storage.subtraces = self.subtraces
         return Tracer(self, storage, storage.value, None, isinstance(value, numpy.ndarray))
 
     def require(self, condition: Node) -> None:
@@ -245,10 +306,10 @@ class Recording(Placing):
         return tuple(x for x in self.checks if x not in subjects or _viewed(subjects[x]) in used)
 
     def is_of_one_example(self, node: Node) -> bool:
-        """Whether `node` depends on a per-example value that escaped from `vmap`."""
-        found = self._of_one_example
-        for x in in_order([node], found) if self.examples else ():
-            found[x] = x in self.examples or any(map(found.__getitem__, x.inputs))
+        """Whether `node` depends on a subtrace's placeholder."""
+        found = self._of_one_row
+        for x in in_order([node], found) if self.placeholders else ():
+            found[x] = x in self.placeholders or any(map(found.__getitem__, x.inputs))
         return found.get(node, False)
 
     # Numbers
@@ -356,7 +417,7 @@ def _blank() -> Recording:
 def escaped_tracer(shape: Shape, dtype: DType, line: Line) -> Tracer:
     """Make a tracer that raises when used, to replace a per-example array that escaped `vmap`."""
     recording = _blank()
-    recording.is_finished = recording.has_escaped_tracers = True
+    recording.is_finished = recording.is_eager = True
     tracer = recording.tracer(numpy.zeros(shape, dtype), Node(Op.INPUT, (), shape, dtype, 0))
     tracer._storage.line = line
     return tracer

@@ -23,6 +23,7 @@ from catenary._src.compiler.ir.view import View
 
 if TYPE_CHECKING:
     from catenary._src.compiler.trace.recording import Input, Recording
+    from catenary._src.compiler.trace.subtrace.subtrace import Subtrace
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +41,7 @@ class Storage:
             written to it.
         ordered_like: The registers of the input arrays whose strides decide this buffer's.
         gpu: The GPU on which eager code would keep the array. `value` is always on the host.
+        subtraces: The subtraces that were open when the buffer was made.
         writes: The number of writes so far, direct or through a fork.
         writers: The value of `writes` after the last write through each fork. The key None stands
             for direct writes.
@@ -55,6 +57,7 @@ class Storage:
     tied_to: tuple[Storage, int] | None = None
     ordered_like: frozenset[int] = frozenset()
     gpu: int | None = None
+    subtraces: tuple[Subtrace, ...] = ()
     writes: int = 0
     writers: dict[Fork | None, int] = field(default_factory=dict)
 

@@ -66,6 +66,9 @@ class Tracer(Traced, _Operators):
         """The node for the present contents."""
         self._root.note_read(self._recording, self._fork)
         whole = self._storage.node(self._recording)
+        for subtrace in self._recording.subtraces:
+            if subtrace not in self._storage.subtraces:
+                subtrace.captured.add(whole)
         if self._view is None:
             return whole
         node = build.view(build.permute(whole, self._storage.memory_order()), self._view)
@@ -79,6 +82,9 @@ class Tracer(Traced, _Operators):
             return
         if storage.tied_to is not None:
             recording.fail(errors.moving_view(user_line()))
+        for subtrace in recording.subtraces:
+            if subtrace not in storage.subtraces:
+                subtrace.on_outer_write()
         if self._view is None and not add:
             contents = node
         else:
@@ -123,7 +129,7 @@ class Tracer(Traced, _Operators):
         return self._recording is current()
 
     def _peek(self) -> Any:
-        return self._value
+        return self._recording.holds(self)
 
     def _sent(self, number: int | None) -> Any:
         if not self._recording.is_active:
@@ -144,7 +150,7 @@ class Tracer(Traced, _Operators):
         elif storage.original is not None and self._view is None:
             return storage.original
         elif not recording.is_abandoned and storage.line and storage.node(recording).varies:
-            if recording.has_escaped_tracers:
+            if recording.is_eager:
                 raise errors.escaped_example(storage.line)
             raise errors.leak(storage.line, f"used at {user_line()}, after the call has ended")
         return (
@@ -154,11 +160,7 @@ class Tracer(Traced, _Operators):
     def _as_escaped(self) -> tuple[Shape, DType, Line] | None:
         """The arguments for `escaped_tracer` if this tracer escaped from `vmap`, else None."""
         recording, storage = self._recording, self._storage
-        if (
-            recording.has_escaped_tracers
-            and not recording.is_active
-            and storage.node(recording).varies
-        ):
+        if recording.is_eager and not recording.is_active and storage.node(recording).varies:
             return self.shape, self.dtype, storage.line or user_line()
         return None
 
@@ -230,7 +232,7 @@ class Tracer(Traced, _Operators):
     def _shown(self) -> Any:
         recording = self._recording
         if recording.is_active and self._node().varies:
-            if recording.has_escaped_tracers or recording.is_of_one_example(self._node()):
+            if recording.is_eager or recording.is_of_one_example(self._node()):
                 return self  # under `vmap`, a tracer has no single value
             recording.abandon("turns an array into text", is_lasting=True)
         return self._pinned() if recording.is_active or recording.is_abandoned else self

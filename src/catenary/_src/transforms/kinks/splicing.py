@@ -20,10 +20,12 @@ from catenary._src.autograd.internals import (
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base.modes import modes, using_modes
+from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.array.shape import reshaped
 from catenary._src.transforms.kinks import rules
 from catenary._src.transforms.kinks.nodes import Corrected
 from catenary._src.transforms.kinks.terms import Term
+from catenary._src.transforms.loops.nodes import Loop
 from catenary._src.transforms.vmap.nodes import Mapped, Results
 
 #: The functions that have their correction, or need none.
@@ -67,6 +69,9 @@ class _Sweep:
                 pairs = zip(function.exits, function.outputs, strict=True)
                 self._needed.update(node for (node, _), y in pairs if y() in self._needed)
                 self.find_needs(_inner_functions(function))
+            elif isinstance(function, Loop):
+                self._needed.update([*function.inputs, *self._results(function)])
+                self.find_needs(function.functions)
             elif self._wants_terms(function) or self._wants_correction(function):
                 self._needed.update(function.inputs)
 
@@ -86,6 +91,9 @@ class _Sweep:
             elif isinstance(function, Mapped):
                 with _where_applied(function):
                     self._store(function, self._through_vmap(function))
+            elif isinstance(function, Loop):
+                with _where_applied(function):
+                    self._through_loop(function)
             elif is_wanted:
                 with _where_applied(function):
                     self._store(function, rules.propagate(function, inputs, wants_terms))
@@ -139,6 +147,25 @@ class _Sweep:
 
         return [[stacked(term) for term in terms] for terms in inner]
 
+    def _results(self, loop: Loop) -> list[VariableNode]:
+        """The inner nodes whose terms a later iteration or a later function may need."""
+        pairs = zip(loop.exits, loop.outputs[len(loop.carries) :], strict=True)
+        exits = [node for (node, _), y in pairs if y() in self._needed]
+        return [*(carry.end for carry in loop.carries), *exits]
+
+    def _through_loop(self, loop: Loop) -> None:
+        """Correct the graph of one iteration. A call in which terms would leave it runs eagerly."""
+        self._expect_no_terms(loop.inputs)
+        with loop.scope.entered():
+            self.run(loop.functions)
+            self._expect_no_terms(self._results(loop))
+        loop.find_inputs()
+
+    def _expect_no_terms(self, nodes: Sequence[VariableNode]) -> None:
+        for node in nodes:
+            for term in self._terms.get(node, ()):
+                tracing.expect((raw_array(term.scale) == 0).all())
+
 
 def _splice(function: FunctionNode, output: VariableNode, correction: Variable) -> None:
     """Put a `Corrected` node between `function` and its only output."""
@@ -151,7 +178,7 @@ def _splice(function: FunctionNode, output: VariableNode, correction: Variable) 
 def _where_applied(function: FunctionNode) -> Iterator[None]:
     """Build nodes under the `vmap` that applied `function`, which need not be that of the pass."""
     trace: Any = modes.trace
-    if scope_of(function) is None and trace is not None and trace.has_escaped_tracers:
+    if scope_of(function) is None and trace is not None and trace.is_eager:
         trace = None  # it serves only an eager `vmap`
     with using_modes(
         vmap_scope=scope_of(function), trace=trace, is_differentiating=True, absorber=None

@@ -17,9 +17,9 @@ from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.config import config
+from catenary._src.compiler.trace.subtrace.subtrace import Subtrace
 from catenary._src.functions.array.shape import broadcast_to
 from catenary._src.functions.math.selection import keep
-from catenary._src.transforms.vmap.scope import VmapScope
 
 
 class VmapInput(Linear):
@@ -27,11 +27,11 @@ class VmapInput(Linear):
 
     moves_elements = True
 
-    def __init__(self, examples: VmapScope) -> None:
+    def __init__(self, examples: Subtrace) -> None:
         self.examples = examples
 
     def compute(self, batch: Array) -> Array:
-        return self.examples.example(batch)
+        return self.examples.row(batch)
 
     def transpose(self, gy: Variable) -> Variable:
         """Put `gy` in this example's row of a batch of zeros.
@@ -40,7 +40,7 @@ class VmapInput(Linear):
         outside `vmap`. `Mapped.backward` handles all other gradients.
         """
         rows = gy.xp.arange(self.examples.size)
-        is_own = (self.examples.example(rows) == rows).reshape((-1,) + (1,) * gy.ndim)
+        is_own = (self.examples.row(rows) == rows).reshape((-1,) + (1,) * gy.ndim)
         return keep(wrap(is_own), broadcast_to(gy, self.inputs[0].shape))
 
 
@@ -58,7 +58,7 @@ class Mapped(Enclosing):
 
     label = "vmap"
 
-    def __init__(self, examples: VmapScope, exits: list[tuple[VariableNode, bool]]) -> None:
+    def __init__(self, examples: Subtrace, exits: list[tuple[VariableNode, bool]]) -> None:
         self.examples, self.exits = examples, exits
         self.find_inputs()
 
@@ -123,7 +123,7 @@ class Results:
             false to sum it.
     """
 
-    def __init__(self, examples: VmapScope, inner: Sequence[tuple[Variable | None, bool]]) -> None:
+    def __init__(self, examples: Subtrace, inner: Sequence[tuple[Variable | None, bool]]) -> None:
         self._examples, self._inner = examples, inner
         self._arrays = [
             None if y is None else (examples.stacked if by_row else examples.total)(raw_array(y))

@@ -6,29 +6,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
+import optree
 
 from catenary._src.autograd.families import elementwise
-from catenary._src.autograd.variable import Variable, as_array, wrap
+from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base.arrays import is_array
 from catenary._src.base.dtypes import is_floating
 from catenary._src.base.modes import modes
-from catenary._src.base.user_frames import user_line
-from catenary._src.compiler.capture.discovery.discovery import discover
-from catenary._src.compiler.capture.effects.bindings import Change
-from catenary._src.compiler.capture.effects.snapshot import Backup
-from catenary._src.compiler.ir.call import leaves, map_leaves
-from catenary._src.compiler.trace.recording import escaped_tracer
+from catenary._src.compiler.capture.function_state import Assignments, FunctionState, invalidate
+from catenary._src.compiler.trace.subtrace.subtrace import NotVectorisable, Subtrace
 from catenary._src.compiler.trace.tracer import Tracer
 from catenary._src.functions.array.joining import separate, stack
 from catenary._src.functions.array.shape import SumTo
 from catenary._src.reporting.reporter import Report, collecting, report
 from catenary._src.transforms.vmap.nodes import Results, VmapInput
-from catenary._src.transforms.vmap.scope import NotVectorisable, VmapScope
 
 #: Takes one row of each batch, and returns its results.
 Body = Callable[[Sequence[Variable]], Sequence[Variable]]
-#: Assignments that a run made to attributes or items, each paired with the object assigned to.
-Stores = list[tuple[Any, Change]]
 
 _zeros = elementwise("zeros", numpy.zeros_like, None)
 
@@ -37,7 +31,7 @@ def over_rows(body: Body, batches: Sequence[Variable], add_up: bool = False) -> 
     """Run `body` on each row of `batches`. Stack the results, or sum them with `add_up`."""
     size, abandoned = len(batches[0]), modes.abandon_count
     if not size:  # run on a dummy row for the shapes; it must give no gradient, not even a NaN
-        ys = _dry_run([SumTo(x.shape[1:])(x) for x in batches], _backup(body)[0])
+        ys = _dry_run([SumTo(x.shape[1:])(x) for x in batches], FunctionState(body))
         columns = [stack([_zeros(y)])[:0] for y in ys]
     else:
         with contextlib.suppress(NotVectorisable):
@@ -51,7 +45,7 @@ def over_rows(body: Body, batches: Sequence[Variable], add_up: bool = False) -> 
         if modes.abandon_count != abandoned:
             if stores is None:
                 stores = _find_stores(body, rows[0])
-            _invalidate(stores or [])
+            invalidate(stores or [])
             with contextlib.suppress(NotVectorisable):
                 return _vectorised(body, batches, add_up)
         columns = [stack(column) for column in zip(*_loop_over_rows(body, rows), strict=True)]
@@ -59,7 +53,7 @@ def over_rows(body: Body, batches: Sequence[Variable], add_up: bool = False) -> 
 
 
 def _vectorised(body: Body, batches: Sequence[Variable], add_up: bool) -> list[Variable]:
-    examples = VmapScope(len(batches[0]))
+    examples = Subtrace(len(batches[0]))
 
     def mean(value: Any) -> Any:
         array = as_array(value)
@@ -71,20 +65,13 @@ def _vectorised(body: Body, batches: Sequence[Variable], add_up: bool) -> list[V
         with collecting() as reports:
             ys = body([VmapInput(examples)(x) for x in batches])
         results = Results(examples, [(y, not add_up) for y in ys])
-        means = [Report(map_leaves(mean, values), observer) for values, observer in reports]
+        means = [Report(optree.tree_map(mean, values), observer) for values, observer in reports]
     for each in means:
         report(*each)
     return results.outside()
 
 
-def _backup(body: Body) -> tuple[Backup, tuple[Any, ...]]:
-    """Snapshot all state that `body` can reach. Also return the reachable values."""
-    layout, values = discover((body, (), {}), ())
-    values = tuple(numpy.empty(0) if type(x) is Tracer and x._as_escaped() else x for x in values)
-    return Backup(layout, values), values
-
-
-def _dry_run(row: Sequence[Variable], backup: Backup) -> Sequence[Variable]:
+def _dry_run(row: Sequence[Variable], backup: FunctionState) -> Sequence[Variable]:
     """Run the body on `row`, discarding its reports and undoing its writes to arrays."""
     with collecting(), numpy.errstate(all="ignore"):
         ys = backup.run(row)
@@ -92,37 +79,20 @@ def _dry_run(row: Sequence[Variable], backup: Backup) -> Sequence[Variable]:
     return ys
 
 
-def _find_stores(body: Body, row: Sequence[Variable]) -> Stores | None:
+def _find_stores(body: Body, row: Sequence[Variable]) -> Assignments | None:
     """Run `body` on one example, undo its assignments, and return them.
 
     If the run did lazy initialisation, keep the assignments and return None: those of the
     initialisation cannot be told apart from the others.
     """
-    (backup, values), abandoned = _backup(body), modes.abandon_count
+    backup, abandoned = FunctionState(body), modes.abandon_count
     _dry_run(row, backup)
-    if modes.abandon_count != abandoned:
-        return None
-    stores = [(values[change.owner.number], change) for change in backup.bindings.changes()]
-    backup.bindings.restore()
-    return stores
-
-
-def _invalidate(stores: Stores) -> None:
-    """Replace the values that the initialising run left in `stores` with invalid tracers.
-
-    The values belong to the first example, so an example that reads one must raise an error.
-    """
-    for holder, (_, place, key, _, new) in stores:
-        is_shared = isinstance(holder, Variable) or type(new) in (bool, int, float, str, type(None))
-        if place is not None and place.assign is not None and not is_shared:
-            shape, dtype = getattr(new, "shape", ()), getattr(new, "dtype", numpy.dtype(float))
-            array = escaped_tracer(shape, dtype, user_line())
-            place.assign(holder, key, wrap(array) if isinstance(new, Variable) else array)
+    return backup.undo_assignments() if modes.abandon_count == abandoned else None
 
 
 def _loop_over_rows(body: Body, rows: Sequence[Sequence[Variable]]) -> list[Sequence[Variable]]:
     """Loop over the rows, starting each from the same state. Report the mean of their reports."""
-    backup, _ = _backup(body)
+    backup = FunctionState(body)
     results: list[Sequence[Variable]] = []
     reported: dict[tuple[int, str], list[Any]] = collections.defaultdict(list)
     observers: dict[int, object] = {}
@@ -145,7 +115,7 @@ def _mean(nests: list[Any]) -> Any:
 
     A leaf that is not an array is the same for every example, so the last one is used.
     """
-    columns = zip(*map(leaves, nests), strict=True)
+    columns = zip(*map(optree.tree_leaves, nests), strict=True)
 
     def mean(last: Any) -> Any:
         arrays = list(map(as_array, next(columns)))
@@ -153,4 +123,4 @@ def _mean(nests: list[Any]) -> Any:
             return last
         return sum(x * (1 / len(arrays)) for x in arrays)
 
-    return map_leaves(mean, nests[-1])
+    return optree.tree_map(mean, nests[-1])

@@ -1,27 +1,22 @@
 """`vmap`, which vectorises a function over a batch axis.
 
-This file handles the arguments and axes. `runner.py` runs the function, `scope.py` traces it, and
-`nodes.py` differentiates the result.
+This file handles the arguments and axes. `runner.py` runs the function in one of the compiler's
+subtraces, and `nodes.py` differentiates the result.
 """
 
 import contextlib
 import pickle
-import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy
-
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.modes import modes, using_modes
-from catenary._src.base.tracing_hooks import tracing
-from catenary._src.compiler.capture.eager import reachable
-from catenary._src.compiler.trace.stand_ins import GENERATORS
+from catenary._src.compiler.capture.function_state import own_generators
+from catenary._src.compiler.trace.subtrace.eager import shared_draws_error
 from catenary._src.functions.array.shape import transpose
 from catenary._src.functions.operands import one_axis
 from catenary._src.transforms.trees import Tree, with_module_of
 from catenary._src.transforms.vmap.runner import over_rows
-from catenary._src.transforms.vmap.scope import shared_draws_error
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -68,7 +63,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             found = f"the mapped axes have the lengths {sizes}" if sizes else "nothing is mapped"
             raise ValueError(f"vmap: {found}")
         output: Any = None
-        generators = _generators((f, args, kwargs))
+        generators = own_generators((f, args, kwargs))
 
         def body(rows: Sequence[Variable]) -> list[Variable]:
             nonlocal output
@@ -89,14 +84,6 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         return shell.unflatten(outputs.holding(moved))
 
     return with_module_of(f, mapped)
-
-
-def _generators(call: tuple[Any, ...]) -> list[Any]:
-    """Return the random generators that `call` can reach, unless an outer trace watches them."""
-    found = reachable(call) if tracing.current() is None else []
-    numpys = numpy.random.rand.__self__  # type: ignore[attr-defined]  # `ct.random` draws from it
-    found = [x for x in found if x is random or issubclass(type(x), GENERATORS)]
-    return [x for x in found if x is not numpys and not isinstance(x, random.SystemRandom)]
 
 
 @contextlib.contextmanager

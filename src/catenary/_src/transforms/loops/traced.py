@@ -1,0 +1,105 @@
+"""The traced forms of `scan`, `while_loop` and `cond`, which run the body once, on placeholders."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from catenary._src.autograd.internals import raw_array
+from catenary._src.autograd.variable import Variable
+from catenary._src.base.modes import modes
+from catenary._src.compiler.capture.function_state import refusing_assignments
+from catenary._src.compiler.trace.tracer import Tracer
+from catenary._src.reporting.reporter import Report, collecting, report
+from catenary._src.transforms.loops.nodes import LoopBuilder, LoopScope
+
+#: Maps the carries and one row of each sequence to the next carries and the rows to stack.
+Step = Callable[[Sequence[Variable], Sequence[Variable]], tuple[list[Variable], list[Variable]]]
+
+
+def scan(
+    step: Step,
+    functions: Any,
+    carries: Sequence[Variable],
+    sequences: Sequence[Variable],
+    length: int,
+    reverse: bool,
+    saves_memory: bool = False,
+) -> tuple[list[Variable], list[Variable]]:
+    """Trace a scan, and return the final carries and the stacks.
+
+    Args:
+        functions: The user's functions that `step` calls, whose state must not change.
+        saves_memory: Whether derivatives compute each iteration again from its carries.
+    """
+    import optree
+
+    scope = LoopScope(length, "scan", is_sequential=saves_memory)
+    with scope.entered():
+        rows = [scope.inside(x, True) for x in sequences]
+        builder, _, ends, ys, reports = _trace_body(scope, step, functions, carries, rows, reverse)
+        leaves, structure = optree.tree_flatten([values for values, _ in reports])
+        traced = {i: x for i, x in enumerate(leaves) if type(x) is Tracer or type(x) is Variable}
+        reported = [x if type(x) is Variable else Variable(x[...]) for x in traced.values()]
+        builder.close(ends, [(y, True) for y in [*ys, *reported]])
+    finals, stacks = builder.outside()
+    for (i, x), stack in zip(traced.items(), stacks[len(ys) :], strict=True):
+        last = stack[0 if reverse else -1]  # each report replaces the one before it
+        leaves[i] = last if type(x) is Variable else raw_array(last)
+    for values, (_, observer) in zip(structure.unflatten(leaves), reports, strict=True):
+        report(values, observer)
+    return finals, stacks[: len(ys)]
+
+
+def while_loop(
+    step: Step, functions: Any, carries: Sequence[Variable], max_steps: int
+) -> list[Variable]:
+    """Trace a loop that ends once its first carry is false, and return the final carries."""
+    # A product over `max_steps` rows is worth its cost only if it spares per-example gradients.
+    is_per_example = modes.is_single_example or not isinstance(modes.vmap_scope, LoopScope | None)
+    scope = LoopScope(max_steps, "while_loop", is_sequential=True, factors_sums=is_per_example)
+    with scope.entered():
+        builder, starts, ends, _, reports = _trace_body(scope, step, functions, carries, [], False)
+        if reports:
+            scope.refuse("reports a value")
+        builder.close(ends, [], condition=starts[0])
+    return builder.outside()[0]
+
+
+def branch(step: Step, functions: Any, is_taken: Variable) -> list[Variable]:
+    """Trace a loop of one iteration or none. Its results are zeros unless `is_taken`."""
+    trips = raw_array(is_taken)
+    scope = LoopScope(1, "cond", is_sequential=True, trips=trips, factors_sums=True)
+    with scope.entered():
+        builder, _, _, ys, reports = _trace_body(scope, step, functions, [], [], False)
+        if reports:
+            scope.refuse("reports a value")
+        builder.close([], [(y, True) for y in ys])
+    return [y.reshape(y.shape[1:]) for y in builder.outside()[1]]
+
+
+def _trace_body(
+    scope: LoopScope,
+    step: Step,
+    functions: Any,
+    carries: Sequence[Variable],
+    rows: Sequence[Variable],
+    reverse: bool,
+) -> tuple[LoopBuilder, list[Variable], list[Variable], list[Variable], list[Report]]:
+    """Run `step` on placeholders.
+
+    A carry that starts as a constant may need a gradient after one iteration. The body is then
+    traced again, since constants and other Variables follow different rules for dtypes.
+
+    Returns:
+        The builder, the carries before and after the iteration, the rows to stack, and the reports.
+    """
+    needs_grad = [x.requires_grad for x in carries]
+    while True:
+        builder = LoopBuilder(scope, reverse)
+        starts = list(map(builder.carry, carries, needs_grad))
+        with refusing_assignments(scope, functions), collecting() as reports:
+            ends, ys = step(starts, rows)
+        wider = [flag or y.requires_grad for flag, y in zip(needs_grad, ends, strict=True)]
+        if wider == needs_grad:
+            return builder, starts, ends, ys, reports
+        needs_grad = wider
+        scope.discard_checks()
