@@ -3,6 +3,7 @@
 import numpy as np
 
 import catenary as ct
+from catenary._src.compiler.api import ClippedSums
 
 
 def private(model, optimizer=None, **settings):
@@ -56,7 +57,7 @@ def assert_native_equals_loop(model, loss, batch, tolerance, monkeypatch):
     optimizer.max_norm = np.median(np.linalg.norm(rows, axis=1))
     np.random.seed(1)
     with monkeypatch.context() as patch:
-        patch.setattr("catenary._src.compiler.per_example.capture.examples.Isolation", None)
+        patch.setattr(ClippedSums, "add_example", None)
         patch.setattr(optimizer._release, "_compiles", False)  # only for the time that it takes
         mean = optimizer.update(loss, *batch)
     assert_close(flat_gradient(model) * size, clipped_sum(rows, optimizer.max_norm), tolerance)

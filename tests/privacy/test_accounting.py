@@ -4,7 +4,7 @@ import mpmath
 import pytest
 
 import catenary as ct
-from catenary._src.privacy.accounting.epsilon import Level, epsilon_of
+from catenary._src.privacy.accounting.epsilon import StepKind, epsilon_of
 from catenary.privacy import epsilon_for, noise_multiplier_for
 
 slow = pytest.mark.slow
@@ -79,13 +79,13 @@ def test_no_steps_cost_nothing_and_no_noise_everything():
 def test_a_changing_noise_level_composes(levels, slack):
     noises = [(3 + 3 * i / levels) * math.sqrt(levels) for i in range(levels)]
     exact = gaussian_epsilon(math.sqrt(sum(2 / noise**2 for noise in noises)), 1e-5)
-    assert exact <= epsilon_of({Level(1.0, noise): 2 for noise in noises}, 1e-5) <= exact + slack
+    assert exact <= epsilon_of({StepKind(1.0, noise): 2 for noise in noises}, 1e-5) <= exact + slack
 
 
 def test_levels_that_are_rounded_together_all_count():
     noises = [15 + i / 100 for i in range(20)] + [300]
     exact = gaussian_epsilon(math.sqrt(sum(3 / noise**2 for noise in noises)), 1e-5)
-    assert exact <= epsilon_of({Level(1.0, noise): 3 for noise in noises}, 1e-5) <= exact + 0.05
+    assert exact <= epsilon_of({StepKind(1.0, noise): 3 for noise in noises}, 1e-5) <= exact + 0.05
 
 
 @pytest.mark.parametrize("epsilon", [5000.0, *(pytest.param(x, marks=slow) for x in (0.05, 2.0))])

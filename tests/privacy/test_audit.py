@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 import catenary.links as L
+from catenary._src.compiler.api import ClippedSums
 from catenary._src.privacy import optimizer as _optimizer
 from catenary.privacy import epsilon_for
 from tests.privacy.reference import private
@@ -63,10 +64,8 @@ def test_it_catches_a_third_of_the_noise(monkeypatch):
 
 
 def test_it_catches_clipping_at_three_times_the_norm(monkeypatch):
-    sums = _optimizer.clipped_sums
+    def loosely(weights, max_norm, *others):
+        return ClippedSums(weights, 3 * max_norm, *others)
 
-    def loosely(each, example, batch, plan, max_norm, *others):
-        return sums(each, example, batch, plan, 3 * max_norm, *others)
-
-    monkeypatch.setattr(_optimizer, "clipped_sums", loosely)
+    monkeypatch.setattr(_optimizer, "ClippedSums", loosely)
     assert empirical_epsilon() > claimed()

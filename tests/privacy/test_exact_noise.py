@@ -84,7 +84,7 @@ def test_each_number_is_the_grid_point_nearest_to_the_real_noisy_sum(dtype, path
 def test_several_sums_take_each_normal_once(sizes, monkeypatch):
     """The sums are on the grid and far apart, so a number in the wrong place would show."""
     monkeypatch.setattr(_noise, "_LARGE", 1000)
-    monkeypatch.setattr(_noise, "_layout", _noise._Layout)
+    monkeypatch.setattr(_noise, "_pairing", _noise._Pairing)
     sums = np.split(np.arange(sum(sizes), dtype="f"), np.cumsum(sizes)[:-1])
     with mpmath.workprec(120):
         source, normals = known_normals(2400)

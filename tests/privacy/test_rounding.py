@@ -11,10 +11,10 @@ import catenary.links as L
 from catenary._src.compiler.capture.variants import Variants
 from catenary._src.compiler.ir import interpreter
 from catenary._src.compiler.ir.ops import Op
-from catenary._src.compiler.per_example.capture import chunks
+from catenary._src.compiler.per_example.capture import chunk_variants
 from catenary._src.compiler.per_example.capture.chunking import Chunking, chunking_for
+from catenary._src.compiler.per_example.rounding import sensitivity
 from catenary._src.privacy.mechanism import mechanism, randomness
-from catenary._src.privacy.mechanism.rounding import sensitivity
 from tests.privacy.models import MODELS, SIZE, chain
 from tests.privacy.reference import private
 
@@ -180,7 +180,9 @@ def test_a_gradient_has_the_same_bits_in_every_place_of_a_chunk(name, before_noi
     model, loss, batch = MODELS[name]()
     optimizer, length = noisy(model, SIZE, max_norm=0.01, seed=0), 283
     optimizer._optimizer = getattr(model, "optimizer", optimizer._optimizer)
-    monkeypatch.setattr(chunks, "chunking_for", lambda *_: Chunking(length, length, True, length))
+    monkeypatch.setattr(
+        chunk_variants, "chunking_for", lambda *_: Chunking(length, length, True, length)
+    )
     found = set()
     for place in 0, 1, 5, 6, 15, 16, 47, 95, 96, 141, 142, 255, 256, *range(271, length):
         rolled = np.roll(np.arange(length), place)
@@ -208,8 +210,14 @@ def test_no_length_of_batch_changes_a_gradient_that_is_all_rounding_error(draws,
 
 
 def test_the_examples_take_their_places_in_a_secret_order(monkeypatch):
-    seen, run = [], chunks.Chunk
-    monkeypatch.setattr(chunks, "Chunk", lambda rows, *a: seen.append(tuple(rows)) or run(rows, *a))
+    seen, cut = [], Chunking.chunks
+
+    def watched(*args):
+        for rows in cut(*args):
+            seen.append(tuple(rows))
+            yield rows
+
+    monkeypatch.setattr(Chunking, "chunks", watched)
     model = L.Linear(1, 1)
     optimizer = noisy(model, 3, seed=0)
     for _ in range(180):

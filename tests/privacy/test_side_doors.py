@@ -458,6 +458,6 @@ def test_a_loss_that_always_needs_absorption_still_compiles_with_noise(target, m
 
     with np.errstate(all="ignore"):
         rows, _ = one_by_one(model, loss, X, t)
-    monkeypatch.setattr("catenary._src.compiler.per_example.capture.examples.Isolation", None)
+    monkeypatch.setattr("catenary._src.compiler.per_example.results.ClippedSums.add_example", None)
     found = summed(private(model, noise_multiplier=1e-9), loss, X, t)
     assert_close(found, clipped_sum(rows, 1), 1e-5)

@@ -10,7 +10,7 @@ import optree
 import catenary as ct
 import catenary.functions as F
 import catenary.links as L
-from catenary._src.compiler.per_example.capture.sealed import Sealed
+from catenary._src.compiler.capture.untracked import Untracked
 
 #: Enough calls for a new variant to be traced twice and then run natively twice.
 SETTLE = 5
@@ -83,7 +83,7 @@ def like_eager(scenario, compilations=None):
 
 def hidden(value):
     """A function that gives `value` without the compiler's knowing, for tests that spy on it."""
-    return Sealed(value).open
+    return Untracked(value).get
 
 
 def warnings_like_eager(scenario):

@@ -17,6 +17,7 @@ from catenary._src.compiler.capture.step import (
     compiling_separately,
     inlining,
 )
+from catenary._src.compiler.capture.untracked import Untracked
 from catenary._src.compiler.errors import (
     NATIVE_FAILURES,
     TRACING_FAILURES,
@@ -30,10 +31,22 @@ from catenary._src.compiler.runtime_info import print_runtime_info
 #: The names that load on first use, by the module that defines them.
 _LAZY = {
     "kernel": ["Kernel"],
+    "per_example.batch": ["Batch"],
+    "per_example.capture.tripwires": ["PrivateDataRead"],
+    "per_example.job": ["ExampleResult", "IsolationPolicy"],
+    "per_example.results": ["ClippedSums"],
+    "per_example.rounding": ["sensitivity"],
+    "per_example.runner": ["PerExample"],
 }
 
 if TYPE_CHECKING:  # the same names again, for type checkers
     from catenary._src.compiler.kernel import Kernel
+    from catenary._src.compiler.per_example.batch import Batch
+    from catenary._src.compiler.per_example.capture.tripwires import PrivateDataRead
+    from catenary._src.compiler.per_example.job import ExampleResult, IsolationPolicy
+    from catenary._src.compiler.per_example.results import ClippedSums
+    from catenary._src.compiler.per_example.rounding import sensitivity
+    from catenary._src.compiler.per_example.runner import PerExample
 else:
 
     def __getattr__(name: str) -> Any:

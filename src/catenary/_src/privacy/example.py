@@ -1,22 +1,21 @@
 """The function that computes one example's loss and gradients, eagerly or under a trace."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy
 
+from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.reverse.backward import grad
 from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base.arrays import Array, force_array, get_array_module
 from catenary._src.base.config import force_backprop_mode
+from catenary._src.base.dtypes import at_least_single
 from catenary._src.base.modes import using_modes
-from catenary._src.compiler.capture.step import inlining
-from catenary._src.compiler.per_example.capture.examples import Outcome, Secrecy
-from catenary._src.compiler.per_example.capture.isolation import set_up
+from catenary._src.compiler.api import Batch, ExampleResult, IsolationPolicy, PerExample
 from catenary._src.nn.link import Link
 from catenary._src.nn.parameter import Parameter
-from catenary._src.optim.tied_groups import tied_groups, trained_groups
-from catenary._src.privacy.batch import Batch
+from catenary._src.optim.tied_groups import trained_groups
 from catenary._src.reporting.reporter import Reporter
 
 #: The parameters that hold one weight: more than one if they are tied.
@@ -24,36 +23,30 @@ Weight = tuple[Parameter, ...]
 
 
 def weights_for(
-    link: Link, lossfun: Callable[..., Any], batch: Batch, secrecy: Secrecy
+    link: Link, lossfun: Callable[..., Any], batch: Batch, policy: IsolationPolicy
 ) -> dict[str, Weight]:
-    """Return the weights to clip, keyed by the path of each weight's first parameter.
-
-    Lazy parameters get their shapes from an example of zeros, since the batch may be empty.
-    """
-    if any(first.array is None for (_, first), *_ in tied_groups(link)):
-        with inlining():
-            set_up(ExampleLoss(lossfun, (), None), *batch.blank()[:2], secrecy.is_private)
+    """Initialize lazy parameters, and return the weights to clip, keyed by their first paths."""
+    if has_lazy_parameters(link):
+        PerExample.initialize(ExampleLoss(lossfun, (), None), batch, policy)
     weights = {
         path: (first, *(member for _, member in others))
         for (path, first), *others in trained_groups(link)
-        if first.array is not None
+        if raw_array(first) is not None
     }
     batch.refuse_outputs_of(weights.values())
     return weights
 
 
-def wide_dtype(weight: Weight) -> numpy.dtype[Any]:
-    """The dtype for summing a weight's gradients: its own, but at least float32."""
-    return numpy.promote_types(weight[0].dtype, numpy.float32)
+def has_lazy_parameters(link: Link) -> bool:
+    return any(raw_array(parameter) is None for parameter in link.params())
+
+
+def arrays_of(weights: Iterable[Weight]) -> list[Array]:
+    return [raw_array(weight[0]) for weight in weights]
 
 
 class ExampleLoss:
-    """A callable that maps a batch of one to an `Outcome`, without writing to any `grad`.
-
-    The outcome has one gradient per weight. Its scalars are the loss, the loss clamped to
-    `loss_bounds` if those are given, and the reported scalars. Its labels alternate between the
-    name and the observer of each report.
-    """
+    """A callable that maps a batch of one to an `ExampleResult`, and writes to no `grad`."""
 
     def __init__(
         self,
@@ -65,7 +58,7 @@ class ExampleLoss:
         self.lossfun, self.weights, self.loss_scale = lossfun, weights, loss_scale
         self.loss_bounds = loss_bounds
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Outcome:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> ExampleResult:
         reports = _Reports()
         with using_modes(is_single_example=True), reports, force_backprop_mode():
             loss = _checked(self.lossfun(*args, **kwargs))
@@ -75,10 +68,10 @@ class ExampleLoss:
         gradients = [self._whole(each, [next(found) for _ in each]) for each in self.weights]
         bounded = [] if self.loss_bounds is None else [_bounded(loss.array, *self.loss_bounds)]
         scalars = [x.reshape(()) for x in (loss.array, *bounded, *reports.scalars)]
-        return Outcome(gradients, scalars, reports.labels)
+        return ExampleResult(gradients, scalars, reports.labels)
 
     def _whole(self, weight: Weight, shares: list[Variable | None]) -> Array:
-        dtype = wide_dtype(weight)
+        dtype = at_least_single(weight[0].dtype)
         arrays = [force_array(share.array, dtype) for share in shares if share is not None]
         if not arrays:
             return get_array_module(weight[0].array).zeros(weight[0].shape, dtype)

@@ -4,26 +4,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy
-
 from catenary._src.autograd.variable import Variable
-from catenary._src.base.arrays import Array, get_array_module
-from catenary._src.compiler.api import compiling_separately
-from catenary._src.compiler.per_example.capture.examples import (
-    Chunk,
-    EachExample,
-    Job,
-    Outcome,
-    Secrecy,
-)
-from catenary._src.compiler.per_example.passes import clip
-from catenary._src.functions.clipping.trees import full_norm
+from catenary._src.base.arrays import Array
+from catenary._src.compiler.api import Batch, IsolationPolicy, PerExample, compiling_separately
 from catenary._src.nn.link import Link
-from catenary._src.privacy.batch import Batch
-from catenary._src.privacy.example import ExampleLoss, Weight, weights_for
+from catenary._src.privacy.example import ExampleLoss, Weight, arrays_of, weights_for
 
 #: The compiled programs of each live model, keyed by the model's `id`.
-_programs: dict[int, EachExample] = {}
+_programs: dict[int, PerExample] = {}
 
 
 def per_example_gradients(
@@ -51,12 +39,8 @@ def per_example_gradients(
            [[0., 1.]]], dtype=float32)
     """
     with compiling_separately():
-        examples, weights = _prepared(model, lossfun, batch, named)
-        rows = [
-            get_array_module(first.array).empty((examples.size, *first.shape), first.dtype)
-            for first, *_ in weights.values()
-        ]
-        _fill(rows, model, lossfun, weights, examples, clip.gradients, lambda found: found)
+        runner, function, examples, weights = _prepared(model, lossfun, batch, named)
+        rows = runner.gradients(function, examples, arrays_of(weights.values()))
     return dict(zip(weights, rows, strict=True))
 
 
@@ -82,52 +66,19 @@ def per_example_norms(
     >>> per_example_norms(model, lambda x: F.sum(model(x)), numpy.array([[3, 4], [0, 2]], "f"))
     array([5., 2.])
     """
-
-    def norm(gradients: list[Array]) -> list[Array]:
-        return [full_norm([x.astype(numpy.float64) for x in gradients])]
-
     with compiling_separately():
-        examples, weights = _prepared(model, lossfun, batch, named)
-        norms = get_array_module(*examples.columns).empty(examples.size, numpy.float64)
-        _fill([norms], model, lossfun, weights, examples, clip.norms, norm)
-    return norms
+        runner, function, examples, _ = _prepared(model, lossfun, batch, named)
+        return runner.norms(function, examples)
 
 
 def _prepared(
     model: Link, lossfun: Callable[..., Variable], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Batch, dict[str, Weight]]:
+) -> tuple[PerExample, ExampleLoss, Batch, dict[str, Weight]]:
     if not isinstance(model, Link):
         raise TypeError(f"model must be a Link, not {type(model).__name__}")
     batch = Batch(args, kwargs)
-    return batch, weights_for(model, lossfun, batch, Secrecy())
-
-
-def _fill(
-    targets: list[Array],
-    model: Link,
-    lossfun: Callable[..., Variable],
-    weights: dict[str, Weight],
-    batch: Batch,
-    plan: clip.ExamplePlan,
-    eagerly: Callable[[list[Array]], list[Array]],
-) -> None:
-    """Fill one row of each target per example.
-
-    Compiled chunks compute their rows by `plan`. For any other example, `eagerly` computes the rows
-    from its gradients.
-    """
-
-    def take_chunk(chunk: Chunk) -> None:
-        start, count = chunk.rows[0], len(chunk.rows)  # `take_one` overwrites invalid rows later
-        for target, rows in zip(targets, chunk.results, strict=True):
-            target[start : start + count] = rows[:count]
-
-    def take_one(row: int, outcome: Outcome) -> None:
-        for target, value in zip(targets, eagerly(outcome.gradients), strict=True):
-            target[row] = value
-
+    weights = weights_for(model, lossfun, batch, IsolationPolicy())
     if id(model) not in _programs:
-        _programs[id(model)] = EachExample()
+        _programs[id(model)] = PerExample()
         weakref.finalize(model, _programs.pop, id(model), None)
-    example = ExampleLoss(lossfun, tuple(weights.values()), None)
-    _programs[id(model)](Job(example, batch, plan, take_chunk, take_one, max(batch.size, 32)))
+    return _programs[id(model)], ExampleLoss(lossfun, (*weights.values(),), None), batch, weights

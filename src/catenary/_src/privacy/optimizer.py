@@ -1,6 +1,5 @@
 """`PrivateOptimizer`, which coordinates sampling, clipping, noise and accounting for DP-SGD."""
 
-import difflib
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -12,10 +11,15 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.checks import checked_count
-from catenary._src.compiler.api import compiling_separately
-from catenary._src.compiler.per_example.capture.examples import EachExample, Secrecy
-from catenary._src.compiler.per_example.capture.sealed import Sealed
-from catenary._src.compiler.per_example.capture.tripwires import PrivateDataRead
+from catenary._src.compiler.api import (
+    Batch,
+    ClippedSums,
+    IsolationPolicy,
+    PerExample,
+    PrivateDataRead,
+    Untracked,
+    compiling_separately,
+)
 from catenary._src.data.convert import concat_examples
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.nn.link import Link
@@ -23,29 +27,27 @@ from catenary._src.optim import control
 from catenary._src.optim.optimizer import Optimizer
 from catenary._src.optim.tied_groups import updated_parameters
 from catenary._src.privacy import sampling
-from catenary._src.privacy.accounting.draws import Draw, Draws
-from catenary._src.privacy.accounting.epsilon import Level
-from catenary._src.privacy.accounting.ledger import BudgetExhausted, Ledger
-from catenary._src.privacy.batch import Batch
-from catenary._src.privacy.example import ExampleLoss, Weight, weights_for
+from catenary._src.privacy.accounting.charging import BatchHistory
+from catenary._src.privacy.accounting.draws import Draw
+from catenary._src.privacy.accounting.epsilon import StepKind
+from catenary._src.privacy.accounting.ledger import Ledger
+from catenary._src.privacy.example import ExampleLoss, Weight, arrays_of, weights_for
 from catenary._src.privacy.leaks.private_data import PrivateData
-from catenary._src.privacy.leaks.repeats import Repeats
 from catenary._src.privacy.mechanism import randomness, styles
-from catenary._src.privacy.mechanism.mechanism import Mechanism, Released
+from catenary._src.privacy.mechanism.mechanism import Mechanism
 from catenary._src.privacy.mechanism.randomness import Use
 from catenary._src.privacy.mechanism.styles import QuantileClipping
-from catenary._src.privacy.mechanism.sums import Sums, clipped_sums
-from catenary._src.privacy.release import Release
+from catenary._src.privacy.processes import Processes
 from catenary._src.privacy.reports import NoisyLoss, Reports, checked_reports, report_loss
-from catenary._src.privacy.settings import is_near, real, sample_rate
+from catenary._src.privacy.settings import checked_budget, real, refuse_misspelling, sample_rate
+from catenary._src.privacy.wrapped_step import WrappedStep
 
 
 @dataclass
 class _Unsaved:
     """Optimizer state that depends on the data, and so is left out of checkpoints and copies."""
 
-    draws: Draws = field(default_factory=Draws)
-    repeats: Repeats = field(default_factory=Repeats)
+    history: BatchHistory = field(default_factory=BatchHistory)
     data: PrivateData = field(default_factory=PrivateData)
     noisy_loss: float | None = None
 
@@ -88,6 +90,7 @@ class PrivateOptimizer:
     """
 
     _reports: Reports = None
+    _processes = Processes()
 
     def __init__(
         self,
@@ -112,9 +115,9 @@ class PrivateOptimizer:
         self._reports = checked_reports(reports)
         self.max_norm, self.noise_multiplier = max_norm, noise_multiplier
         self._seed = None if seed is None else checked_count("seed", seed, least=0)
-        self._books = Sealed(Ledger(_checked_budget(budget, self._noise_multiplier)))
-        self._unsaved = Sealed(_Unsaved())
-        self._each_example, self._release = EachExample(), Release(optimizer)
+        self._books = Untracked(Ledger(checked_budget(budget, self._noise_multiplier)))
+        self._unsaved = Untracked(_Unsaved())
+        self._each_example, self._release = PerExample(), WrappedStep(optimizer)
         self._optimizer = optimizer  # set last: from here on, new attributes are forwarded
         if hand_over is not None:
             hand_over(self)
@@ -123,7 +126,7 @@ class PrivateOptimizer:
         return {name: value for name, value in vars(self).items() if name != "_unsaved"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _unsaved=Sealed(_Unsaved()))
+        vars(self).update(state, _unsaved=Untracked(_Unsaved()))
 
     # Settings
 
@@ -140,7 +143,7 @@ class PrivateOptimizer:
             object.__setattr__(self, name, value)
             return
         if not hasattr(self._optimizer, name):
-            _refuse_misspelling(name)
+            refuse_misspelling(name)
         setattr(self._optimizer, name, value)
 
     @property
@@ -180,7 +183,7 @@ class PrivateOptimizer:
     @property
     def noisy_loss(self) -> float | None:
         """The last update's mean loss with noise, if `reports` is a `NoisyLoss`."""
-        return self._unsaved.open().noisy_loss
+        return self._unsaved.get().noisy_loss
 
     @property
     def _is_confidential(self) -> bool:
@@ -201,7 +204,8 @@ class PrivateOptimizer:
         Returns:
             This optimizer.
         """
-        self._optimizer.setup(link)
+        with self._processes.setting_up():
+            self._optimizer.setup(link)
         return self
 
     # Sampling
@@ -226,11 +230,11 @@ class PrivateOptimizer:
         Returns:
             An iterator of batches, which ends after `steps` or when the budget is exhausted.
         """
-        self._check_size(dataset)
+        dataset = self._processes.own_examples(dataset, self._dataset_size)
         numbers = (
             itertools.count() if steps is None else range(checked_count("steps", steps, least=0))
         )
-        stream, draws = object(), self._unsaved.open().draws
+        stream, draws = object(), self._unsaved.get().history.draws
         affordable = itertools.takewhile(
             lambda _: self._affords(draws.waiting_in(stream) + 1), numbers
         )
@@ -246,17 +250,12 @@ class PrivateOptimizer:
         Returns:
             A data set iterator whose batches are lists of examples, and may be empty.
         """
-        self._check_size(dataset)
+        dataset = self._processes.own_examples(dataset, self._dataset_size)
         sizes = self._batch_size, self._dataset_size
         return sampling.PoissonIterator(dataset, *sizes, self._draw, self._converting)
 
-    def _converting(self) -> Secrecy:
-        return self._secrecy(Use.CONVERSION, self._ledger.drawn)
-
-    def _check_size(self, dataset: Any) -> None:
-        if not is_near(len(dataset), self._dataset_size):
-            sizes = f"{len(dataset)} examples, but dataset_size is {self._dataset_size}"
-            raise ValueError(f"the data set has {sizes}, which may be off by a tenth at most")
+    def _converting(self) -> IsolationPolicy:
+        return self._policy(Use.CONVERSION, self._ledger.drawn)
 
     def _draw(
         self,
@@ -266,35 +265,38 @@ class PrivateOptimizer:
         again: bool = False,
     ) -> Any:
         """Draw and record the next batch of `stream`: a call of `batches`, or an iterator."""
-        unsaved, number = self._unsaved.open(), self._ledger.drawn
-        if again and unsaved.draws.is_waiting(number - 1, stream):
+        number, unsaved = self._ledger.drawn, self._unsaved.get()
+        if again and unsaved.history.draws.is_waiting(number - 1, stream):
             return unsaved.data.last_drawn
         unsaved.data.note_dataset(dataset)
-        rows = self._sample(len(dataset))
+        rows = self._processes.own_rows(self._sample, len(dataset))
         self._ledger.drawn += 1
-        secrecy = self._secrecy(Use.AUGMENTATION, number)
-        batch = sampling.read_batch(dataset, rows, converter, secrecy)
-        unsaved.draws.add(Draw(number, stream, len(rows), self._rate * len(dataset)))
+        policy = self._policy(Use.AUGMENTATION, number)
+        batch = sampling.read_batch(dataset, rows, converter, policy)
+        unsaved.history.draws.add(Draw(number, stream, len(rows), self._rate * len(dataset)))
         unsaved.data.note_draw(batch, number)
         return batch
 
     def _sample(self, size: int) -> Array:
-        """Sample the next batch's row indices. `distributed` keeps only this process's rows."""
+        """The next batch's rows, from the same bits in all processes if there is a seed."""
         source = randomness.source_for(self._seed, Use.SAMPLE, self._ledger.drawn)
         rows = randomness.poisson_sample(source, size, self._rate)
         return rows[randomness.permutation(source, len(rows))]
 
     def _source(self, use: Use, number: int) -> randomness.Source:
-        """A source of random bits that is independent for each `use` and `number`."""
-        return randomness.source_for(self._seed, use, number)
+        """A source of random bits that differs for each `use`, `number` and process."""
+        source = randomness.source_for(self._seed, use, number)
+        if rank := self._processes.rank:
+            source(64 * rank)  # with a seed, all processes would draw the same bits
+        return source
 
-    def _secrecy(self, use: Use, number: int) -> Secrecy:
-        is_private = self._unsaved.open().data.is_private
+    def _policy(self, use: Use, number: int) -> IsolationPolicy:
+        is_private = self._unsaved.get().data.is_private
         if not self._noise_multiplier:
-            return Secrecy(is_private)
-        return Secrecy(
+            return IsolationPolicy(is_private)
+        return IsolationPolicy(
             is_private,
-            lambda own: randomness.reseeded(self._source(use, number), own),
+            lambda: randomness.words(self._source(use, number), 8, 4),
             lambda count: randomness.permutation(self._source(Use.PLACES, number), count),
         )
 
@@ -326,138 +328,78 @@ class PrivateOptimizer:
         with compiling_separately(), gpu.MemoryErrors():
             return self._update(lossfun, Batch(batch, named))
 
-    def _update(self, lossfun: Callable[..., Variable], examples: Batch) -> Variable:
-        is_passed_over = self._is_passed_over()
-        if not is_passed_over:
-            self._require_budget(1)
+    def _update(self, lossfun: Callable[..., Variable], batch: Batch) -> Variable:
+        wrapped, processes, ledger = self._optimizer, self._processes, self._ledger
+        unsaved, kind = self._unsaved.get(), StepKind(self._rate, self._noise_multiplier)
+        # A trainer that retries a failed update skips the steps that it had taken.
+        is_skipped = processes.first_answer(control.steps_to_skip(wrapped) > 0)
+        if not is_skipped:
+            ledger.require(kind, 1)
         mechanism = self._mechanism(self._noise_multiplier)
         mechanism.deviations()  # validate the settings before anything is spent
-        if control.has_dynamic_loss_scale(self._optimizer):
+        if control.has_dynamic_loss_scale(wrapped):
             raise ValueError(
                 "a moving loss scale follows overflows, which tell about the data. "
                 "Use a fixed one: set_loss_scale(scale)."
             )
-        weights, sums = self._clipped_sums(lossfun, examples, mechanism)
-        sums = self._combined(sums)
-        sums.round(weights, self._batch_size, self._max_norm)
-        if is_passed_over:
-            self._pass_step(examples)
+        with processes.clipping():
+            weights, sums = self._clipped_sums(lossfun, batch, mechanism.loss_bounds)
+        processes.add_up(sums, ledger.count + 1)
+        sums.round(self._batch_size)
+        known = unsaved.data.draws_of(batch.columns)
+        if is_skipped:
+            unsaved.history.discard(ledger, kind, batch, known, processes.choose_draw)
+            control.skip_steps(wrapped, max(control.steps_to_skip(wrapped) - 1, 0))
         else:
-            self._charge(examples)
-            self._take_step(weights, self._released(mechanism, sums))
-        self._end_update()
+            unsaved.history.charge(ledger, kind, batch, known, processes.choose_draw)
+            source = self._source(Use.NOISE, ledger.count)
+            released = processes.release(lambda: mechanism.release(sums, source), sums, ledger)
+            self._max_norm, unsaved.noisy_loss = released.max_norm, released.loss
+            self._release(weights, released.gradients, float(self._batch_size))
+        if unsaved.noisy_loss is not None:
+            report_loss(unsaved.noisy_loss, wrapped.target)
+        processes.end_update()
         if not self._is_confidential:
             sums.report_means()
-        dtype = numpy.result_type(numpy.float32, *(first.dtype for first, *_ in weights))
+        dtype = numpy.result_type(numpy.float32, *{first.dtype for first, *_ in weights})
         with numpy.errstate(over="ignore"):
             return Variable(force_array(sums.loss / max(sums.count, 1), dtype, *sums.gradients[:1]))
 
     def _clipped_sums(
-        self, lossfun: Callable[..., Variable], batch: Batch, mechanism: Mechanism
-    ) -> tuple[tuple[Weight, ...], Sums]:
-        target, data = control.require_target(self._optimizer), self._unsaved.open().data
-        secrecy = self._secrecy(Use.DROPOUT, self._ledger.count)
+        self, lossfun: Callable[..., Variable], batch: Batch, bounds: tuple[float, float] | None
+    ) -> tuple[tuple[Weight, ...], ClippedSums]:
+        """The weights, and the sums over the examples that this process has."""
+        target, ledger = control.require_target(self._optimizer), self._ledger
+        data, policy = self._unsaved.get().data, self._policy(Use.DROPOUT, ledger.count)
         data.begin_update(batch.columns, batch.size, target)
-        data.refuse_centring(batch.columns)
         try:
             for name, value in batch.shared():
                 if data.is_private(name, value):
                     batch.refuse_outputs_of([[p] for _, p in updated_parameters(self._optimizer)])
                     raise PrivateDataRead(name, {name})
-            weights = weights_for(target, lossfun, batch, secrecy)
-            data.note_weights(weights.values())
-            scale, bounds = control.current_loss_scale(self._optimizer), mechanism.loss_bounds
-            example = ExampleLoss(lossfun, tuple(weights.values()), scale, bounds)
-            plan = styles.plan_for(self._style, tuple(weights))
-            is_sampling = self._ledger.drawn > 0  # only Poisson batches vary much in length
-            settings = self._max_norm, self._own_batch_size(), secrecy, is_sampling
-            sums = clipped_sums(self._each_example, example, batch, plan, *settings)
+            by_path = weights_for(target, lossfun, batch, policy)
+            data.note_weights(weights := tuple(by_path.values()))
+            settings = styles.groups_and_stability(self._style, tuple(by_path))
+            sums = ClippedSums(arrays_of(weights), self._max_norm, *settings)
+            loss = ExampleLoss(
+                lossfun, weights, control.current_loss_scale(self._optimizer), bounds
+            )
+            usual_size = -(-self._batch_size // self._processes.count)
+            varies = ledger.drawn > 0  # only Poisson batches vary much in length
+            self._each_example.add_clipped(sums, loss, batch, policy, usual_size, varies)
         except PrivateDataRead as error:
             if data.was_let_through(error.places):
                 had = f"a loss that read {error.name}, which was made from the whole batch"
-                self._ledger.note_mismatch(self._ledger.count, had)
+                ledger.note_mismatch(ledger.count, had)
             raise
         data.end_update()
-        return example.weights, sums
-
-    def _own_batch_size(self) -> int:
-        """The expected number of examples in this process. It must not depend on the data."""
-        return self._batch_size
-
-    def _combined(self, sums: Sums) -> Sums:
-        """The sums over the whole batch, given those over the examples that this process has."""
-        return sums
-
-    def _released(self, mechanism: Mechanism, sums: Sums) -> Released:
-        return mechanism.release(sums, self._source(Use.NOISE, self._ledger.count))
-
-    def _take_step(self, weights: tuple[Weight, ...], released: Released) -> None:
-        self._max_norm, self._unsaved.open().noisy_loss = released.max_norm, released.loss
-        self._release(weights, released.gradients, float(self._batch_size))
-
-    def _is_passed_over(self) -> bool:
-        """Whether this step was already taken, in an update that a trainer is now retrying."""
-        return control.steps_to_skip(self._optimizer) > 0
-
-    def _pass_step(self, batch: Batch) -> None:
-        """Consume the batch without a release, and charge only for the draws that it skips."""
-        draws = self._unsaved.open().draws
-        number, skipped = self._matched(draws, draws.candidates(batch.size, self._draws_in(batch)))
-        if skipped:
-            self._require_budget(skipped)
-            self._ledger.spend(Level(self._rate, self._noise_multiplier), skipped, skipped)
-        if number is not None:
-            draws.take(number)
-        control.skip_steps(self._optimizer, max(control.steps_to_skip(self._optimizer) - 1, 0))
-
-    def _end_update(self) -> None:
-        if (loss := self.noisy_loss) is not None:
-            report_loss(loss, self._optimizer.target)
+        return weights, sums
 
     # Accounting
 
     @property
     def _ledger(self) -> Ledger:
-        return self._books.open()
-
-    def _charge(self, batch: Batch) -> None:
-        """Charge the ledger for an update on `batch`, and for the draws that it skips."""
-        unsaved, ledger = self._unsaved.open(), self._ledger
-        draws, repeats = unsaved.draws, unsaved.repeats
-        known = set(self._draws_in(batch))
-        # At a rate of 1 every sample is the whole data set.
-        is_repeat = self._rate < 1 and repeats.is_repeat(batch.columns, known)
-        candidates = [] if is_repeat else draws.candidates(batch.size, sorted(known))
-        number, skipped = self._matched(draws, candidates)
-        self._require_budget(1 + skipped)
-        ledger.spend(Level(self._rate, self._noise_multiplier), 1 + skipped, skipped)
-        repeats.note(batch.columns, known)
-        if is_repeat:
-            fault = "an earlier update had the same batch"
-        elif number is None:
-            length = draws.drop_next()
-            fault = "no batch was waiting" if length is None else f"the next batch had {length}"
-        else:
-            draws.take(number)
-            fault = "batches were skipped for their lengths" if draws.are_skips_biased() else ""
-        if fault:
-            ledger.note_mismatch(ledger.count, f"{batch.size} examples, but {fault}")
-
-    def _draws_in(self, batch: Batch) -> list[int]:
-        """The numbers of the draws that own the memory of the batch's arrays."""
-        numbers = map(self._unsaved.open().data.draw_of, batch.columns)
-        return sorted({number for number in numbers if number is not None})
-
-    def _matched(self, draws: Draws, candidates: list[int]) -> tuple[int | None, int]:
-        """The most likely draw, or None, and the number of draws that using it skips."""
-        return (candidates[0], draws.skipped_by(candidates[0])) if candidates else (None, 0)
-
-    def _require_budget(self, steps: int) -> None:
-        if not self._affords(steps):
-            raise BudgetExhausted(
-                f"update {self._ledger.count + steps} would exceed the budget, an (epsilon, delta) "
-                f"of {self._ledger.budget}. Stop when `is_exhausted` is true, and skip no batch."
-            )
+        return self._books.get()
 
     def epsilon(self, delta: float, *, assume_poisson: bool = False) -> float:
         """An upper bound on the epsilon of all the updates so far.
@@ -489,7 +431,7 @@ class PrivateOptimizer:
         return not self._affords(1)
 
     def _affords(self, count: int) -> bool:
-        return self._ledger.affords(Level(self._rate, self._noise_multiplier), count)
+        return self._ledger.affords(StepKind(self._rate, self._noise_multiplier), count)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the wrapped optimizer, the privacy spent, and an adaptive `max_norm`.
@@ -507,18 +449,18 @@ class PrivateOptimizer:
             self.max_norm = max_norm
 
 
-def _refuse_misspelling(name: str) -> None:
-    """Raise if `name` looks like a misspelt setting, which would be forwarded with no effect."""
-    settings = "max_norm", "noise_multiplier", "batch_size", "dataset_size"
-    if meant := difflib.get_close_matches(name, settings, 1, cutoff=0.68):
-        raise AttributeError(f"a PrivateOptimizer has no {name}: did you mean {meant[0]}?")
+def shared_settings(optimizer: PrivateOptimizer) -> dict[str, str]:
+    """The fixed settings that all processes of a run must have in common, as text."""
+    return {
+        "the wrapped optimizer": f"a {type(optimizer._optimizer).__name__}",
+        "clipping": repr(optimizer._style),
+        "reports": repr(optimizer._reports),
+        "budget": repr(optimizer._ledger.budget),
+        "batch_size": str(optimizer.batch_size),
+        "dataset_size": str(optimizer.dataset_size),
+    }
 
 
-def _checked_budget(budget: Any, noise_multiplier: float) -> tuple[float, float] | None:
-    if budget is None:
-        return None
-    if not isinstance(budget, tuple | list) or len(budget) != 2:
-        raise TypeError(f"budget must be a pair (epsilon, delta), not {budget!r}")
-    if not noise_multiplier:
-        raise ValueError("a budget needs noise, but noise_multiplier is 0")
-    return real(budget[0], "the epsilon of budget"), real(budget[1], "the delta of budget", below=1)
+def distribute(optimizer: PrivateOptimizer, processes: Processes, **attributes: Any) -> None:
+    """Make `optimizer` work with other processes from now on, and give it `attributes`."""
+    vars(optimizer).update(attributes, _processes=processes)

@@ -8,8 +8,7 @@ import numpy
 
 from catenary._src.base.arrays import Array
 from catenary._src.base.dtypes import is_real
-from catenary._src.compiler.per_example.capture.examples import Secrecy
-from catenary._src.compiler.per_example.capture.secret_draws import generators_near
+from catenary._src.compiler.api import IsolationPolicy
 from catenary._src.data.base import Iterator
 from catenary._src.data.convert import EmptyBatch, concat_examples
 from catenary._src.data.datasets.combined import TupleDataset, fields_of
@@ -19,7 +18,9 @@ from catenary._src.io.protocol.base import AbstractSerializer
 Converter = Callable[..., Any]
 
 
-def read_batch(dataset: Any, rows: Array, converter: Converter | None, secrecy: Secrecy) -> Any:
+def read_batch(
+    dataset: Any, rows: Array, converter: Converter | None, policy: IsolationPolicy
+) -> Any:
     """Read the examples at `rows`, as a list or as the result of `converter`.
 
     Random numbers that the data set or the converter draws come from a secret seed, as dropout's
@@ -30,7 +31,7 @@ def read_batch(dataset: Any, rows: Array, converter: Converter | None, secrecy: 
             return dataset[rows]
         if type(dataset) is TupleDataset and all(map(_is_numeric, fields_of(dataset))):
             return tuple(field[rows] for field in fields_of(dataset))
-    with secrecy.draws(generators_near(dataset, converter)):
+    with policy.seeding_for(dataset, converter):
         examples = read_examples(dataset, rows.tolist()) if len(rows) else EmptyBatch(dataset[0])
         return examples if converter is None else converter(examples)
 
@@ -48,7 +49,7 @@ class PoissonIterator(Iterator):
         dataset_size: The public size of the data set, which defines an epoch.
         draw: Takes this iterator and the data set, and returns the next batch. With `again=True` it
             returns the last batch again, unless an update has used that batch.
-        secrecy: Returns the `Secrecy` under which the last batch is converted.
+        policy: Returns the `IsolationPolicy` under which the last batch is converted.
     """
 
     repeat = True
@@ -60,17 +61,17 @@ class PoissonIterator(Iterator):
         batch_size: int,
         dataset_size: int,
         draw: Callable[..., Any],
-        secrecy: Callable[[], Secrecy],
+        policy: Callable[[], IsolationPolicy],
     ) -> None:
         self.dataset, self.batch_size, self._draw = dataset, batch_size, draw
         self._count = 0
-        self._epoch_size, self._secrecy = dataset_size, secrecy
+        self._epoch_size, self._policy = dataset_size, policy
 
     def _converting(self, converter: Converter) -> contextlib.AbstractContextManager[None]:
         """The context for an updater's converter, whose random numbers must be secret too."""
         if converter is concat_examples:
             return contextlib.nullcontext()
-        return self._secrecy().draws(generators_near(converter))
+        return self._policy().seeding_for(converter)
 
     def __next__(self) -> list[Any]:
         self._count += 1

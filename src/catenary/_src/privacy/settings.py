@@ -1,5 +1,6 @@
-"""Validation of the numeric settings that the privacy guarantee depends on."""
+"""Validation of the settings that the privacy guarantee depends on."""
 
+import difflib
 import math
 import numbers
 from typing import Any
@@ -34,3 +35,20 @@ def sample_rate(batch_size: Any, dataset_size: Any) -> float:
 def is_near(size: int, dataset_size: int) -> bool:
     """Whether `dataset_size` may be `size` rounded, or the size of a neighbouring data set."""
     return size > 0 and abs(size - dataset_size) <= max(_ROUNDING * dataset_size, 1)
+
+
+def checked_budget(budget: Any, noise_multiplier: float) -> tuple[float, float] | None:
+    if budget is None:
+        return None
+    if not isinstance(budget, tuple | list) or len(budget) != 2:
+        raise TypeError(f"budget must be a pair (epsilon, delta), not {budget!r}")
+    if not noise_multiplier:
+        raise ValueError("a budget needs noise, but noise_multiplier is 0")
+    return real(budget[0], "the epsilon of budget"), real(budget[1], "the delta of budget", below=1)
+
+
+def refuse_misspelling(name: str) -> None:
+    """Raise if `name` looks like a misspelt setting, which would be forwarded with no effect."""
+    settings = "max_norm", "noise_multiplier", "batch_size", "dataset_size"
+    if meant := difflib.get_close_matches(name, settings, 1, cutoff=0.68):
+        raise AttributeError(f"a PrivateOptimizer has no {name}: did you mean {meant[0]}?")

@@ -1,5 +1,6 @@
-"""Per-example clipping, for `privacy`.
+"""Per-example gradients: their clipped sum, their norms, and the gradients themselves.
 
-`capture` traces a loss for one example and runs it over a batch. `passes` rewrite that example's
-graph into the graph that clips and sums a chunk. Start with `capture/examples.py`.
+Start with `runner.py`. `capture` traces a loss for one example and runs it over a `Batch`. `passes`
+rewrite that example's graph into the graph for a chunk. `results.py` collects what the chunks and
+the eager loop give, and `rounding.py` bounds the error of the sum.
 """

@@ -91,28 +91,22 @@ class Draws:
     def is_waiting(self, number: int, stream: Hashable) -> bool:
         return number in self._waiting and self._waiting[number].stream is stream
 
-    def candidates(self, length: int, known: Iterable[int]) -> list[int]:
-        """The numbers of the draws that could match a batch of `length`, most likely first.
+    def candidates(self, length: int, known: Iterable[int]) -> dict[int, int]:
+        """Map the draws that fit a batch of `length`, the likeliest first, to how many each skips.
 
         `known` lists the draws that own the batch's arrays. It is empty for a transformed batch.
         """
-        draws = [self._waiting[n] for n in known if n in self._waiting]
-        if len(draws) == 1 and draws[0].length == length:
-            return [draws[0].number]
-        queues = self._queues()
-        draws += [queue[place] for place in (0, 1) for queue in queues if place < len(queue)]
-        draws += [queue[-1] for queue in queues]
-        return [draw.number for draw in draws if draw.length == length]
+        draws = [self._waiting[n] for n in sorted(known) if n in self._waiting]
+        if len(draws) != 1 or draws[0].length != length:
+            queues = self._queues()
+            draws += [queue[place] for place in (0, 1) for queue in queues if place < len(queue)]
+            draws += [queue[-1] for queue in queues]
+        return {x.number: self._streams[x.stream].index(x) for x in draws if x.length == length}
 
     def _queues(self) -> list[collections.deque[Draw]]:
         """Each stream's queue of draws: the last used stream first, then from newest to oldest."""
         newest_first = [*self._streams.values()][::-1]
         return sorted(newest_first, key=lambda queue: queue[0].stream is not self._last_used)
-
-    def skipped_by(self, number: int) -> int:
-        """How many batches an update on this draw would skip."""
-        draw = self._waiting[number]
-        return self._streams[draw.stream].index(draw)
 
     def take(self, number: int) -> None:
         """Mark draw `number` as used, and the earlier draws of its stream as skipped."""

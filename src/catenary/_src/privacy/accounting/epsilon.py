@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from catenary._src.base.checks import checked_count
-from catenary._src.base.provenance import picklable
+from catenary._src.base.provenance import pickled_as
 from catenary._src.privacy.settings import real, sample_rate
 
 #: The error allowed in the tight bound, unless epsilon is very small or very large.
@@ -30,15 +30,15 @@ _ORDERS = (1.01, 1.05, 1.1, 1.25, 1.5, 1.75, 2.5, 3.5, *range(2, 16), *range(16,
 _HIGH_ORDERS = (256, 1024, 4096)
 
 
-@picklable
-class Level(NamedTuple):
+@pickled_as("Level")
+class StepKind(NamedTuple):
     """One kind of step: its sampling rate and its noise multiplier."""
 
     rate: float
     noise: float
 
 
-History = tuple[tuple[Level, int], ...]
+History = tuple[tuple[StepKind, int], ...]
 
 
 def epsilon_for(
@@ -61,7 +61,7 @@ def epsilon_for(
     2.39
     """
     noise = real(noise_multiplier, "noise_multiplier", may_be_zero=True)
-    level = Level(sample_rate(batch_size, dataset_size), noise)
+    level = StepKind(sample_rate(batch_size, dataset_size), noise)
     return epsilon_of(
         {level: checked_count("steps", steps, least=0)}, real(delta, "delta", below=1)
     )
@@ -91,10 +91,10 @@ def noise_multiplier_for(
     rate, steps = sample_rate(batch_size, dataset_size), checked_count("steps", steps)
 
     def excess(log_noise: float) -> float:
-        return epsilon_of({Level(rate, math.exp(log_noise)): steps}, delta) - target
+        return epsilon_of({StepKind(rate, math.exp(log_noise)): steps}, delta) - target
 
     high = math.log(1e-3)
-    while _renyi_bound(((Level(rate, math.exp(high)), steps),), delta) > target and high < 10:
+    while _renyi_bound(((StepKind(rate, math.exp(high)), steps),), delta) > target and high < 10:
         high += 0.25  # bracket the root with the cheap bound first
     while excess(high) > 0:
         if high > 20:
@@ -111,7 +111,7 @@ def noise_multiplier_for(
     return math.exp(log_noise)
 
 
-def epsilon_of(steps: Mapping[Level, int], delta: float, enough: float = 0.0) -> float:
+def epsilon_of(steps: Mapping[StepKind, int], delta: float, enough: float = 0.0) -> float:
     """An upper bound on epsilon, given the number of steps at each level.
 
     The slow, tight bound is skipped if the Renyi bound is already at most `enough`.
@@ -126,16 +126,16 @@ def epsilon_of(steps: Mapping[Level, int], delta: float, enough: float = 0.0) ->
     return loose if loose <= enough else min(loose, _tight_bound(history, delta, loose))
 
 
-def _coarsened(steps: dict[Level, int]) -> History:
+def _coarsened(steps: dict[StepKind, int]) -> History:
     """Merge close noise levels by rounding down, which can only overstate epsilon."""
     noises = sorted({level.noise for level in steps})
     width = math.log(noises[-1] / noises[0]) / _LEVELS if len(noises) > _LEVELS else 0.0
     lowered, floor = {}, noises[0]
     for noise in noises:
         floor = lowered[noise] = floor if math.log(noise / floor) < width else noise
-    counts: collections.Counter[Level] = collections.Counter()
+    counts: collections.Counter[StepKind] = collections.Counter()
     for level, count in steps.items():
-        counts[Level(level.rate, lowered[level.noise])] += count
+        counts[StepKind(level.rate, lowered[level.noise])] += count
     return tuple(sorted(counts.items()))
 
 
@@ -180,7 +180,7 @@ def _tight_bound(history: History, delta: float, loose: float) -> float:
 
 
 @functools.lru_cache(maxsize=256)
-def _mechanism(level: Level) -> Any:
+def _mechanism(level: StepKind) -> Any:
     """The privacy loss variable of one step, with its slow Renyi divergences cached."""
     from prv_accountant import PoissonSubsampledGaussianMechanism
 

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import NamedTuple
 
 #: A variable, and the attributes and constant keys that follow it: `a.b["c"]` is `("a", "b", "c")`.
-Path = tuple[Hashable, ...]
+AccessPath = tuple[Hashable, ...]
 
 #: Attributes and functions that reveal none of an array's values. `lengths.py` checks lengths at
 #: run time.
@@ -30,8 +30,8 @@ class Assignment(NamedTuple):
         is_certain: False if the assignment is in a branch that may not have been taken.
     """
 
-    target: Path
-    sources: frozenset[Path]
+    target: AccessPath
+    sources: frozenset[AccessPath]
     is_certain: bool
 
 
@@ -124,7 +124,7 @@ def _assigning(target: ast.expr, values: list[ast.expr], is_certain: bool) -> It
             yield Assignment(path, frozenset().union(*map(_sources, values)), is_certain)
 
 
-def _path(node: ast.AST) -> Path | None:
+def _path(node: ast.AST) -> AccessPath | None:
     match node:
         case ast.Name(name):
             return (name,)
@@ -134,7 +134,7 @@ def _path(node: ast.AST) -> Path | None:
     return None
 
 
-def _sources(node: ast.AST) -> set[Path]:
+def _sources(node: ast.AST) -> set[AccessPath]:
     match node:
         case ast.Call(
             ast.Name("len"), [ast.Name(name)]

@@ -11,9 +11,9 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
 from catenary._src.base.dtypes import is_floating
-from catenary._src.privacy.leaks.notes import Notes
-from catenary._src.privacy.leaks.parts import is_array
+from catenary._src.privacy.leaks.contents import is_array
 from catenary._src.privacy.leaks.rows import is_numeric, is_part_of
+from catenary._src.privacy.leaks.weak_id_dict import WeakIdDict
 
 #: The most rows, and the most elements of each, that two arrays are compared on.
 _ROWS, _ELEMENTS = 512, 1024
@@ -35,7 +35,7 @@ class DependenceSearch:
         length: The length of the data set. A longer array may also have public rows.
 
     Attributes:
-        doubted: The places that some update allowed without testing them.
+        untested: The places that some update allowed without testing them.
     """
 
     def __init__(self, dataset: Iterable[Any] = (), length: int = 0) -> None:
@@ -45,30 +45,30 @@ class DependenceSearch:
         self._whole = [column.rows for column in self._dataset if len(column.rows) == length]
         self._batch: list[_Column] = []
         self._updates: collections.Counter[Hashable] = collections.Counter()
-        self._verdicts: dict[Hashable, bool] = {}
+        self._results: dict[Hashable, bool] = {}
         self._tested: dict[Hashable, tuple[Any, ...]] = {}
-        self._found: Notes[bool] = Notes()
-        self.doubted: set[Hashable] = set()
+        self._found: WeakIdDict[bool] = WeakIdDict()
+        self.untested: set[Hashable] = set()
 
     def look_for(self, columns: Iterable[Any]) -> None:
         """Set the batch's columns at the start of an update, or clear them at its end."""
         self._batch = [_Column(x) for x in {id(x): x for x in columns}.values() if is_numeric(x)]
-        self._verdicts = {}
+        self._results = {}
 
     def finds(self, place: Hashable, value: Any) -> bool:
         """Whether `value`, an array or a real number, was computed from one of the columns."""
         if self._found.get(value):
             return True
-        if place not in self._verdicts:
+        if place not in self._results:
             count = self._updates[place] + 1
             is_due = count <= _FIRST_TESTS or count.bit_count() == 1
             if not is_due:
-                self.doubted.add(place)
-            is_found = self._verdicts[place] = is_due and self._test(place, value)
+                self.untested.add(place)
+            is_found = self._results[place] = is_due and self._test(place, value)
             self._updates[place] += not is_found
             if is_found and is_numeric(value):
                 self._found.put(value, True)
-        return self._verdicts[place]
+        return self._results[place]
 
     def _test(self, place: Hashable, value: Any) -> bool:
         array = _plain(value if is_array(value) and value.ndim else [gpu.to_host(value)])

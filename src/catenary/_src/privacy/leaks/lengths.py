@@ -25,7 +25,7 @@ class LengthWatch:
     Poisson batches vary in length, so one match may be chance, but matches at two different lengths
     are not.
 
-    A *place* is where the loss finds a value, and a *part* is one of that value's shapes.
+    A *place* is where the loss finds a value, and an *origin* tells apart the shapes in its graph.
 
     Attributes:
         following: The places that have been found to follow the batch in this update.
@@ -43,8 +43,10 @@ class LengthWatch:
     def end_update(self) -> None:
         self._earlier |= self._current
 
-    def shape_follows(self, place: Hashable, shape: tuple[int, ...], part: Hashable = None) -> bool:
-        return self._follows(place, part, shape, is_count=False)
+    def shape_follows(
+        self, place: Hashable, shape: tuple[int, ...], origin: Hashable = None
+    ) -> bool:
+        return self._follows(place, origin, shape, is_count=False)
 
     def count_follows(self, place: Hashable, count: int) -> bool:
         """Whether an integer tracks the batch's length.
@@ -54,9 +56,9 @@ class LengthWatch:
         return self._follows(place, None, (count,), is_count=True)
 
     def _follows(
-        self, place: Hashable, part: Hashable, shape: tuple[int, ...], is_count: bool
+        self, place: Hashable, origin: Hashable, shape: tuple[int, ...], is_count: bool
     ) -> bool:
-        key, length = (place, part), self._length
+        key, length = (place, origin), self._length
         if length not in shape:
             self._current[key] = _BROKEN
             return False

@@ -16,11 +16,11 @@ from catenary._src.base.arrays import Array
 from catenary._src.base.dtypes import is_real
 from catenary._src.nn.aliasing.overlap import addresses_of
 from catenary._src.nn.link import Link
+from catenary._src.privacy.leaks.contents import dataset_parts, is_array, with_items
 from catenary._src.privacy.leaks.dependence import DependenceSearch, is_centred
 from catenary._src.privacy.leaks.lengths import LengthWatch
-from catenary._src.privacy.leaks.parts import dataset_parts, is_array, with_items
-from catenary._src.privacy.leaks.provenance import Provenance
 from catenary._src.privacy.leaks.rows import RowSearch
+from catenary._src.privacy.leaks.taint import Taint
 
 #: An allocation with more private views than this is private as a whole.
 _MOST_VIEWS = 8
@@ -32,7 +32,7 @@ _FULL_BATCH = 8
 _COMPARED_ROWS = 32
 
 
-class Memory:
+class _ObjectSet:
     """A set of containers and arrays, with fast tests for identity and for shared memory."""
 
     def __init__(self, parts: Iterable[Any]) -> None:
@@ -75,7 +75,7 @@ class PrivateData:
 
     def __init__(self) -> None:
         self._dataset: Any = None
-        self._in_dataset = self._in_batch = Memory(())
+        self._in_dataset = self._in_batch = _ObjectSet(())
         #: For the allocation of each drawn array, a weak reference and the number of its draw.
         self._drawn: dict[int, tuple[weakref.ref[Any], int]] = {}
         self.last_drawn: Any = []
@@ -86,15 +86,15 @@ class PrivateData:
         #: The places that held weights or gradients. Identity would not do, since each step makes
         #: new gradient arrays.
         self._parameter_places: set[Hashable] = set()
-        self.lengths = LengthWatch()
+        self._lengths = LengthWatch()
         self._rows = RowSearch(0)
         self._dependence = DependenceSearch()
-        self._provenance = Provenance()
+        self._taint = Taint()
         self._has_passed_centring_test = False
 
     def note_dataset(self, dataset: Any) -> None:
         if dataset is not self._dataset:
-            self._dataset, self._in_dataset = dataset, Memory(dataset_parts(dataset))
+            self._dataset, self._in_dataset = dataset, _ObjectSet(dataset_parts(dataset))
             self._rows = RowSearch(len(dataset))
             self._dependence = DependenceSearch(
                 self._in_dataset.long_arrays(len(dataset)), len(dataset)
@@ -109,31 +109,36 @@ class PrivateData:
                 forget = functools.partial(self._drawn.pop, key)
                 self._drawn[key] = weakref.ref(allocation, forget), number
 
-    def draw_of(self, value: object) -> int | None:
+    def draws_of(self, columns: list[Any]) -> set[int]:
+        """The numbers of the draws that own the memory of any of `columns`."""
+        return {number for number in map(self._draw_of, columns) if number is not None}
+
+    def _draw_of(self, value: object) -> int | None:
         """The number of the draw that made this array, or the array that it is a view of."""
         found = self._drawn.get(_allocation_key(value)) if is_array(value) else None
         return None if found is None else found[1]
 
     def begin_update(self, columns: list[Any], length: int, model: Link) -> None:
-        self._in_batch = Memory(part for column in columns for part in with_items(column))
+        self._in_batch = _ObjectSet(part for column in columns for part in with_items(column))
         self._model, self._in_parameters = model, None
-        self.lengths.begin_update(length)
+        self._lengths.begin_update(length)
         self._rows.look_for([*columns, *self._last_arrays])
         self._dependence.look_for([*columns, *self._last_arrays])
-        self._provenance.trace(self._is_batch)
+        self._taint.analyse_callers(self._is_batch)
+        self._refuse_centring(columns)
 
     def note_weights(self, weights: Iterable[Iterable[Variable]]) -> None:
         """Exempt weights and gradients from this update's tests: they hold only released data."""
         arrays = (x for weight in weights for each in weight for x in (each.array, each.grad))
         self._trained = {id(array): array for array in arrays}
 
-    def refuse_centring(self, columns: list[Any]) -> None:
+    def _refuse_centring(self, columns: list[Any]) -> None:
         """Raise if the first full batch was centred by its own mean after it was drawn."""
         length = len(columns[0])
         is_last_drawn = any(x.shape[:1] == (length,) for x in self._last_arrays)
         if self._has_passed_centring_test or not is_last_drawn or length < _FULL_BATCH:
             return
-        transformed = (column for column in columns if self.draw_of(column) is None)
+        transformed = (column for column in columns if self._draw_of(column) is None)
         if any(map(is_centred, transformed)) and not any(map(is_centred, self._last_arrays)):
             raise ValueError(
                 "the batch has been centred by its own mean, through which one example moves every "
@@ -153,15 +158,15 @@ class PrivateData:
         value = value.array if issubclass(type(value), Variable) else value
         if value in self._in_batch or value is self.last_drawn:
             return True
-        return self.draw_of(value) is not None
+        return self._draw_of(value) is not None
 
     def end_update(self) -> None:
         """Release the batch, once the loss has run on all of its examples."""
-        self.lengths.end_update()
+        self._lengths.end_update()
         self._rows.look_for([])
         self._dependence.look_for([])
-        self._provenance.clear()
-        self._in_batch, self._trained = Memory(()), {}
+        self._taint.clear()
+        self._in_batch, self._trained = _ObjectSet(()), {}
 
     def is_private(self, place: Hashable, value: Any) -> bool:
         """Whether `value`, which the loss finds in `place`, holds or reveals private examples."""
@@ -170,24 +175,24 @@ class PrivateData:
         kind = type(value)
         if issubclass(kind, int | float | numpy.number):
             return self._is_private_number(place, value)
-        if value in self._provenance:
+        if value in self._taint:
             return True
         if is_array(value):
-            if self._holds_examples(value) or self.lengths.shape_follows(place, value.shape):
+            if self._holds_examples(value) or self._lengths.shape_follows(place, value.shape):
                 return True
             return self._has_values_of_examples(place, value)
         if issubclass(kind, Variable):
             return self._is_computed_from_examples(place, value)
         if value in self._in_batch or value in self._in_dataset or value is self.last_drawn:
             return True
-        return kind in (list, tuple) and self.lengths.count_follows(place, len(value))
+        return kind in (list, tuple) and self._lengths.count_follows(place, len(value))
 
     def _is_private_number(self, place: Hashable, number: Any) -> bool:
         name = place[-1] if isinstance(place, tuple) else None
-        if self._provenance.has_number(name, number):
+        if self._taint.has_number(name, number):
             return True
         if type(number) is int:
-            return self.lengths.count_follows(place, number)
+            return self._lengths.count_follows(place, number)
         return self._dependence.finds(place, number)
 
     def _holds_examples(self, array: Array) -> bool:
@@ -207,7 +212,7 @@ class PrivateData:
         """Whether `array` holds copies of private rows, or values computed from them."""
         if place in self._parameter_places:
             return False
-        if (has_rows := self._rows.verdict(array)) is None:
+        if (has_rows := self._rows.cached_result(array)) is None:
             if self._is_in_a_parameter(array):
                 self._parameter_places.add(place)
                 return False
@@ -216,8 +221,8 @@ class PrivateData:
 
     def was_let_through(self, places: set[Hashable]) -> bool:
         """Whether an earlier update was allowed to read one of `places`, now known as private."""
-        doubted = self.lengths.following, self._rows.doubted, self._dependence.doubted
-        return any(places & each for each in doubted)
+        allowed = self._lengths.following, self._rows.inconclusive, self._dependence.untested
+        return any(places & each for each in allowed)
 
     def _is_computed_from_examples(self, place: Hashable, variable: Variable) -> bool:
         """Whether the graph behind `variable` holds private data, as a whole batch's loss does."""
@@ -225,7 +230,7 @@ class PrivateData:
             if any(map(self._holds_examples, filter(is_array, retained_arrays(function)[0]))):
                 return True
             for index, node in enumerate(function.inputs):
-                if self.lengths.shape_follows(place, node.shape or (), (number, index)):
+                if self._lengths.shape_follows(place, node.shape or (), (number, index)):
                     return True
         return False
 

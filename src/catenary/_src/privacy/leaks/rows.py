@@ -9,8 +9,8 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
 from catenary._src.base.dtypes import is_real
-from catenary._src.privacy.leaks.notes import Notes
-from catenary._src.privacy.leaks.parts import is_array
+from catenary._src.privacy.leaks.contents import is_array
+from catenary._src.privacy.leaks.weak_id_dict import WeakIdDict
 
 #: The number of rows to search for.
 _PROBES = 8
@@ -19,7 +19,7 @@ _SURVEYED = 64
 #: A row with less information than this may be equal by chance.
 _TELLING_BITS = 32
 #: An array that only resembles private rows counts as public after this many full batches.
-_MOST_DOUBTS = 4
+_MOST_SEARCHES = 4
 
 
 class RowSearch:
@@ -31,18 +31,18 @@ class RowSearch:
     def __init__(self, dataset_length: int) -> None:
         #: An array that holds the data set has at least this many rows.
         self._long = max(dataset_length // 2, _PROBES) if dataset_length else math.inf
-        self._verdicts: Notes[bool] = Notes()
-        self._doubts: Notes[int] = Notes()
+        self._results: WeakIdDict[bool] = WeakIdDict()
+        self._inconclusive_searches: WeakIdDict[int] = WeakIdDict()
         self._columns: list[Any] = []
         #: The places whose arrays were allowed because the search was inconclusive.
-        self.doubted: set[Hashable] = set()
+        self.inconclusive: set[Hashable] = set()
 
     def look_for(self, columns: list[Any]) -> None:
         self._columns = columns
 
-    def verdict(self, array: Array) -> bool | None:
+    def cached_result(self, array: Array) -> bool | None:
         """The result of an earlier conclusive search, or None."""
-        return self._verdicts.get(array)
+        return self._results.get(array)
 
     def finds_rows(self, place: Hashable, array: Array) -> bool:
         columns = {id(x): x for x in self._columns if is_numeric(x)}.values()
@@ -50,13 +50,15 @@ class RowSearch:
             return False
         answers = {self._holds_rows(array, column) for column in columns}
         if True in answers or None not in answers:
-            self._verdicts.put(array, True in answers)
+            self._results.put(array, True in answers)
             return True in answers
-        self.doubted.add(place)
-        doubts = (self._doubts.get(array) or 0) + any(len(x) >= _PROBES for x in columns)
-        self._doubts.put(array, doubts)
-        if doubts >= _MOST_DOUBTS:
-            self._verdicts.put(array, False)
+        self.inconclusive.add(place)
+        searches = (self._inconclusive_searches.get(array) or 0) + any(
+            len(x) >= _PROBES for x in columns
+        )
+        self._inconclusive_searches.put(array, searches)
+        if searches >= _MOST_SEARCHES:
+            self._results.put(array, False)
         return False
 
     def _holds_rows(self, array: Array, column: Array) -> bool | None:

@@ -1,4 +1,4 @@
-"""The Gaussian mechanism: the clipped sum, a bound on its rounding, and exact noise.
+"""The Gaussian mechanism: the clipping styles, random bits, and exact noise.
 
 Start with `mechanism.py`.
 """

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy
 
 from catenary._src.base.arrays import Array
+from catenary._src.compiler.api import ClippedSums, sensitivity
 from catenary._src.privacy.mechanism.noise import add_noise
 from catenary._src.privacy.mechanism.randomness import Source
-from catenary._src.privacy.mechanism.rounding import sensitivity
 from catenary._src.privacy.mechanism.styles import QuantileClipping, Style
-from catenary._src.privacy.mechanism.sums import Sums
 from catenary._src.privacy.reports import NoisyLoss
 
 
@@ -58,7 +57,7 @@ class Mechanism:
             )
         return of_gradients, of_count, of_loss
 
-    def release(self, sums: Sums, source: Source) -> Released:
+    def release(self, sums: ClippedSums, source: Source) -> Released:
         """Add noise to the sums of one batch, and return the values that may be published."""
         of_gradients, of_count, of_loss = self.deviations()
 

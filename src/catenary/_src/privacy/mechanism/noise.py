@@ -48,15 +48,15 @@ def add_noise(sums: Sequence[Array], deviation: float, source: Source) -> list[A
     mantissa, exponent = math.frexp(deviation)
     scale, grid = math.ldexp(mantissa, GRID_BITS), math.ldexp(1, exponent - GRID_BITS)
     is_single = abs(exponent) < 100 and all(x.dtype == numpy.float32 for x in sums)
-    layout = _layout(tuple([x.size for x in sums]))
-    segments = layout.segments(sums, numpy.float32 if is_single else numpy.float64)
-    bits = words(source, layout.size, 4).reshape(2, -1)
+    pairing = _pairing(tuple([x.size for x in sums]))
+    segments = pairing.segments(sums, numpy.float32 if is_single else numpy.float64)
+    bits = words(source, pairing.size, 4).reshape(2, -1)
     with numpy.errstate(all="ignore"):
-        noisy = _run_stages(segments, layout, bits, scale, grid, source)
-    return [noisy[span].reshape(x.shape) for x, span in zip(sums, layout.spans, strict=True)]
+        noisy = _run_stages(segments, pairing, bits, scale, grid, source)
+    return [noisy[span].reshape(x.shape) for x, span in zip(sums, pairing.spans, strict=True)]
 
 
-class _Layout:
+class _Pairing:
     """The places of the sums in one flat array, and which of its elements form pairs.
 
     The array is a row of *segments*, each of whose first half is paired with its second. A large
@@ -91,15 +91,15 @@ class _Layout:
         return self._offsets.take(self._ends.searchsorted(pairs, "right"), 1) + pairs
 
 
-_layout = functools.lru_cache(maxsize=64)(_Layout)
+_pairing = functools.lru_cache(maxsize=64)(_Pairing)
 
 
 def _run_stages(
-    segments: list[Array], layout: _Layout, bits: Array, scale: float, grid: float, source: Source
+    segments: list[Array], pairing: _Pairing, bits: Array, scale: float, grid: float, source: Source
 ) -> Array:
     """Return the flat array of noisy sums. Each stage takes the pairs that the last one doubted."""
     device = get_device_from_array(segments[0])
-    if layout.size < _FEWEST_FOR_NATIVE:  # there is one segment
+    if pairing.size < _FEWEST_FOR_NATIVE:  # there is one segment
         pairs = CPU.send(segments[0]).reshape(2, -1)
         exact = _refined(_second_stage, pairs, bits, pairs.shape[1], scale, grid, source)
         return device.send(exact.astype(pairs.dtype).ravel())
@@ -108,13 +108,13 @@ def _run_stages(
     else:
         with using_modes(is_repeatable=True):
             has_hooks = modes.function_hooks or modes.link_hooks
-            stage = _first_stage if has_hooks else _compiled(device, layout, segments[0].dtype)
+            stage = _first_stage if has_hooks else _compiled(device, pairing, segments[0].dtype)
             noisy, is_doubtful = stage(segments, device.send(bits), scale, grid)
     (doubtful,) = CPU.send(is_doubtful).nonzero()
     for start in range(0, doubtful.size, _REFINED_AT_ONCE):
         numbers = doubtful[start : start + _REFINED_AT_ONCE]
         padded = numpy.concatenate([numbers, _NO_PAIRS[numbers.size :]])
-        places = device.send(layout.places(padded))
+        places = device.send(pairing.places(padded))
         given = CPU.send(noisy.take(places)), bits.take(padded, 1), numbers.size
         exact = _refined(_native_second_stage, *given, scale, grid, source)
         noisy[places[:, : numbers.size]] = device.send(exact.astype(noisy.dtype))

@@ -1,19 +1,16 @@
 """Sources of random bits, secure or seeded, and exact Poisson sampling from them."""
 
-import contextlib
 import decimal
 import enum
 import itertools
 import math
 import ssl
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from decimal import Decimal
-from typing import Any
 
 import numpy
 
 from catenary._src.base.arrays import Array
-from catenary._src.compiler.per_example.capture.secret_draws import secret_draws
 
 #: A function that returns the requested number of random bytes.
 Source = Callable[[int], bytes]
@@ -58,11 +55,6 @@ def finer_uniforms(prefixes: list[int], source: Source) -> Iterator[tuple[list[i
         yield prefixes, width
 
 
-def reseeded(source: Source, generators: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
-    """A context that seeds `generators` and the global ones, and so dropout, from `source`."""
-    return secret_draws(generators, words(source, 8, 4))
-
-
 def poisson_sample(source: Source, size: int, rate: float) -> Array:
     """Select each index below `size` with probability exactly `rate`, by sampling the gaps."""
     if rate == 1:
@@ -80,8 +72,9 @@ def permutation(source: Source, count: int) -> Array:
     """`range(count)` in a uniformly random order."""
     while True:
         keys = words(source, count, 8)
-        order = numpy.argsort(keys)
-        if numpy.diff(keys[order]).all():  # a tie would favour one order
+        order = keys.argsort()
+        ordered = keys[order]
+        if (ordered[1:] != ordered[:-1]).all():  # a tie would favour one order
             return order
 
 

@@ -1,10 +1,9 @@
-"""The clipping styles of `PrivateOptimizer`, and the clipping plan that each one gives."""
+"""The clipping styles of `PrivateOptimizer`, and how each one groups and scales gradients."""
 
 import functools
 import math
 from dataclasses import dataclass
 
-from catenary._src.compiler.per_example.passes.clip import Clipping
 from catenary._src.privacy.settings import real
 
 NAMES = ("flat", "per_layer", "automatic", "quantile")
@@ -68,9 +67,11 @@ def checked_style(clipping: object) -> Style:
 
 
 @functools.lru_cache(maxsize=64)
-def plan_for(style: Style, paths: tuple[str, ...]) -> Clipping:
-    """How to clip the weights at these paths. A layer is the link that holds a parameter."""
+def groups_and_stability(
+    style: Style, paths: tuple[str, ...]
+) -> tuple[tuple[int, ...], float | None]:
+    """The settings of `ClippedSums` for the weights at these paths. A layer is a weight's link."""
     numbers: dict[str, int] = {}
     owners = (path.rpartition("/")[0] if style == "per_layer" else "" for path in paths)
-    parts = tuple(numbers.setdefault(owner, len(numbers)) for owner in owners)
-    return Clipping(parts, STABILITY if style == "automatic" else None)
+    groups = tuple(numbers.setdefault(owner, len(numbers)) for owner in owners)
+    return groups, STABILITY if style == "automatic" else None

@@ -18,7 +18,7 @@ from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.passes.batch import clamped
 
 
-class Term(NamedTuple):
+class OuterProducts(NamedTuple):
     """The matrix `left.T @ right`, where each factor has a row for each position.
 
     One factor may be a vector of indices, which stands for a matrix of one-hot rows.
@@ -31,8 +31,8 @@ class Term(NamedTuple):
     def positions(self) -> int:
         return self.left.shape[0]
 
-    def flipped(self) -> "Term":
-        return Term(self.right, self.left)
+    def flipped(self) -> "OuterProducts":
+        return OuterProducts(self.right, self.left)
 
 
 def is_one_hot(factor: Node) -> bool:
@@ -48,12 +48,12 @@ class Factored(NamedTuple):
     """
 
     shape: tuple[int, int]
-    terms: list[Term]
+    terms: list[OuterProducts]
     rest: Node | None
     layout: View
 
 
-class _Part(NamedTuple):
+class _Summand(NamedTuple):
     """The view `layout` of `node`, times a scalar."""
 
     node: Node
@@ -67,7 +67,7 @@ def factorise(gradient: Node) -> Factored | None:
     Return None if it has none, or if they disagree on how its axes split into rows and columns.
     """
     dtype = gradient.dtype
-    frames: dict[tuple[tuple[int, int], View], list[Term]] = {}
+    frames: dict[tuple[tuple[int, int], View], list[OuterProducts]] = {}
     others: list[Node] = []
     for node, layout, scale in _summands(gradient):
         found = _term(node, layout, dtype)
@@ -75,7 +75,7 @@ def factorise(gradient: Node) -> Factored | None:
             others.append(_scaled(build.view(build.cast(node, dtype), layout), scale))
             continue
         (left, right), (rows, columns), layout = found
-        term = Term(left, _scaled(right, scale))
+        term = OuterProducts(left, _scaled(right, scale))
         flipped = (columns, rows), layout.through(View.of((rows, columns), (1, rows)))
         if flipped in frames:
             frames[flipped].append(term.flipped())
@@ -93,45 +93,45 @@ def _scaled(node: Node, scale: Node) -> Node:
     return node if scale.uniform_value == 1 else build.apply(Op.MULTIPLY, node, scale)
 
 
-def _summands(gradient: Node) -> Iterator[_Part]:
+def _summands(gradient: Node) -> Iterator[_Summand]:
     """Split `gradient` into nonzero summands. A SCATTER is split from the table it adds to."""
     dtype = gradient.dtype
     uses: collections.Counter[Node] = collections.Counter()
-    stack = [_Part(gradient, View.dense(gradient.shape), build.constant(1, dtype))]
+    stack = [_Summand(gradient, View.dense(gradient.shape), build.constant(1, dtype))]
     while stack:
-        part = stack.pop()
-        uses[part.node] += 1
-        # Limit the splitting: nested sums with shared operands would give exponentially many parts.
-        inner = _split(part, dtype) if uses[part.node] <= 16 else None
+        summand = stack.pop()
+        uses[summand.node] += 1
+        # Limit the splitting: nested sums with shared operands would expand exponentially.
+        inner = _split(summand, dtype) if uses[summand.node] <= 16 else None
         if inner is not None:
             stack += reversed(inner)
-        elif part.node.op is Op.SCATTER and part.node.detail:
-            table, rows, values = part.node.inputs
-            stack.append(part._replace(node=table))
+        elif summand.node.op is Op.SCATTER and summand.node.detail:
+            table, rows, values = summand.node.inputs
+            stack.append(summand._replace(node=table))
             zeros = build.full(table.shape, 0, table.dtype)
-            yield part._replace(node=part.node.with_inputs([zeros, rows, values]))
-        elif part.node.uniform_value != 0:
-            yield part
+            yield summand._replace(node=summand.node.with_inputs([zeros, rows, values]))
+        elif summand.node.uniform_value != 0:
+            yield summand
 
 
-def _split(part: _Part, dtype: DType) -> list[_Part] | None:
-    """Split `part` into simpler parts with the same sum, or return None for a nonlinear op."""
-    node, layout, scale = part
+def _split(summand: _Summand, dtype: DType) -> list[_Summand] | None:
+    """Split `summand` into simpler ones with the same sum, or return None for a nonlinear op."""
+    node, layout, scale = summand
 
-    def times(x: Node, op: Op, scalar: Node | float) -> _Part:
+    def times(x: Node, op: Op, scalar: Node | float) -> _Summand:
         factor = build.cast(scalar, dtype) if isinstance(scalar, Node) else scalar
-        return _Part(x, layout, build.apply(op, scale, factor))
+        return _Summand(x, layout, build.apply(op, scale, factor))
 
     match node:
         case Node(Op.VIEW, (x,)) if not node.detail.may_overlap:
             inner = layout.through(node.detail)
-            return None if inner is None else [_Part(x, inner, scale)]
+            return None if inner is None else [_Summand(x, inner, scale)]
         case Node(Op.CAST, (x,)) if is_floating(x.dtype):
-            return [_Part(x, layout, scale)]
+            return [_Summand(x, layout, scale)]
         case Node(Op.ADD, (x, y)):
-            return [_Part(x, layout, scale), _Part(y, layout, scale)]
+            return [_Summand(x, layout, scale), _Summand(y, layout, scale)]
         case Node(Op.SUBTRACT, (x, y)):
-            return [_Part(x, layout, scale), times(y, Op.MULTIPLY, -1)]
+            return [_Summand(x, layout, scale), times(y, Op.MULTIPLY, -1)]
         case Node(Op.NEGATIVE, (x,)):
             return [times(x, Op.MULTIPLY, -1)]
         case Node(Op.MULTIPLY | Op.DIVIDE, (x, y)) if (scalar := _scalar(y)) is not None:
@@ -148,7 +148,9 @@ def _scalar(node: Node) -> Node | None:
     return build.view(node.inputs[0], View.of((), (), node.detail.offset))
 
 
-def _term(node: Node, layout: View, dtype: DType) -> tuple[Term, tuple[int, int], View] | None:
+def _term(
+    node: Node, layout: View, dtype: DType
+) -> tuple[OuterProducts, tuple[int, int], View] | None:
     """Factor the block of a product that `layout` covers. Return its term, shape and layout."""
     whole = _factors(node)
     if whole is None:
@@ -159,12 +161,16 @@ def _term(node: Node, layout: View, dtype: DType) -> tuple[Term, tuple[int, int]
         if down is None or across is None or is_one_hot(whole.left):
             return None
         (left, down), (right, across) = _columns(whole.left, down), _columns(whole.right, across)
-        whole, shape = Term(left, right), (left.shape[1], right.shape[1])
+        whole, shape = OuterProducts(left, right), (left.shape[1], right.shape[1])
         if math.prod(shape) != layout.size:
             return None
         strides = [shape[1] * a + b for a, b in zip(down.strides, across.strides, strict=True)]
         layout = View.of(layout.shape, strides, shape[1] * down.offset + across.offset)
-    return Term(*(x if is_one_hot(x) else build.cast(x, dtype) for x in whole)), shape, layout
+    return (
+        OuterProducts(*(x if is_one_hot(x) else build.cast(x, dtype) for x in whole)),
+        shape,
+        layout,
+    )
 
 
 def _columns(factor: Node, numbers: View) -> tuple[Node, View]:
@@ -178,10 +184,10 @@ def _columns(factor: Node, numbers: View) -> tuple[Node, View]:
     )
 
 
-def _factors(node: Node) -> Term | None:
+def _factors(node: Node) -> OuterProducts | None:
     match node:
         case Node(Op.SCATTER, (table, rows, values)) if node.detail:
-            return Term(clamped(rows, table), values)
+            return OuterProducts(clamped(rows, table), values)
         case Node(Op.MATMUL, (a, b)) if node.size == node.shape[-2] * node.shape[-1]:
             return _stacked(a, b)
         case Node(Op.REDUCE, (Node(Op.MATMUL, (a, b)) as stack,)) if (
@@ -193,17 +199,19 @@ def _factors(node: Node) -> Term | None:
     return None
 
 
-def _stacked(a: Node, b: Node) -> Term:
+def _stacked(a: Node, b: Node) -> OuterProducts:
     """The sum of the matrices in the stack `a @ b`."""
     left = build.transpose(a)
-    return Term(*(build.reshape(x, (x.size // x.shape[-1], x.shape[-1])) for x in (left, b)))
+    return OuterProducts(
+        *(build.reshape(x, (x.size // x.shape[-1], x.shape[-1])) for x in (left, b))
+    )
 
 
-def _joined(terms: list[Term]) -> list[Term]:
-    kinds: dict[tuple[bool, ...], list[Term]] = collections.defaultdict(list)
+def _joined(terms: list[OuterProducts]) -> list[OuterProducts]:
+    kinds: dict[tuple[bool, ...], list[OuterProducts]] = collections.defaultdict(list)
     for term in terms:
         kinds[tuple(map(is_one_hot, term))].append(term)
     return [
-        Term(*(build.concatenate(factors, 0) for factors in zip(*alike, strict=True)))
+        OuterProducts(*(build.concatenate(factors, 0) for factors in zip(*alike, strict=True)))
         for alike in kinds.values()
     ]

@@ -13,8 +13,13 @@ from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.build import apply, total, transpose
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.ops import Op
-from catenary._src.compiler.per_example.passes.factors import Factored, Term, factorise, is_one_hot
-from catenary._src.compiler.per_example.passes.sums import WIDE
+from catenary._src.compiler.per_example.passes.bounded_sums import WIDE
+from catenary._src.compiler.per_example.passes.factors import (
+    Factored,
+    OuterProducts,
+    factorise,
+    is_one_hot,
+)
 
 #: The cost of storing an element, squaring it and adding it up, in multiply-adds of a product.
 FORMING_COST = 12
@@ -34,7 +39,7 @@ class Measured(NamedTuple):
         magnitude: An upper bound on each factor's squared norm. It is finite only if every factor
             is.
         weighted: Maps a scale and a condition to the scaled gradient, or to zeros where the
-            condition is false. `ChunkGraph.total` can sum the result without materializing a
+            condition is false. `BoundedSums.total` can sum the result without materializing a
             factored gradient for each example.
     """
 
@@ -145,18 +150,18 @@ def _factored(gradient: Factored) -> Measured:
     return Measured(square, spread, magnitude, weighted)
 
 
-def _weighted(term: Term, scale: Node, kept: Node) -> Term:
+def _weighted(term: OuterProducts, scale: Node, kept: Node) -> OuterProducts:
     """Scale the narrower factor. Mask both by `kept`, since zero times infinity is NaN."""
     narrower = min((0, 1), key=lambda side: (is_one_hot(term[side]), term[side].size))
     factors = [_times(x, scale) if side == narrower else x for side, x in enumerate(term)]
-    return Term(*(x if is_one_hot(x) else _kept(kept, x) for x in factors))
+    return OuterProducts(*(x if is_one_hot(x) else _kept(kept, x) for x in factors))
 
 
-def _widened(term: Term) -> Term:
-    return Term(*(x if is_one_hot(x) else build.cast(x, WIDE) for x in term))
+def _widened(term: OuterProducts) -> OuterProducts:
+    return OuterProducts(*(x if is_one_hot(x) else build.cast(x, WIDE) for x in term))
 
 
-def _matrix(term: Term, shape: tuple[int, int]) -> Node:
+def _matrix(term: OuterProducts, shape: tuple[int, int]) -> Node:
     left, right = term
     if is_one_hot(right):
         return transpose(_matrix(term.flipped(), shape[::-1]))
@@ -166,12 +171,12 @@ def _matrix(term: Term, shape: tuple[int, int]) -> Node:
     return build.matmul(transpose(left), right)
 
 
-def _inner(a: Term, b: Term) -> Node:
+def _inner(a: OuterProducts, b: OuterProducts) -> Node:
     """The inner product of two terms' matrices."""
     return _sum(apply(Op.MULTIPLY, _gram(a.left, b.left), _gram(a.right, b.right)))
 
 
-def _against(term: Term, matrix: Node) -> Node:
+def _against(term: OuterProducts, matrix: Node) -> Node:
     """The inner product of a term's matrix with `matrix`."""
     if is_one_hot(term.right):
         return _against(term.flipped(), transpose(matrix))

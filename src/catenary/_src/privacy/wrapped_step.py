@@ -6,22 +6,26 @@ from typing import Any
 from catenary._src.autograd.internals import set_loss_scale
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.modes import modes, using_modes
-from catenary._src.base.provenance import picklable
+from catenary._src.base.provenance import pickled_as
 from catenary._src.base.user_frames import user_line
-from catenary._src.compiler.capture.step import CompiledStep
-from catenary._src.compiler.errors import TRACING_FAILURES, CompileWarning, describe_failure
+from catenary._src.compiler.api import (
+    TRACING_FAILURES,
+    CompiledStep,
+    CompileWarning,
+    describe_failure,
+)
 from catenary._src.privacy.example import Weight
 
 
-@picklable
-class Release:
+@pickled_as("Release")
+class WrappedStep:
     """Turns the noisy sums into gradients, and runs the wrapped optimizer's update.
 
     The update is compiled, and runs eagerly if a hook or an update rule prevents that.
     """
 
     def __init__(self, optimizer: Any) -> None:
-        self._step = _Step(optimizer)
+        self._step = _NoisyUpdate(optimizer)
         self._compiled = CompiledStep(self._step)
         self._compiles = True
 
@@ -48,9 +52,9 @@ class Release:
         warnings.warn_explicit(message, CompileWarning, *user_line())
 
 
-@picklable
-class _Step:
-    """Sets each weight's gradient to its noisy mean, and updates. `Release` compiles it."""
+@pickled_as("_Step")
+class _NoisyUpdate:
+    """Sets each weight's gradient to its noisy mean, and updates. `WrappedStep` compiles it."""
 
     def __init__(self, optimizer: Any) -> None:
         self.optimizer = optimizer

@@ -1,4 +1,4 @@
-"""Splitting the arguments of a private update into single examples."""
+"""Splitting the arguments of a loss into single examples."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -8,6 +8,9 @@ import numpy
 from catenary._src.autograd.reverse.backward import ancestors
 from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base.arrays import Array, get_array_module
+
+#: The positional and the keyword arguments for one example, and the columns among them.
+Arguments = tuple[tuple[Any, ...], dict[str, Any], list[Any]]
 
 _SHARED = (type(None), bool, int, float, str, numpy.generic)
 
@@ -59,20 +62,18 @@ class Batch:
                 "inputs and call the model in lossfun, or pass the argument's `array` as mere data."
             )
 
-    def example(self, row: int) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
-        """Copy one row into a batch of one, and return its args, kwargs and columns."""
+    def example(self, row: int) -> Arguments:
+        """Copy one row into a batch of one."""
         return self._made_of([_copied(column[row : row + 1]) for column in self.columns])
 
-    def blank(
-        self, missing: int | None = None
-    ) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
+    def blank(self, missing: int | None = None) -> Arguments:
         """Like `example`, but filled with zeros, and with NaN in column number `missing`."""
         columns = [_blank(column) for column in self.columns]
         if missing is not None:
             columns[missing][...] = numpy.nan
         return self._made_of(columns)
 
-    def _made_of(self, columns: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
+    def _made_of(self, columns: list[Any]) -> Arguments:
         remaining = iter(columns)
         args, kwargs = _each_column(lambda old: _like(old, next(remaining)), self._arguments)
         return args, kwargs, columns

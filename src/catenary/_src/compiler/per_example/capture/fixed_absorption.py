@@ -15,10 +15,10 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.base.dtypes import is_floating
 from catenary._src.base.tracing_hooks.absorption import Absorption, Level
-from catenary._src.compiler.per_example.capture.examples import Job, Outcome
+from catenary._src.compiler.per_example.job import ExampleResult, Job
 
 
-class PublicAbsorption(Absorption):
+class FixedAbsorption(Absorption):
     """An `Absorption` whose level can be frozen, so that private data cannot raise it.
 
     Attributes:
@@ -39,7 +39,7 @@ class PublicAbsorption(Absorption):
         if not self.is_fixed:
             self._level = level
 
-    def learn_once(self, job: Job, try_call: Callable[[Any], Outcome]) -> None:
+    def learn_once(self, job: Job, try_call: Callable[[Any], ExampleResult]) -> None:
         """Set the level from synthetic examples: all zeros, then each float column as NaN.
 
         A real example that needs a higher level still gets the right result, through the eager
@@ -53,8 +53,8 @@ class PublicAbsorption(Absorption):
             try:
                 # The loss may reject a synthetic example.
                 with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-                    outcome = try_call((job.function, *job.batch.blank(missing)[:2]))
-                    is_useful = numpy.isfinite(gpu.to_host(outcome.scalars[0]))
+                    result = try_call((job.function, *job.batch.blank(missing)[:2]))
+                    is_useful = numpy.isfinite(gpu.to_host(result.scalars[0]))
             finally:
                 self._level, self.is_fixed = self._level if is_useful else known, True
         self._has_learnt = True

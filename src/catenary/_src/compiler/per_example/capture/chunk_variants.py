@@ -5,10 +5,11 @@ committed: the trace only yields a graph, and every example then takes the same 
 function's writes are dropped, which matches the eager loop, where `Isolation` undoes them.
 """
 
+import contextlib
 import dataclasses
 import time
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -34,14 +35,17 @@ from catenary._src.compiler.errors import (
 )
 from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.per_example.capture.chunking import Chunking, chunking_for
-from catenary._src.compiler.per_example.capture.examples import Chunk, Job, Leftovers, Outcome
+from catenary._src.compiler.per_example.capture.fixed_absorption import FixedAbsorption
 from catenary._src.compiler.per_example.capture.isolation import Isolation
-from catenary._src.compiler.per_example.capture.public_level import PublicAbsorption
 from catenary._src.compiler.per_example.capture.tripwires import may_hold_data
-from catenary._src.compiler.per_example.passes.chunks import ChunkGraphs
-from catenary._src.compiler.per_example.passes.clip import ExamplePlan
+from catenary._src.compiler.per_example.job import ExampleResult, IsolationPolicy, Job
+from catenary._src.compiler.per_example.passes.chunk_graph import ChunkGraphBuilder
+from catenary._src.compiler.per_example.passes.plans import ExamplePlan
 from catenary._src.compiler.trace.recording import Origin
 from catenary._src.compiler.trace.rules.registry import as_node
+
+#: The row of each example that native code left out, and the random keys that were drawn for it.
+Leftovers = list[tuple[int, list[int]]]
 
 #: How many examples of a batch to try tracing, since one that takes a rare path gives no graph.
 _ATTEMPTS = 3
@@ -82,43 +86,43 @@ class _ChunkVariant(Variant):
         sources = enumerate(traced.recording.inputs)
         self._key_inputs = [(n, x.register) for n, x in sources if x.origin is Origin.KEY]
         registers = {id(value): register for register, value in enumerate(given)}
-        self._labels = [(registers.get(id(x)), x) for x in _outcome(traced).labels]
+        self._labels = [(registers.get(id(x)), x) for x in _result_of(traced).labels]
         self._labels = [(r, x if r is None else None) for r, x in self._labels]
 
-    def graphs(self, traced: Trace, plan: ExamplePlan) -> ChunkGraphs:
+    def graphs(self, traced: Trace, plan: ExamplePlan) -> ChunkGraphBuilder:
         assert traced.graph is not None
-        outcome, inputs = _outcome(traced), list(traced.recording.inputs.values())
-        gradients, scalars = ([*map(as_node, arrays)] for arrays in outcome[:2])
+        result, inputs = _result_of(traced), list(traced.recording.inputs.values())
+        gradients, scalars = ([*map(as_node, arrays)] for arrays in result[:2])
         own = [inputs[number] for number, _ in self._columns + self._key_inputs]
-        return ChunkGraphs(plan, gradients, scalars, traced.graph, own, len(inputs))
+        return ChunkGraphBuilder(plan, gradients, scalars, traced.graph, own, len(inputs))
 
     def private_slots(self, registers: tuple[Any, ...], job: Job) -> set[Slot]:
         """The slots that hold private data now. Guards only test shapes, so each batch asks."""
-        is_private = job.secrecy.is_private
+        is_private = job.policy.is_private
         return {slot for slot in self._holders if is_private(slot.path, registers[slot.number])}
 
     def missing_lengths(self, job: Job) -> set[int]:
-        lengths = self.chunkings[_use(job)].lengths(job.batch.size)
-        return {length for length in lengths if (job.plan, length) not in self.programs}
+        lengths = self.chunkings[_chunking_key(job)].lengths(job.batch.size)
+        return {length for length in lengths if (job.collector.plan, length) not in self.programs}
 
     def is_ready(self, job: Job) -> bool:
-        return _use(job) in self.chunkings and not self.missing_lengths(job)
+        return _chunking_key(job) in self.chunkings and not self.missing_lengths(job)
 
     def run_chunks(self, registers: tuple[Any, ...], job: Job) -> Leftovers:
-        batch, plan = job.batch, job.plan
+        batch, plan = job.batch, job.collector.plan
         began = time.perf_counter()
-        inputs = [*self._inputs, None, numpy.array(job.limit)]
+        inputs = [*self._inputs, None, numpy.array(job.collector.limit)]
         for number, register in self._arrays:
             inputs[number] = registers[register]
         labels = [x if register is None else registers[register] for register, x in self._labels]
         keys = numpy.empty((batch.size, 0), numpy.uint64)
         if self._keys.size:  # draw the keys in the same order as the eager loop
-            with job.secrecy.draws():
+            with job.policy.seeding():
                 keys = bits.draw_keys(batch.size * self._keys.size).reshape(batch.size, -1)
-        left: list[int] = []
+        left_out: list[int] = []
         last = batch.size - 1
-        chunking = self.chunkings[_use(job)]
-        for rows in chunking.chunks(batch.size, job.secrecy.permutation):
+        chunking = self.chunkings[_chunking_key(job)]
+        for rows in chunking.chunks(batch.size, job.policy.permutation):
             is_wanted = inputs[-2] = rows < batch.size
             is_slice = not chunking.is_shuffled and is_wanted[-1]
             filled = slice(rows[0], rows[-1] + 1) if is_slice else numpy.minimum(rows, last)
@@ -129,11 +133,11 @@ class _ChunkVariant(Variant):
             outputs = self.programs[plan, len(rows)].run(inputs)
             done = numpy.zeros(len(rows), bool) if outputs is None else outputs[0]
             if found := int(numpy.count_nonzero(done)):
-                job.take_chunk(Chunk(rows[is_wanted], found, outputs[1:], labels))
-            left += rows[is_wanted & ~done].tolist()
+                job.collector.add_chunk(rows[0], found, outputs[1:], labels)
+            left_out += rows[is_wanted & ~done].tolist()
         self._calls_to_audit -= 1
         self.seconds_per_call = min(self.seconds_per_call, time.perf_counter() - began)
-        return [(row, keys[row].tolist()) for row in left]
+        return [(row, keys[row].tolist()) for row in left_out]
 
 
 def _is_setting(slot: Slot, values: Sequence[Any]) -> bool:
@@ -145,8 +149,8 @@ def _is_setting(slot: Slot, values: Sequence[Any]) -> bool:
     return False
 
 
-def _use(job: Job) -> tuple[ExamplePlan, bool, bool]:
-    return job.plan, job.secrecy.is_strict, job.varies
+def _chunking_key(job: Job) -> tuple[ExamplePlan, bool, bool]:
+    return job.collector.plan, job.policy.has_noise, job.varies
 
 
 class ChunkVariants(Variants):
@@ -157,12 +161,16 @@ class ChunkVariants(Variants):
     def __init__(self, line: Line) -> None:
         super().__init__(line)
         self._built: dict[tuple[Graph, Placement | None], Any] = {}
-        self.absorption: PublicAbsorption = PublicAbsorption()
+        self.absorption: FixedAbsorption = FixedAbsorption()
+        self.undoes_all_writes = True
 
-    @property
-    def also(self) -> Collection[Any]:
-        """The objects that traces saw the function use, although no code mentions them."""
-        return self._missed
+    def isolated(
+        self, function: Callable[..., Any], policy: IsolationPolicy, keeps_logs: bool = False
+    ) -> Isolation:
+        """Prepare `function` for eager calls, also with the objects that only traces have seen."""
+        isolation = Isolation(function, policy.is_private, self._missed, keeps_logs)
+        self.undoes_all_writes &= isolation.covers_all_arrays
+        return isolation
 
     def run(self, job: Job) -> Leftovers | None:
         """Run the job's chunks natively. Return the examples left out, or None if all were."""
@@ -180,7 +188,7 @@ class ChunkVariants(Variants):
             self.absorption.learn_once(job, lambda call: self._trial(call, job)[0])
             for row in range(min(job.batch.size, _ATTEMPTS)):
                 args, kwargs, columns = job.batch.example(row)
-                call = _handing_over(job.function), args, kwargs
+                call = _saving_result(job.function), args, kwargs
                 try:
                     variant, registers = self._admit(call, columns, job)
                 except _Untraceable as reason:
@@ -196,13 +204,9 @@ class ChunkVariants(Variants):
     def _trial(self, call: Call, job: Job) -> tuple[Any, Isolation]:
         """Run `call` eagerly and undo its effects, so that the user's errors surface unchanged."""
         function, args, kwargs = call
-        trial = Isolation(function, job.secrecy.is_private, self._missed)
-        state = numpy.random.get_state(legacy=False)
-        try:
-            with job.secrecy.draws(trial.generators):
-                return trial(args, kwargs), trial
-        finally:
-            numpy.random.set_state(state)
+        trial = self.isolated(function, job.policy)
+        with _keeping_random_state(), job.policy.seeding(trial.generators):
+            return trial(args, kwargs), trial
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -233,15 +237,11 @@ class ChunkVariants(Variants):
         variant, registers = self._lookup(call)
         if variant is not None and not variant.needs_trace and variant.is_ready(job):
             return variant, registers
-        state = numpy.random.get_state(legacy=False)
-        try:
-            with try_trace_lock() as is_locked:
-                if is_locked:
-                    variant = self._lookup(call)[0] or self._new_variant(call, columns, job)
-                if is_locked and variant is not None:
-                    self._build(variant, call, job)
-        finally:
-            numpy.random.set_state(state)
+        with _keeping_random_state(), try_trace_lock() as is_locked:
+            if is_locked:
+                variant = self._lookup(call)[0] or self._new_variant(call, columns, job)
+            if is_locked and variant is not None:
+                self._build(variant, call, job)
         if variant is None or not variant.is_ready(job):
             return None, ()
         return variant, self._admitted(variant, call)
@@ -297,18 +297,18 @@ class ChunkVariants(Variants):
             raise error if variant.programs else _Untraceable(error)
         seconds = time.perf_counter() - began
         if not variant.is_ready(job):
-            graphs = variant.graphs(traced, job.plan)
-            if _use(job) not in variant.chunkings:
-                variant.chunkings[_use(job)] = chunking_for(
-                    job.usual,
+            graphs = variant.graphs(traced, job.collector.plan)
+            if _chunking_key(job) not in variant.chunkings:
+                variant.chunkings[_chunking_key(job)] = chunking_for(
+                    job.usual_size,
                     graphs.bytes_per_example(),
-                    job.secrecy.is_strict,
+                    job.policy.has_noise,
                     traced.placement() is not None,
                     job.varies,
                 )
             for length in variant.missing_lengths(job):
                 program = self._shared_program(traced, graphs.of_length(length), variant.cause)
-                variant.program = variant.programs[job.plan, length] = program
+                variant.program = variant.programs[job.collector.plan, length] = program
         variant.schedule_audit(seconds)
 
     def _shared_program(self, traced: Trace, graph: Graph, cause: str) -> Any:
@@ -323,12 +323,21 @@ class ChunkVariants(Variants):
         """Place the mask of finished examples and the scalar sums on the host, for one transfer."""
         if (placement := traced.placement()) is None or traced.graph is None:
             return None
-        count, gradients = len(traced.recording.inputs), len(_outcome(traced).gradients)
+        count, gradients = len(traced.recording.inputs), len(_result_of(traced).gradients)
         scalars = [i for i, y in enumerate(traced.graph.outputs) if i > gradients and not y.shape]
         return placement._replace(
             host_inputs=placement.host_inputs | {count, count + 1},
             host_outputs=frozenset([0, *scalars]),
         )
+
+
+@contextlib.contextmanager
+def _keeping_random_state() -> Iterator[None]:
+    state = numpy.random.get_state(legacy=False)
+    try:
+        yield
+    finally:
+        numpy.random.set_state(state)
 
 
 def _require_traced(columns: list[Array], traced: Trace) -> None:
@@ -343,7 +352,7 @@ def _require_traced(columns: list[Array], traced: Trace) -> None:
 
 
 def _changes_log(name: str, job: Job) -> str:
-    if job.secrecy.is_strict:
+    if job.policy.has_noise:
         return (
             f"the loss changes {name}. That is undone after each example, since it could carry "
             "one example to another, and has had no noise."
@@ -354,17 +363,17 @@ def _changes_log(name: str, job: Job) -> str:
     )
 
 
-def _handing_over(function: Callable[..., Outcome]) -> Callable[..., None]:
-    """Wrap `function` to save its traced result in the recording, where `_outcome` finds it."""
+def _saving_result(function: Callable[..., ExampleResult]) -> Callable[..., None]:
+    """Wrap `function` to save its traced result in the recording, where `_result_of` finds it."""
 
-    def hand_over(*args: Any, **kwargs: Any) -> None:
-        outcome = function(*args, **kwargs)
+    def call(*args: Any, **kwargs: Any) -> None:
+        result = function(*args, **kwargs)
         if (recording := tracing.current()) is not None:
-            recording.defer(len, outcome)
+            recording.defer(len, result)
 
-    return hand_over
+    return call
 
 
-def _outcome(traced: Trace) -> Outcome:
+def _result_of(traced: Trace) -> ExampleResult:
     arguments: Sequence[Any] = traced.deferred[-1][1]
     return arguments[0]

@@ -16,19 +16,24 @@ from catenary._src.compiler.passes.long_sums import accurate_scatter
 WIDE = numpy.dtype(numpy.float64)
 #: The most examples in a float32 product. The error bound grows with the square of this number.
 BLOCK = 144
+#: The ops that the bound lets a sum over examples move through. Any other result, such as that of a
+#: call or a loop, is formed for each example, and those are added in float64.
+_TRANSPARENT = {
+    *(Op.VIEW, Op.UPDATE, Op.CONCATENATE, Op.TAKE, Op.SCATTER, Op.REDUCE, Op.MATMUL),
+    *(Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.WHERE, Op.MULTIPLY, Op.DIVIDE),
+}
 
 
-class ChunkGraph(BatchGraph):
+class BoundedSums(BatchGraph):
     """A `BatchGraph` whose sums over examples obey the error bound.
 
     The bound assumes that each float32 product has only one term per example.
     """
 
     def _summands(self, node: Node) -> list[Node]:
-        is_rounding = (
-            node.op is Op.CAST and node.inputs[0].dtype == WIDE and is_floating(node.dtype)
-        )
-        return list(node.inputs) if is_rounding else super()._summands(node)
+        if node.op is Op.CAST and node.inputs[0].dtype == WIDE and is_floating(node.dtype):
+            return list(node.inputs)
+        return super()._summands(node) if node.op in _TRANSPARENT else []
 
     def _sum(self, node: Node) -> Node:
         total = super()._sum(node)

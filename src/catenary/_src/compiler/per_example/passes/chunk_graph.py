@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Graph, Node, in_order
 from catenary._src.compiler.ir.ops import ELEMENTWISE, Op
-from catenary._src.compiler.per_example.passes.clip import ExampleNodes, ExamplePlan
-from catenary._src.compiler.per_example.passes.sums import BLOCK, WIDE, ChunkGraph
+from catenary._src.compiler.per_example.passes.bounded_sums import BLOCK, WIDE, BoundedSums
+from catenary._src.compiler.per_example.passes.plans import ExampleNodes, ExamplePlan
 
 
-class ChunkGraphs:
+class ChunkGraphBuilder:
     """Builds a plan's graph for any chunk length.
 
-    The outputs are the mask of ordinary examples (see `clip.py`), then the plan's stacked results,
+    The outputs are the mask of ordinary examples (see `plans.py`), then the plan's stacked results,
     then its summed results.
 
     Args:
@@ -49,7 +49,7 @@ class ChunkGraphs:
         self._results = plan(ExampleNodes(gradients, scalars, is_valid, limit), is_own)
 
     def of_length(self, length: int) -> Graph:
-        batch, results = ChunkGraph(length), self._results
+        batch, results = BoundedSums(length), self._results
         for x in self._own:
             rows = Node(Op.INPUT, (), (length, *x.shape[1:]), x.dtype, x.detail)
             batch.assign(x, build.reshape(rows, (length, *x.shape)))

@@ -16,8 +16,8 @@ from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.build import all_of, apply
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.ops import Op
+from catenary._src.compiler.per_example.passes.bounded_sums import WIDE
 from catenary._src.compiler.per_example.passes.norms import IsOwn, Measured, joined, measure
-from catenary._src.compiler.per_example.passes.sums import WIDE
 
 #: The limit on a factor's squared norm. Within it and `_WEIGHTS`, scaled products of two factors
 #: stay normal in float32.
@@ -43,7 +43,7 @@ class ExampleNodes(NamedTuple):
     limit: Node
 
 
-class Results(NamedTuple):
+class PlanNodes(NamedTuple):
     """A plan's nodes for one example: some to stack over a chunk, and some to sum over it."""
 
     is_ordinary: Node
@@ -54,7 +54,7 @@ class Results(NamedTuple):
 class ExamplePlan(Protocol):
     """What to compute for each example. Plans key a cache, so equal plans must be equivalent."""
 
-    def __call__(self, example: ExampleNodes, is_own: IsOwn, /) -> Results: ...
+    def __call__(self, example: ExampleNodes, is_own: IsOwn, /) -> PlanNodes: ...
 
 
 @dataclass(frozen=True)
@@ -62,29 +62,29 @@ class Clipping:
     """The `ExamplePlan` that sums clipped gradients, scalars and the unclipped count.
 
     Attributes:
-        parts: The index of each gradient's part. Each part's norm is clipped to the limit.
+        groups: The index of each gradient's group. Each group's norm is clipped to the limit.
         stability: If None, gradients are scaled by `min(1, limit / norm)`. Otherwise they are
             scaled by `limit / (norm + stability)`.
     """
 
-    parts: tuple[int, ...]
+    groups: tuple[int, ...]
     stability: float | None
 
-    def __call__(self, example: ExampleNodes, is_own: IsOwn) -> Results:
+    def __call__(self, example: ExampleNodes, is_own: IsOwn) -> PlanNodes:
         measured = [measure(x, is_own) for x in example.gradients]
         roundoff = max((float(numpy.finfo(x.dtype).eps) / 2 for x in example.gradients), default=0)
         limit, weights = example.limit, {}
         ordinary = [example.is_valid, apply(Op.LESS, _SMALLEST_LIMIT, limit)]
         unclipped = [example.is_valid]
-        for part in dict.fromkeys(self.parts):
-            own = [x for x, number in zip(measured, self.parts, strict=True) if number == part]
+        for group in dict.fromkeys(self.groups):
+            own = [x for x, number in zip(measured, self.groups, strict=True) if number == group]
             norm, spread, is_in_range = _norm(own)
             upper = apply(Op.ADD, norm, apply(Op.MULTIPLY, spread, 4 * roundoff))
             if self.stability is None:
                 divisor = apply(Op.MAXIMUM, upper, limit)
             else:
                 divisor = apply(Op.ADD, upper, self.stability)
-            weights[part] = weight = apply(Op.DIVIDE, limit, divisor)
+            weights[group] = weight = apply(Op.DIVIDE, limit, divisor)
             unclipped.append(apply(Op.LESS_EQUAL, norm, limit))
             ordinary += [
                 is_in_range,
@@ -93,23 +93,23 @@ class Clipping:
                 apply(Op.LESS, spread, apply(Op.MULTIPLY, divisor, CANCELLATION)),
             ]
         kept = all_of(ordinary)
-        sums = [x.weighted(weights[i], kept) for x, i in zip(measured, self.parts, strict=True)]
+        sums = [x.weighted(weights[i], kept) for x, i in zip(measured, self.groups, strict=True)]
         for scalar in *example.scalars, all_of(unclipped):
             sums.append(apply(Op.WHERE, kept, build.cast(scalar, WIDE), 0))
-        return Results(kept, summed=sums)
+        return PlanNodes(kept, summed=sums)
 
 
-def norms(example: ExampleNodes, is_own: IsOwn) -> Results:
+def norms(example: ExampleNodes, is_own: IsOwn) -> PlanNodes:
     """The `ExamplePlan` that gives the norm of each example's whole gradient."""
     norm, spread, is_in_range = _norm([measure(x, is_own) for x in example.gradients])
     is_accurate = apply(Op.LESS_EQUAL, spread, apply(Op.MULTIPLY, norm, CANCELLATION))
     is_normal = apply(Op.LESS, _SMALLEST_LIMIT, norm)
-    return Results(all_of([example.is_valid, is_in_range, is_accurate, is_normal]), [norm])
+    return PlanNodes(all_of([example.is_valid, is_in_range, is_accurate, is_normal]), [norm])
 
 
-def gradients(example: ExampleNodes, _: IsOwn) -> Results:
+def gradients(example: ExampleNodes, _: IsOwn) -> PlanNodes:
     """The `ExamplePlan` that gives each example's gradients as they are."""
-    return Results(example.is_valid, example.gradients)
+    return PlanNodes(example.is_valid, example.gradients)
 
 
 def _norm(blocks: Sequence[Measured]) -> tuple[Node, Node, Node]:

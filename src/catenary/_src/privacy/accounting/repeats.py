@@ -4,8 +4,8 @@ import zlib
 from typing import Any
 
 from catenary._src.base import gpu
-from catenary._src.privacy.leaks.notes import Notes
-from catenary._src.privacy.leaks.parts import is_array
+from catenary._src.privacy.leaks.contents import is_array
+from catenary._src.privacy.leaks.weak_id_dict import WeakIdDict
 
 #: About how many elements of a column are compared, in two whole rows or more.
 _COMPARED = 2048
@@ -16,7 +16,7 @@ class Repeats:
 
     def __init__(self) -> None:
         self._draws: set[int] = set()
-        self._contents: Notes[int] = Notes()
+        self._contents: WeakIdDict[int] = WeakIdDict()
 
     def is_repeat(self, columns: list[Any], known: set[int]) -> bool:
         """Whether these columns were noted before. `known` lists the draws that they came from."""

@@ -13,14 +13,16 @@ from typing import Any
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.user_frames import is_users_frame
-from catenary._src.compiler.capture.discovery.discovery import LONG_SEQUENCE
 from catenary._src.nn.parameter import Parameter
-from catenary._src.privacy.leaks.assignments import Assignment, Path, assignments_before
-from catenary._src.privacy.leaks.parts import is_array, with_items
+from catenary._src.privacy.leaks.assignments import AccessPath, Assignment, assignments_before
+from catenary._src.privacy.leaks.contents import is_array, with_items
+
+#: A longer container is tainted as a whole, since walking a growing log would get ever slower.
+_LONGEST_WALKED = 64
 
 
-class Provenance:
-    """The values computed from the current batch. `value in provenance` tests an array."""
+class Taint:
+    """The values computed from the current batch. `value in taint` tests an array."""
 
     def __init__(self) -> None:
         self._call_sites: dict[Hashable, _CallSite] = {}
@@ -28,12 +30,12 @@ class Provenance:
         #: Keyed by variable name, since Python may use one object for equal numbers.
         self._numbers: dict[Hashable, Any] = {}
 
-    def trace(self, is_batch: Callable[[Any], bool]) -> None:
+    def analyse_callers(self, is_batch: Callable[[Any], bool]) -> None:
         """Analyse the calling frames, innermost first, until one does not hold the batch."""
         self.clear()
         frame: FrameType | None = sys._getframe(1)
         while frame is not None:
-            if is_users_frame(frame) and not self._take_in(frame, is_batch):
+            if is_users_frame(frame) and not self._add_frame(frame, is_batch):
                 return
             frame = frame.f_back
 
@@ -47,7 +49,7 @@ class Provenance:
         """Whether `value`, which the loss calls `name`, was computed from the batch."""
         return self._numbers.get(name) is value or value in self
 
-    def _take_in(self, frame: FrameType, is_batch: Callable[[Any], bool]) -> bool:
+    def _add_frame(self, frame: FrameType, is_batch: Callable[[Any], bool]) -> bool:
         variables = frame.f_locals
         if (key := (id(frame.f_code), frame.f_lasti)) not in self._call_sites:
             self._call_sites[key] = _CallSite(frame)
@@ -61,8 +63,8 @@ class Provenance:
                 is_literal = any(value is constant for constant in frame.f_code.co_consts)
                 if not (isinstance(value, numbers.Integral) or is_literal):
                     self._objects[id(value)] = value
-            elif isinstance(value, list | tuple | dict) and len(value) > LONG_SEQUENCE:
-                self._objects[id(value)] = value  # walking a growing log would get ever slower
+            elif isinstance(value, list | tuple | dict) and len(value) > _LONGEST_WALKED:
+                self._objects[id(value)] = value
             elif not isinstance(value, Parameter):
                 self._objects |= {id(part): part for part in with_items(value)}
         return bool(holders)
@@ -77,7 +79,7 @@ class _CallSite:
 
     def __init__(self, frame: FrameType) -> None:
         self._assignments = assignments_before(frame)
-        self._computed: dict[frozenset[Hashable], set[Path]] = {}
+        self._computed: dict[frozenset[Hashable], set[AccessPath]] = {}
         code = self._code = frame.f_code  # keeps the code alive, so its `id` stays unique
         assigned = (each.target[0] for each in self._assignments)
         read = (path[0] for each in self._assignments for path in each.sources)
@@ -85,24 +87,26 @@ class _CallSite:
 
     def computed_from(
         self, holders: frozenset[Hashable], variables: Mapping[Any, Any], frame: FrameType
-    ) -> set[Path]:
+    ) -> set[AccessPath]:
         """The paths that have been computed from the variables that hold the batch."""
         if holders not in self._computed:
-            self._computed[holders] = _followed(
+            self._computed[holders] = _propagate(
                 self._assignments, holders, lambda path: _is_data(_value_of(path, variables, frame))
             )
         return self._computed[holders]
 
 
-def _followed(
-    assignments: list[Assignment], holders: frozenset[Hashable], is_data: Callable[[Path], bool]
-) -> set[Path]:
+def _propagate(
+    assignments: list[Assignment],
+    holders: frozenset[Hashable],
+    is_data: Callable[[AccessPath], bool],
+) -> set[AccessPath]:
     """Propagate taint from `holders` through `assignments`, and return the tainted paths.
 
     Only data propagates taint. A model or an optimizer that was built from the batch does not.
     """
     # A holder is tainted from its last fresh assignment on. Earlier it may have held other data.
-    held: set[Path] = {(name,) for name in holders}
+    held: set[AccessPath] = {(name,) for name in holders}
     starts = {path: x for path in held if (x := _last_fresh_assignment(path, assignments))}
     private = held - starts.keys()
     for each in assignments:
@@ -116,7 +120,7 @@ def _followed(
     return private - held
 
 
-def _last_fresh_assignment(path: Path, assignments: list[Assignment]) -> Assignment | None:
+def _last_fresh_assignment(path: AccessPath, assignments: list[Assignment]) -> Assignment | None:
     """Find the last assignment to `path` of a value that does not come from its earlier value."""
     found, derived = None, {path}
     for each in assignments:
@@ -129,7 +133,7 @@ def _last_fresh_assignment(path: Path, assignments: list[Assignment]) -> Assignm
     return found
 
 
-def _mentions(sources: frozenset[Path], paths: set[Path]) -> bool:
+def _mentions(sources: frozenset[AccessPath], paths: set[AccessPath]) -> bool:
     return any(source[:end] in paths for source in sources for end in range(1, len(source) + 1))
 
 
@@ -139,7 +143,7 @@ def _is_data(value: Any) -> bool:
     return is_array(value) or isinstance(value, kinds)
 
 
-def _value_of(path: Path, variables: Mapping[Any, Any], frame: FrameType) -> Any:
+def _value_of(path: AccessPath, variables: Mapping[Any, Any], frame: FrameType) -> Any:
     """Look up `path` without running user code, or return None if it does not exist.
 
     A path into an array gives the whole array.
