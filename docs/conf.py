@@ -138,7 +138,13 @@ def as_markup(app, kind, name, value, options, lines):
     lines[:] = re.sub(parts, converted, "\n".join(lines)).split("\n")
 
 
+def public_bases(app, name, value, options, bases):
+    """Show the nearest public class in place of a private base."""
+    bases[:] = [next(base for base in value.__mro__[1:] if id(base) in public_classes)]
+
+
 def setup(app):
+    app.connect("autodoc-process-bases", public_bases)
     app.connect("autodoc-process-docstring", as_markup, priority=400)  # before napoleon's
     app.connect("doctree-read", link_names)
     app.connect("builder-inited", write_reference)

@@ -61,6 +61,26 @@ def test_new_pickles_name_only_public_modules(tmp_path):
     assert [module for module in modules if "._" in module] == []
 
 
+class PicklesTrainer(ct.training.Extension):
+    def __call__(self, trainer):
+        raise KeyboardInterrupt(pickle.dumps(trainer))
+
+
+def test_a_trainer_in_the_middle_of_a_run_names_only_public_modules(tmp_path):
+    data = ct.datasets.TupleDataset(np.eye(2, dtype="f"), np.arange(2, dtype="i"))
+    optimizer = ct.optimizers.SGD().setup(ct.links.Classifier(ct.links.Linear(2, 2)))
+    updater = ct.training.StandardUpdater(ct.iterators.SerialIterator(data, 1), optimizer)
+    extensions = ct.training.extensions
+    shown = [extensions.PrintReport(["epoch"]), extensions.ProgressBar((1, "epoch"))]
+    trainer = ct.training.Trainer(updater, None, tmp_path, [extensions.LogReport(), *shown])
+    trainer.extend(PicklesTrainer())
+    with pytest.raises(KeyboardInterrupt) as stop:
+        trainer.run()
+    modules = modules_in(stop.value.args[0])
+    assert "catenary.pickled" in modules
+    assert [module for module in modules if "._" in module] == []
+
+
 @pytest.mark.parametrize("is_released", [True, False])
 def test_a_pickle_loads_in_a_process_that_has_not_imported_catenary(is_released):
     data = RELEASED["private"]

@@ -33,7 +33,7 @@ class DatasetMixin:
         raise NotImplementedError(f"{type(self).__name__} does not define get_example")
 
     def __getitem__(self, index: Any) -> Any:
-        """One example, or a list of them for a slice, a list or an array of positions."""
+        """Return one example, or a list of examples for a slice, a list or an array of indices."""
         if isinstance(index, slice):
             index = range(*index.indices(len(self)))
         elif not isinstance(index, list) and not (isinstance(index, numpy.ndarray) and index.ndim):
@@ -77,7 +77,11 @@ class Iterator:
         self.finalize()
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        """Save or load the iterator's position."""
+        """Save or load the iterator's position.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
 
 
 def conversion_context(iterator: Any, converter: Any) -> contextlib.AbstractContextManager[None]:

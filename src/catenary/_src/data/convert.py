@@ -9,6 +9,7 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.devices import CPU, Device, get_device, get_device_from_array
+from catenary._src.base.provenance import picklable
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -60,6 +61,7 @@ def to_device(device: Any, x: Array) -> Array:
     return x if device is None else get_device(device).send(x)
 
 
+@picklable
 class EmptyBatch(list[Any]):
     """A batch of no examples. `model` is a template example that gives the shapes and dtypes."""
 

@@ -10,6 +10,7 @@ import numpy
 
 from catenary._src.base.arrays import Array
 from catenary._src.base.modes import modes
+from catenary._src.base.provenance import picklable
 from catenary._src.data.base import DatasetMixin
 from catenary._src.data.datasets.combined import DictDataset, TupleDataset, fields_of
 from catenary._src.distributed.communicator import Communicator, checked_communicator
@@ -18,6 +19,7 @@ from catenary._src.distributed.communicator import Communicator, checked_communi
 _padded_lengths: set[int] = set()
 
 
+@picklable
 class Shard(DatasetMixin):
     """One rank's examples, followed by any example borrowed to make the lengths equal.
 
@@ -130,6 +132,7 @@ def _rows(dataset: Any, rows: Array) -> Any:
     return _Rows(dataset, rows)
 
 
+@picklable
 class _Rows(DatasetMixin):
     _outside_loading = ("_dataset", "_rows")
 

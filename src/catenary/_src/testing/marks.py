@@ -8,10 +8,10 @@ from catenary._src.base.optional import require
 
 
 def gpu(f: Any) -> Any:
-    """Decorate a test with pytest's mark `gpu`, and skip the test if no GPU is available."""
+    """Return the test `f` with pytest's mark `gpu`, to be skipped if no GPU is available."""
     return require("pytest", "test").mark.gpu(unittest.skipUnless(is_available(), "no GPU")(f))
 
 
 def slow(*args: Any, **kwargs: Any) -> Any:
-    """Decorate a test with pytest's mark `slow`. The arguments go to `pytest.mark.slow`."""
+    """Return a test with pytest's mark `slow`, as `pytest.mark.slow(*args, **kwargs)` does."""
     return require("pytest", "test").mark.slow(*args, **kwargs)

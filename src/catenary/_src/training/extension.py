@@ -54,11 +54,11 @@ class Extension:
         return type(self).__name__
 
     def __call__(self, trainer: Trainer) -> Any:
-        """Run the extension. The trainer calls this when the trigger fires."""
+        """Run the extension. `trainer` calls this when the trigger fires."""
         raise NotImplementedError(f"{type(self).__name__} does not define __call__")
 
     def initialize(self, trainer: Trainer) -> None:
-        """Prepare for a run. Called before the first update of a new or a resumed run."""
+        """Prepare for a run of `trainer`. Called before the first update, also when resuming."""
 
     def on_error(self, trainer: Trainer, exc: Exception, tb: TracebackType | None) -> None:
         """Handle an exception that ends the run. Called before any extension's `finalize`.
@@ -73,7 +73,11 @@ class Extension:
         """Release resources. Called when the run ends, for any reason."""
 
     def serialize(self, serializer: Any) -> None:
-        """Save or load the state that a resumed run needs."""
+        """Save or load the state that a resumed run needs.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
 
 
 @pickled_as("_Entry")

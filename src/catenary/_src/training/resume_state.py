@@ -12,6 +12,7 @@ import numpy
 from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base import gpu
 from catenary._src.base.dtypes import is_machine_number
+from catenary._src.base.provenance import picklable
 from catenary._src.base.random import bits
 from catenary._src.io.protocol.entries import is_loading, optional_json
 from catenary._src.io.protocol.random_state import checked_state
@@ -19,6 +20,7 @@ from catenary._src.io.protocol.transaction import on_commit
 from catenary._src.optim import control
 
 
+@picklable
 @dataclasses.dataclass
 class OpenIteration:
     """An iteration whose update is done, but whose stop trigger has not been evaluated yet.

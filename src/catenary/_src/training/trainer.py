@@ -319,7 +319,11 @@ class Trainer:
                         )
 
     def serialize(self, serializer: Any) -> None:
-        """Save or load the updater, the triggers, the extensions, the time and the random state."""
+        """Save or load the updater, the triggers, the extensions, the time and the random state.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         with self._coordinator.serializing(self, serializer):
             self._serialize(serializer)
 

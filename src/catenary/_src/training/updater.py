@@ -42,7 +42,7 @@ class Updater:
     """
 
     def connect_trainer(self, trainer: Trainer) -> None:
-        """Receive the trainer that will run this updater. Called by the trainer's constructor."""
+        """Receive the `trainer` that will run this updater. Called by the trainer's constructor."""
 
     def finalize(self) -> None:
         """Release resources. Called when the run ends."""
@@ -61,7 +61,11 @@ class Updater:
         raise self._missing("update")
 
     def serialize(self, serializer: Any) -> None:
-        """Save or load the state of the training."""
+        """Save or load the state of the training.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         raise self._missing("serialize")
 
     def _missing(self, method: str) -> NotImplementedError:
@@ -253,7 +257,11 @@ class StandardUpdater(Updater):
         warnings.warn_explicit(f"the update runs eagerly: {reason}", CompileWarning, *user_line())
 
     def serialize(self, serializer: Any) -> None:
-        """Save or load the iterators, the optimizers, their models and `iteration`."""
+        """Save or load the iterators, the optimizers, their models and `iteration`.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         for name, iterator in self._iterators.items():
             iterator.serialize(serializer[f"iterator:{name}"])
         for name, optimizer in self._optimizers.items():

@@ -70,7 +70,17 @@ def get_cifar100(
 ) -> tuple[Any, Any]:
     """Load the 50,000 training and 10,000 test images of CIFAR-100, with the 100 fine labels.
 
-    The arguments and the result are those of `get_cifar10`, and the folder is `cifar-100`.
+    The files are found or downloaded as in `get_cifar10`, in the folder `cifar-100`.
+
+    Args:
+        withlabel: Pair each image with its int32 label, from 0 to 99.
+        ndim: 3 for images of shape `(3, 32, 32)`, or 1 for `(3072,)`.
+        scale: Pixels range from 0 to `scale`. An integer `dtype` needs `scale=255`.
+        dtype: The dtype of the images. The default is `config.dtype`.
+
+    Returns:
+        `(train, test)`. Each is a `TupleDataset` of `(image, label)`, or without `withlabel` an
+        array of images.
     """
     archive_format = _ArchiveFormat("cifar-100-binary", ["train.bin", "test.bin"], 2, 100)
     return _get(CIFAR100, archive_format, withlabel, ndim, scale, dtype)

@@ -88,7 +88,19 @@ def get_fashion_mnist(
 ) -> tuple[Any, Any]:
     """Load Fashion-MNIST: Zalando's 60,000 training and 10,000 test images of clothes.
 
-    The arguments and the result are those of `get_mnist`, and the folder is `fashion-mnist`.
+    The files are found or downloaded as in `get_mnist`, in the folder `fashion-mnist`.
+
+    Args:
+        withlabel: Pair each image with its label, from 0 to 9.
+        ndim: 1 for images of shape `(784,)`, 2 for `(28, 28)`, or 3 for `(1, 28, 28)`.
+        scale: Pixels range from 0 to `scale`. An integer `dtype` needs `scale=255`.
+        dtype: The dtype of the images. The default is `config.dtype`.
+        label_dtype: The dtype of the labels.
+        rgb_format: With `ndim=3`, repeat the channel to give the shape `(3, 28, 28)`.
+
+    Returns:
+        `(train, test)`. Each is a `TupleDataset` of `(image, label)`, or without `withlabel` an
+        array of images.
     """
     return _get(FASHION_MNIST, withlabel, ndim, scale, dtype, label_dtype, rgb_format)
 

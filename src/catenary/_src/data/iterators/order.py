@@ -12,23 +12,23 @@ from catenary._src.io.protocol.random_state import checked_state
 
 
 class OrderSampler:
-    """The base class of callables that give the order of each epoch.
+    """The base class of callables that give the order in which each epoch visits the examples.
 
-    If one has a `serialize` method, its iterator saves and loads it under 'order_sampler'.
+    If a sampler has a `serialize` method, the iterator saves and loads it under 'order_sampler'.
     """
 
     def __call__(self, current_order: Array, current_position: int) -> Array:
-        """The positions to visit in the next epoch, as many as in every other epoch.
+        """Return the indices to visit in the next epoch. Every epoch must have equally many.
 
         Args:
-            current_order: The order of the epoch that ends; before the first, 0, 1, 2 and so on.
-            current_position: Where in that order its last batch starts.
+            current_order: The order of the epoch that is ending, or 0, 1, 2, ... before the first.
+            current_position: The position in `current_order` at which its last batch starts.
         """
         raise NotImplementedError(f"{type(self).__name__} does not define __call__")
 
 
 class ShuffleOrderSampler(OrderSampler):
-    """A new random order for each epoch.
+    """Draws a new random permutation of the examples for each epoch.
 
     Args:
         random_state: A `RandomState` or a `Generator`, which is saved with the iterator. The
@@ -43,7 +43,11 @@ class ShuffleOrderSampler(OrderSampler):
         return source.permutation(len(current_order))
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        """Save or load the state of its own generator, if it has one."""
+        """Save or load the state of the sampler's own generator, if one was given.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         source = self._random
         if isinstance(source, numpy.random.RandomState):
             source.set_state(_as_json(serializer, source.get_state(legacy=False)))

@@ -1,8 +1,8 @@
-"""Iterators that read the coming batches while the current one is used.
+"""Iterators that prefetch the next batches while the current one is in use.
 
-They move exactly as a `SerialIterator` does. What has been read ahead is only a cache, looked up by
-its task, so it is no part of their state. They never draw an epoch's order early, since that would
-change what the training steps in between get from the same generator.
+They yield the same batches as a `SerialIterator`. Prefetched batches are only a cache, keyed by
+task, and are not part of the saved state. An epoch's order is never drawn early, since that would
+change the random numbers of the training steps in between.
 """
 
 import concurrent.futures
@@ -27,7 +27,7 @@ Futures = list[concurrent.futures.Future[list[Any]]]
 
 
 class _WorkerPool:
-    """The workers of one iterator in one process, and the batches that they were given."""
+    """One iterator's workers in one process, and the batches that have been submitted to them."""
 
     def __init__(self) -> None:
         self.process = os.getpid()
@@ -43,7 +43,7 @@ class _WorkerPool:
         self.pending = []
 
     def stop(self) -> None:
-        if self.process == os.getpid():  # a forked copy must leave them to their owner
+        if self.process == os.getpid():  # a forked copy must not stop its parent's workers
             self.cancel()
             for worker in self.workers + self.retired:
                 worker.stop()
@@ -72,12 +72,12 @@ class _Prefetching(BatchIterator):
             self._crew.cancel()
 
     def finalize(self) -> None:
-        """Stop the workers. They start again if another batch is asked for."""
+        """Stop the workers. They restart if another batch is requested."""
         if self._crew is not None:
             self._crew.stop()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy gets workers of its own."""
+        """Leave out the workers, so that a copy starts its own."""
         return {**vars(self), "_crew": None}
 
     def _fetch(self, start: Cursor, indices: list[int]) -> list[Any]:
@@ -95,7 +95,7 @@ class _Prefetching(BatchIterator):
         return self._wait(pool.pending.pop(0)[1])
 
     def _upcoming_tasks(self) -> Iterator[Task]:
-        """The next batches, as far as the order that is known decides them."""
+        """Yield the tasks of the next batches, as far as the current order determines them."""
         cursor = self._cursor
         needs_new_order = cursor.order is not None and self._repeat
         for _ in range(self._depth):
@@ -109,7 +109,7 @@ class _Prefetching(BatchIterator):
             cursor = end
 
     def _submit(self, pool: _WorkerPool, task: Task) -> Futures:
-        """Share a batch out among the workers."""
+        """Split a batch among the workers, round-robin."""
         share = -(-len(task.indices) // len(pool.workers))
         futures = []
         for start in range(0, len(task.indices), share):
@@ -125,11 +125,21 @@ class _Prefetching(BatchIterator):
 
 
 class MultithreadIterator(_Prefetching):
-    """A `SerialIterator` that reads the next batch in `n_threads` threads.
+    """A `SerialIterator` that prefetches the next batch in threads.
 
-    That helps where reading waits for files, or runs outside Python's global lock. A data set that
-    draws from a global random generator races with the training step, so such a run cannot be
-    repeated: use a `MultiprocessIterator` for it.
+    Threads help when reading waits for files, or releases the GIL. If the data set draws from a
+    global random generator, it races with the training step and the run cannot be repeated: use a
+    `MultiprocessIterator` instead.
+
+    Args:
+        dataset: Anything with a length and indexing.
+        batch_size: The number of examples in a batch.
+        repeat: Continue for ever, filling an epoch's last batch from the next epoch. Otherwise
+            there is one epoch, whose last batch may be short.
+        shuffle: Draw a new order for each epoch from NumPy's global generator. This is the default,
+            unless there is an `order_sampler`.
+        n_threads: The number of threads that share each batch.
+        order_sampler: Gives each epoch's order. See `OrderSampler`.
     """
 
     _order_keys = ("_order", "order")
@@ -148,29 +158,37 @@ class MultithreadIterator(_Prefetching):
 
 
 class MultiprocessIterator(_Prefetching):
-    """A `SerialIterator` that reads the next batches in worker processes.
+    """A `SerialIterator` that prefetches the next batches in worker processes.
 
-    The workers start with the first batch, each with its own copy of the data set. They end with
-    `finalize`, with the iterator or with the program. An error in one is raised by the `next` that
-    asks for its batch. On Windows, on macOS and from Python 3.14 on, `multiprocessing` does not
-    fork by default: the data set must pickle, and the script needs `if __name__ == "__main__":`.
+    The workers start with the first batch, each with its own copy of the data set. They end on
+    `finalize`, when the iterator is collected, or when the program exits. An error in a worker is
+    raised by the `next` that requests its batch. On Windows, on macOS and from Python 3.14 on,
+    `multiprocessing` does not fork by default: the data set must pickle, and the script needs
+    `if __name__ == "__main__":`.
 
-    Before each example, a worker seeds `numpy.random` and `random` from the example's place in the
-    run. So random transforms differ from example to example, but follow `numpy.random.seed` and
+    Before each example, a worker seeds `numpy.random` and `random` from the example's position in
+    the run. So random transforms differ from example to example, but follow `numpy.random.seed` and
     resume exactly, with any number of workers.
 
     The same holds for each `Generator`, `RandomState` and `random.Random` that the data set draws
-    from, if it is made before the workers start. A worker reads an example twice when it first
-    finds such a generator in use. If the program holds more than 64, they are seeded once in each
-    worker: their draws differ, but do not resume exactly.
+    from, if it exists before the workers start. A worker reads an example twice when it first finds
+    such a generator in use. If the program holds more than 64 generators, they are seeded once in
+    each worker: their draws differ, but do not resume exactly.
 
     Args:
+        dataset: Anything with a length and indexing.
+        batch_size: The number of examples in a batch.
+        repeat: Continue for ever, filling an epoch's last batch from the next epoch. Otherwise
+            there is one epoch, whose last batch may be short.
+        shuffle: Draw a new order for each epoch from NumPy's global generator. This is the default,
+            unless there is an `order_sampler`.
         n_processes: The number of workers. The default is one for each usable CPU.
         n_prefetch: The number of batches to read ahead.
-        shared_mem: The bytes of shared memory for each example's arrays. Those that do not fit, and
-            by default all, come through a pipe.
+        shared_mem: The bytes of shared memory for each example's arrays. Arrays that do not fit,
+            and by default all arrays, come through a pipe.
+        order_sampler: Gives each epoch's order. See `OrderSampler`.
         dataset_timeout: The seconds that a batch may take before a `TimeoutWarning`, or None.
-        maxtasksperchild: Replace a worker once it has had a share of this many batches.
+        maxtasksperchild: Replace a worker once it has read its part of this many batches.
     """
 
     class TimeoutWarning(RuntimeWarning):
@@ -203,7 +221,7 @@ class MultiprocessIterator(_Prefetching):
 
     def reset(self) -> None:
         super().reset()
-        # Made from the global state, not drawn: the run then goes on as with a SerialIterator.
+        # Hash the global state instead of drawing, so later draws match a SerialIterator's run.
         state = pickle.dumps((self._seed, numpy.random.get_state(legacy=False)), protocol=5)
         self._seed = int.from_bytes(hashlib.sha256(state).digest()[:4])
 

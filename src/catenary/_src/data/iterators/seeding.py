@@ -18,16 +18,17 @@ from catenary._src.io.protocol.random_state import global_generators
 Seed = tuple[int, ...]
 _T = TypeVar("_T")
 
-#: Each costs some microseconds an example, so more than this are seeded only once in a worker.
+#: Checking a generator costs microseconds per example. With more than this, all are seeded once.
 _MOST_FOR_EACH_EXAMPLE = 64
 
 
 class GeneratorSeeder:
-    """All of NumPy's and Python's generators in this process.
+    """Seeds all of NumPy's and Python's random generators in this process.
 
-    They come from the garbage collector's list of objects, since a data set may reach one through
-    an attribute, a closure, a global variable or another library. One is left alone until an
-    example draws from it: a data set may derive fixed data from its state, as by `jumped(index)`.
+    Generators are found in the garbage collector's list of objects, since a data set may reach one
+    through an attribute, a closure, a global variable or another library. A generator is left alone
+    until an example draws from it, because a data set may derive fixed data from a generator's
+    state, as with `jumped(index)`.
     """
 
     def __init__(self) -> None:
@@ -36,7 +37,7 @@ class GeneratorSeeder:
         self._used: list[tuple[Any, Seed]] = []
 
     def call_seeded(self, read: Callable[[], _T], seed: Seed) -> _T:
-        """Call `read` with the generators seeded, and again if it drew from one that was not."""
+        """Call `read` with the generators seeded. Call it again if it drew from an unseeded one."""
         if len(self._unused) > _MOST_FOR_EACH_EXAMPLE:
             _seed_all(_fingerprinted(self._unused), seed)
             self._unused = []
@@ -58,7 +59,7 @@ def _seed_all(generators: list[tuple[Any, Seed]], seed: Seed) -> None:
 
 
 def _own_generators() -> list[Any]:
-    """The generators apart from the global ones. A `Generator` counts as its bit generator."""
+    """List all but the global generators. A `Generator` counts as its bit generator."""
     gc.unfreeze()  # frozen objects are not listed
     kinds = numpy.random.BitGenerator, numpy.random.RandomState, random.Random
     found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]

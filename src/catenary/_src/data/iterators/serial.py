@@ -1,4 +1,4 @@
-"""The walk through a data set that all iterators share."""
+"""`BatchIterator`, which decides the examples of each batch, and `SerialIterator`."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ Sampler = Callable[[Array, int], Any]
 
 @pickled_as("Place")
 class Cursor(NamedTuple):
-    """Where an iterator is. The order is None if the examples come as they lie."""
+    """An iterator's position. `order` is None if the examples come in the data set's own order."""
 
     epoch: int
     position: int
@@ -26,9 +26,9 @@ class Cursor(NamedTuple):
 
 
 class BatchIterator(Iterator):
-    """Decides which examples make each batch. A subclass fetches them."""
+    """The base class of built-in iterators. It picks each batch's indices, for `_fetch` to read."""
 
-    #: The key that the order is saved under, and the one that another of Chainer's iterators uses.
+    #: The key under which the order is saved, and another key that Chainer's files may use.
     _order_keys = ("order", "_order")
 
     def __init__(
@@ -59,12 +59,12 @@ class BatchIterator(Iterator):
 
     @property
     def repeat(self) -> bool:
-        """Whether it goes on after the first epoch."""
+        """Whether the iterator continues after the first epoch."""
         return self._repeat
 
     @property
     def epoch_detail(self) -> float:
-        """The number of epochs so far, with its fraction."""
+        """The progress in epochs, including the fraction of the current epoch."""
         return self.epoch + self.current_position / max(epoch_size(self), 1)
 
     @property
@@ -89,20 +89,20 @@ class BatchIterator(Iterator):
             self.is_new_epoch = end.epoch > start.epoch
             self.epoch, self.current_position, self._order = end
             return self._fetch(start, indices)
-        except KeyboardInterrupt:  # after the data set's own error, a loop can go past the batch
+        except KeyboardInterrupt:  # only Ctrl-C rewinds, so that a loop can skip a bad batch
             self._previous_epoch_detail, self.is_new_epoch = before
             self.epoch, self.current_position, self._order = start
             raise
 
     def _fetch(self, start: Cursor, indices: list[int]) -> list[Any]:
-        """The examples of the batch at `start`. The iterator has moved past it already."""
+        """Read the examples of the batch at `start`. The iterator has already advanced past it."""
         raise NotImplementedError
 
     def _is_over(self, cursor: Cursor) -> bool:
         return not self._repeat and (cursor.epoch > 0 or epoch_size(self) == 0)
 
     def _step(self, start: Cursor, draw_order: Sampler) -> tuple[list[int], Cursor]:
-        """The indices of the batch at `start`, and the cursor after it."""
+        """Return the indices of the batch at `start`, and the cursor after that batch."""
         epoch, position, order = start
         size = epoch_size(self)
         indices: list[int] = []
@@ -127,7 +127,11 @@ class BatchIterator(Iterator):
         return new
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        """Save or load the position and the order."""
+        """Save or load the position and the order.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         self.current_position = serializer("current_position", self.current_position)
         self.epoch = serializer("epoch", self.epoch)
         self.is_new_epoch = serializer("is_new_epoch", self.is_new_epoch)
@@ -176,24 +180,25 @@ def _serialize_order(serializer: AbstractSerializer, keys: tuple[str, str], orde
 
 
 class SerialIterator(BatchIterator):
-    """Gives the examples of a data set in batches, reading them when they are asked for.
+    """Yields the examples of a data set in batches, reading each batch when it is requested.
 
     Args:
         dataset: Anything with a length and indexing.
         batch_size: The number of examples in a batch.
-        repeat: Go on for ever, filling an epoch's last batch from the next epoch. Otherwise there
-            is one epoch, whose last batch may be short.
-        shuffle: Draw a new order for each epoch from NumPy's global generator. It is the default,
+        repeat: Continue for ever, filling an epoch's last batch from the next epoch. Otherwise
+            there is one epoch, whose last batch may be short.
+        shuffle: Draw a new order for each epoch from NumPy's global generator. This is the default,
             unless there is an `order_sampler`.
-        order_sampler: Gives each epoch's order; see `OrderSampler`.
+        order_sampler: Gives each epoch's order. See `OrderSampler`.
 
     Attributes:
-        epoch: The number of whole epochs so far.
-        is_new_epoch: Whether the last batch ended an epoch.
-        current_position: The number of examples so far in this epoch.
+        epoch: The number of completed epochs.
+        is_new_epoch: Whether the last batch completed an epoch.
+        current_position: The number of examples read so far in this epoch.
 
-    >>> list(SerialIterator("abcde", 2, repeat=False, shuffle=False))
-    [['a', 'b'], ['c', 'd'], ['e']]
+    Example:
+        >>> list(SerialIterator("abcde", 2, repeat=False, shuffle=False))
+        [['a', 'b'], ['c', 'd'], ['e']]
     """
 
     def _fetch(self, start: Cursor, indices: list[int]) -> list[Any]:
@@ -201,8 +206,8 @@ class SerialIterator(BatchIterator):
 
 
 def read_examples(dataset: Any, indices: list[int]) -> list[Any]:
-    """The examples at `indices`."""
+    """Return the examples at `indices`."""
     try:
         return [dataset[index] for index in indices]
-    except StopIteration as error:  # it would pass for the end of the iterator
+    except StopIteration as error:  # callers would take it for the end of the iterator
         raise RuntimeError("the data set raised StopIteration") from error

@@ -19,14 +19,14 @@ _POLL_SECONDS = 0.5
 
 
 class Task(NamedTuple):
-    """Some of a batch: the indices, and what makes the randomness of each one's example its own."""
+    """All or part of a batch: the indices of its examples, and a random seed for each."""
 
     indices: list[int]
     seeds: list[Seed]
 
 
 class ThreadWorker:
-    """A thread that does tasks in order. A data set that hangs does not keep the program alive."""
+    """A daemon thread that runs tasks in order. A hung data set cannot block the exit."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
@@ -36,7 +36,7 @@ class ThreadWorker:
         self.thread = threading.Thread(target=self._serve, name="catenary prefetch", daemon=True)
 
     def submit(self, task: Task) -> Future[list[Any]]:
-        """Queue a task. The thread starts with the first, so after all workers have forked."""
+        """Queue a task. The thread starts at the first task, when all workers have forked."""
         if not self.task_count:
             self.thread.start()
         self.task_count += 1
@@ -71,9 +71,9 @@ class WorkerDied(RuntimeError):
 
 
 class ProcessWorker(ThreadWorker):
-    """A process, with a thread that hands it tasks and receives its examples.
+    """A worker process, with a thread that sends it tasks and receives its examples.
 
-    Each has a pipe of its own and no lock, so one that is killed cannot block the others.
+    Each worker has its own pipe and no lock, so a killed worker cannot block the others.
     """
 
     def __init__(self, dataset: Any, shared_bytes: int) -> None:
@@ -116,7 +116,7 @@ class ProcessWorker(ThreadWorker):
             # If `send` fails, its traceback holds a buffer that Python 3.13 cannot collect quietly.
             self._pipe.send_bytes(pickle.dumps(task))
             while not self._pipe.poll(_POLL_SECONDS):
-                if not self._process.is_alive():  # a child of its own holds the pipe open
+                if not self._process.is_alive():  # the worker's child may hold the pipe open
                     raise EOFError
             spans, data = self._pipe.recv(), self._pipe.recv_bytes()
         except (EOFError, OSError):
@@ -137,7 +137,7 @@ def _bytes_of(shared: Any) -> memoryview:
 
 
 def _work(dataset: Any, pipe: Any, parents_end: Any, shared: Any) -> None:
-    """The life of a worker process, which ends when the parent's end of the pipe closes."""
+    """Run a worker process's loop, until the parent's end of the pipe closes."""
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -161,7 +161,7 @@ def _read_seeded(dataset: Any, task: Task, generators: GeneratorSeeder) -> list[
 
 
 def _pack(examples: list[Any], shared: memoryview) -> tuple[list[slice], bytes]:
-    """The pickle of `examples`, and where in `shared` it left the arrays that fit there."""
+    """Pickle `examples`, leaving the arrays that fit in `shared`. Return their spans too."""
     spans: list[slice] = []
 
     def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:

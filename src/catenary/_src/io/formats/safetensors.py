@@ -61,6 +61,9 @@ def pytorch_key(key: str) -> str:
     Args:
         key: A key such as 'encoder/0/W'.
 
+    Returns:
+        PyTorch's name for that key.
+
     Example:
         >>> pytorch_key("encoder/0/W"), pytorch_key("bn/avg_mean")
         ('encoder.0.weight', 'bn.running_mean')

@@ -64,7 +64,7 @@ class Serializer(AbstractSerializer):
     """The base class of serializers that save. A subclass defines `__getitem__` and `__call__`."""
 
     def save(self, obj: Any) -> None:
-        """Save an object that has a `serialize` method."""
+        """Save `obj`, which may be anything that has a `serialize` method."""
         _require_serializable(obj)
         obj.serialize(self)
 
@@ -73,7 +73,7 @@ class Deserializer(AbstractSerializer):
     """The base class of serializers that load. A subclass defines `__getitem__` and `__call__`."""
 
     def load(self, obj: Any) -> None:
-        """Load into an object that has a `serialize` method. On an error, it is left unchanged."""
+        """Load into `obj`, which needs a `serialize` method. An error leaves `obj` unchanged."""
         _require_serializable(obj)
         with transaction(obj):
             self._fill(obj)

@@ -136,4 +136,16 @@ class StatefulGRU(_Gates):
 
 
 class GRU(StatefulGRU):
-    """A gated recurrent unit that keeps its state: `StatefulGRU` under a shorter name."""
+    """A gated recurrent unit that keeps its state: `StatefulGRU` under a shorter name.
+
+    Args:
+        in_size: The number of input features, or None to infer it from the first input.
+        out_size: The number of hidden units.
+        init: An initializer, a number or an array for the weights of `W_r`, `W_z` and `W`. The
+            default is `ct.initializers.LeCunNormal`.
+        inner_init: Like `init`, for the weights of `U_r`, `U_z` and `U`.
+        bias_init: An initializer, a number or an array for all six biases. The default is 0.
+
+    Attributes:
+        h: The state, of shape `(batch, out_size)`, or None before the first step.
+    """

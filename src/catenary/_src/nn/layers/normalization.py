@@ -59,7 +59,7 @@ class LayerNormalization(_ScaleAndShift):
         super().__init__(size, eps, initial_gamma, initial_beta)
 
     def forward(self, x: Variable | Array) -> Variable:
-        """Normalise each row of `x`, of shape `(batch, size)`. The result has the same shape."""
+        """Normalise each row of `x`, of shape `(batch, size)`, and return the rows."""
         if self.gamma.array is None:
             check_is_matrix("LayerNormalization", x)  # check before the size becomes permanent
             self._initialize(x.shape[1])
@@ -101,7 +101,7 @@ class GroupNormalization(_ScaleAndShift):
         self.groups = check_groups("GroupNormalization", groups, input=size or 0)
 
     def forward(self, x: Variable | Array) -> Variable:
-        """Normalise `x`, of shape `(batch, size, ...)`. The result has the same shape."""
+        """Normalise `x`, of shape `(batch, size, ...)`, and return a result of that shape."""
         if self.gamma.array is None:
             check_has_channels("GroupNormalization", x)
             check_groups("GroupNormalization", self.groups, input=x.shape[1])

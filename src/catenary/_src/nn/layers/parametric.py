@@ -203,7 +203,7 @@ class Maxout(Chain):
             )
 
     def forward(self, x: Variable | Array) -> Variable:
-        """Map `x` of shape `(batch, in_size)` to an output of shape `(batch, out_size)`."""
+        """Return the output, of shape `(batch, out_size)`, for `x` of shape `(batch, in_size)`."""
         return maxout(self.linear(x), self.pool_size)
 
 
@@ -226,7 +226,7 @@ class PReLU(Link):
             self.W = _parameter.Parameter(init, shape)
 
     def forward(self, x: Variable | Array) -> Variable:
-        """Apply `F.prelu` to `x`. The result has the shape of `x`."""
+        """Return `F.prelu` of `x` with the learned slopes. The result has the shape of `x`."""
         return prelu(x, self.W)
 
 
@@ -245,7 +245,7 @@ class Swish(Link):
             self.beta = _parameter.Parameter(beta_init, beta_shape)
 
     def forward(self, x: Variable | Array) -> Variable:
-        """Apply `F.swish` to `x`. The result has the shape of `x`."""
+        """Return `F.swish` of `x` with the learned `beta`. The result has the shape of `x`."""
         if self.beta.array is None:
             self.beta.initialize(x.shape[1:])
         return swish(x, self.beta)
@@ -288,7 +288,7 @@ class Highway(Chain):
             self.transform = Linear(in_out_size, in_out_size, nobias, init_Wt, init_bt)
 
     def forward(self, x: Variable | Array) -> Variable:
-        """Map `x` of shape `(batch, in_out_size)` to an output of the same shape."""
+        """Return the output for `x`. Both have the shape `(batch, in_out_size)`."""
         gate = self.transform(x)
         return self.activate(self.plain(x)) * sigmoid(gate) + x * sigmoid(-gate)
 

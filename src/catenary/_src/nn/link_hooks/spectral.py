@@ -81,6 +81,7 @@ class SpectralNormalization(LinkHook, tracing.StateOwner):
         raise NotImplementedError("SpectralNormalization is for one link: pass it to `add_hook`")
 
     def added(self, link: Any) -> None:
+        """Register `u` on `link`, and `gamma` if it is used. `add_hook` calls this."""
         weight = getattr(link, self.weight_name, None)
         if not isinstance(weight, Parameter):
             kind = type(link).__name__
@@ -97,6 +98,7 @@ class SpectralNormalization(LinkHook, tracing.StateOwner):
             self._initialize(link)
 
     def deleted(self, link: Any) -> None:
+        """Remove from `link` what `added` registered. `delete_hook` calls this."""
         delattr(link, self.vector_name)
         if self.use_gamma:
             del link.gamma

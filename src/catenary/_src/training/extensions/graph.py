@@ -82,7 +82,7 @@ class DumpGraph(Extension):
         self._resumed_at = -1
 
     def trigger(self, trainer: Trainer) -> bool:
-        """Return True until the graph has been written."""
+        """Return whether the graph is still to be written, and `trainer` has one to write."""
         # A resumed run starts in an iteration whose update ran earlier, so no graph exists.
         return not self._is_done and trainer.updater.iteration != self._resumed_at
 

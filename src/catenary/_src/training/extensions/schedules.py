@@ -38,7 +38,7 @@ class Shift(Extension):
         raise NotImplementedError
 
     def initialize(self, trainer: Trainer) -> None:
-        """Set the attribute to its initial value, or to its value in a loaded snapshot."""
+        """Set the attribute before `trainer` starts: to its initial value, or to a loaded one."""
         optimizer = self._get_optimizer(trainer)
         if optimizer is self._shifted and not self._is_stale:  # continuing an interrupted run
             return
@@ -73,7 +73,11 @@ class Shift(Extension):
         self._is_stale = False
 
     def serialize(self, serializer: Any) -> None:
-        """Save or load the call count and the attribute's value, whichever extension set it."""
+        """Save or load the call count and the attribute's value, whichever extension set it.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         self._t = serializer("_t", self._t)
         value = self._loaded_value
         if value is None and self._shifted is not None:

@@ -76,8 +76,12 @@ class SimpleWriter(Writer):
 class ThreadQueueWriter(SimpleWriter):
     """Queues snapshots for a background thread, which writes them in order.
 
-    An error in writing is raised by a later call, or by `finalize`. The arguments are those of
-    `SimpleWriter`.
+    An error in writing is raised by a later call, or by `finalize`.
+
+    Args:
+        savefun: Called as `savefun(path, arrays, **kwds)`. The default is
+            `ct.serializers.save_npz`.
+        **kwds: Extra keyword arguments for `savefun`, such as `compression=False`.
     """
 
     def __init__(self, savefun: Callable[..., Any] = save_npz, **kwds: Any) -> None:
@@ -102,8 +106,12 @@ class ThreadQueueWriter(SimpleWriter):
 class ThreadWriter(ThreadQueueWriter):
     """Writes each snapshot in a background thread, after waiting for the previous snapshot.
 
-    Unlike with `ThreadQueueWriter`, unwritten snapshots cannot pile up in memory. The arguments are
-    those of `SimpleWriter`.
+    Unlike with `ThreadQueueWriter`, unwritten snapshots cannot pile up in memory.
+
+    Args:
+        savefun: Called as `savefun(path, arrays, **kwds)`. The default is
+            `ct.serializers.save_npz`.
+        **kwds: Extra keyword arguments for `savefun`, such as `compression=False`.
     """
 
     def __call__(self, filename: str, outdir: Folder, target: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from catenary._src.base.checks import check_choice
+from catenary._src.base.provenance import picklable
 from catenary._src.io.protocol.entries import optional
 
 if TYPE_CHECKING:
@@ -42,7 +43,11 @@ class _Progress:
         return (updater.previous_epoch_detail or 0 if epochs == _UNKNOWN else epochs), now
 
     def serialize(self, serializer: Any) -> None:
-        """Save or load the previous position. If the file lacks it, assume one update ago."""
+        """Save or load the previous position. If the file lacks it, assume one update ago.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         try:
             iteration = serializer("previous_iteration", self._previous_iteration)
             epochs = serializer("previous_epoch_detail", float(self._previous_epoch_detail))
@@ -135,7 +140,11 @@ class OnceTrigger:
         return fires
 
     def serialize(self, serializer: Any) -> None:
-        """Save or load whether the trigger has fired."""
+        """Save or load whether the trigger has fired.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         self._is_first = optional(serializer, "_flag_first", self._is_first)
 
 
@@ -159,7 +168,11 @@ class TimeTrigger:
         return trainer.elapsed_time > self._period
 
     def serialize(self, serializer: Any) -> None:
-        """Save or load the next firing time, which is never earlier than one `period`."""
+        """Save or load the next firing time, which is never earlier than one `period`.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         self._next_time = max(serializer("next_time", float(self._next_time)), self._period)
 
 
@@ -191,6 +204,7 @@ def get_trigger(trigger: TriggerLike) -> Trigger:
     return IntervalTrigger(*trigger)
 
 
+@picklable
 def _never(trainer: Trainer) -> bool:
     return False
 

@@ -66,7 +66,11 @@ class BestValueTrigger:
         return False
 
     def serialize(self, serializer: Any) -> None:
-        """Save or load the best value, and the statistics of the current interval."""
+        """Save or load the best value, and the statistics of the current interval.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         serialize_child(serializer, "interval_trigger", self._interval_trigger)
         serialize_child(serializer, "summary", self._summary)
         self._best_value = optional_float(serializer, "best_value", self._best_value)
@@ -182,7 +186,11 @@ class EarlyStoppingTrigger:
         return self._max_trigger.get_training_length()
 
     def serialize(self, serializer: Any) -> None:
-        """Save or load `best`, `count`, both triggers and the current interval's statistics."""
+        """Save or load `best`, `count`, both triggers and the current interval's statistics.
+
+        Args:
+            serializer: A `ct.Serializer` to save, or a `ct.Deserializer` to load in place.
+        """
         self.best = optional(serializer, "best", self.best)
         self.count = optional(serializer, "count", self.count)
         optional_child(serializer, "interval_trigger", self._interval_trigger)
