@@ -59,6 +59,7 @@ class CompiledStep(Generic[P, R]):
     """A function that runs as native code once it has been traced. See `compile`."""
 
     __wrapped__: Callable[P, R]
+    _skips_load_rollback = True  # see io/protocol/transaction.py
 
     def __init__(self, function: Callable[P, R]) -> None:
         from catenary._src.compiler.capture.variants import Variants  # this loads LLVM

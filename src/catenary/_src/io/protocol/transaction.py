@@ -168,7 +168,8 @@ def _undos_for(item: Any) -> Iterator[Undo]:
     elif isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
         yield functools.partial(item.setstate, item.getstate())
     if _has_plain_attributes(item):
-        for slot in object_graph.slot_descriptors(type(item)).values():
+        kind: type = type(item)
+        for slot in object_graph.slot_descriptors(kind).values():
             if "__slots__" in vars(slot.__objclass__):  # a C type's members may be read-only
                 yield _slot_undo(item, slot)
         if isinstance(attributes := getattr(item, "__dict__", None), dict):
