@@ -48,7 +48,7 @@ def test_gives_numpys_bits(machine, op):
         operands = sweep(signature(op, dtype)[0])
         operands[0] = np.resize(operands[0], len(operands[-1]))
         with np.errstate(all="ignore"):
-            expected = getattr(np, op.value)(*operands)
+            expected = operands[0] if op is Op.BARRIER else getattr(np, op.value)(*operands)
         # Which zero NumPy picks from two depends on the processor.
         signed_zeros = op not in (Op.MAXIMUM, Op.MINIMUM)
         assert_identical(native(machine, op, dtype)(*operands), expected, operands, signed_zeros)

@@ -87,6 +87,20 @@ def apply(op: Op, *operands: Node | float) -> Node:
     )
 
 
+def barrier(x: Node, after: Node) -> Node:
+    """The value of `x`, as a new node that is computed only once `after` has been.
+
+    Work that starts from the result is not merged with the same work on `x`, and cannot run early.
+    If both have the same number of rows, each row waits only for the same row, so that tiles work.
+    """
+    if not x.size or not after.size:
+        return x
+    kept = 1 if x.shape and x.shape[:1] == after.shape[:1] else 0
+    shape = (*x.shape[:kept], *[1] * (len(x.shape) - kept))
+    strides = (*View.dense(after.shape).strides[:kept], *[0] * (len(x.shape) - kept))
+    return apply(Op.BARRIER, x, cast(view(after, View.of(shape, strides)), x.dtype))
+
+
 def fold(op: Op, nodes: Iterable[Node]) -> Node:
     """Combine one or more nodes from left to right with an elementwise op."""
     return functools.reduce(functools.partial(apply, op), nodes)

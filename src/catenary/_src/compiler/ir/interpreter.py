@@ -78,6 +78,8 @@ def _evaluate(node: Node, *xs: Any) -> Any:
             return xs[0][node.detail]
         case Op.CAST:
             return xs[0].astype(node.dtype)
+        case Op.BARRIER:
+            return xs[0]
         case Op.WHERE:
             return numpy.where(*xs)
     return _ufunc(node.op)(*xs)

@@ -9,7 +9,7 @@ class Op(enum.Enum):
     """An operation. The elementwise ones have the name and the meaning of a NumPy or SciPy ufunc.
 
     The operands of an elementwise operation have the shape of its result and share one dtype, the
-    condition of WHERE aside.
+    condition of WHERE aside. BARRIER has no ufunc: `build.barrier` explains it.
     """
 
     # Sources
@@ -37,6 +37,7 @@ class Op(enum.Enum):
     # Elementwise, on any dtype
     CAST = "cast"
     WHERE = "where"
+    BARRIER = "barrier"
     MAXIMUM = "maximum"
     MINIMUM = "minimum"
     EQUAL = "equal"
@@ -132,4 +133,5 @@ KINDS = {
 
 def arity(op: Op) -> int:
     """The number of operands of an elementwise operation."""
-    return 3 if op is Op.WHERE else getattr(getattr(numpy, op.value, None), "nin", 1)
+    own = {Op.WHERE: 3, Op.BARRIER: 2}
+    return own.get(op) or getattr(getattr(numpy, op.value, None), "nin", 1)

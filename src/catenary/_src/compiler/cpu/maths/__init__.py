@@ -30,6 +30,7 @@ from catenary._src.compiler.ir.ops import KINDS, Op
 __all__ = ["FORMULAS", "emit", "scalar_type"]
 
 FORMULAS: dict[Op, Callable[..., Vector]] = {
+    Op.BARRIER: lambda x, after: x,
     Op.MAXIMUM: arithmetic.maximum,
     Op.MINIMUM: arithmetic.minimum,
     Op.EQUAL: operator.eq,

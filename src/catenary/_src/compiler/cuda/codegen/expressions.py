@@ -17,6 +17,7 @@ from catenary._src.compiler.schedule.kernels import Instruction
 #: overflow wraps, and `f` the float32 suffix of the maths library's functions.
 _ANY = {
     Op.WHERE: "{0} ? {1} : {2}",
+    Op.BARRIER: "{0}",
     Op.MAXIMUM: "larger({0}, {1})",
     Op.MINIMUM: "smaller({0}, {1})",
     Op.EQUAL: "{0} == {1}",

@@ -6,6 +6,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.dtypes import is_floating
+from catenary._src.base.primitives.barrier import barrier
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler import errors
 from catenary._src.compiler.ir import build
@@ -34,6 +35,11 @@ def _cast(y: Any, x: Any, dtype: Fixed, *_: Fixed, **options: Fixed) -> Node | N
 @lowers(numpy.copy)
 def _copy(y: Any, a: Any, order: Fixed = None, subok: Fixed = None) -> Node:
     return as_node(a)
+
+
+@lowers(barrier)
+def _barrier(y: Any, x: Any, after: Any) -> Node:
+    return build.barrier(as_node(x), as_node(after))
 
 
 @lowers(numpy.array, numpy.asarray, numpy.asanyarray, numpy.ascontiguousarray)
