@@ -17,7 +17,6 @@ from catenary._src.compiler.capture.step import (
     compiling_separately,
     inlining,
 )
-from catenary._src.compiler.capture.untracked import Untracked
 from catenary._src.compiler.errors import (
     NATIVE_FAILURES,
     TRACING_FAILURES,
@@ -30,6 +29,7 @@ from catenary._src.compiler.runtime_info import print_runtime_info
 
 #: The names that load on first use, by the module that defines them.
 _LAZY = {
+    "capture.untracked": ["Untracked"],
     "kernel": ["Kernel"],
     "per_example.batch": ["Batch"],
     "per_example.capture.tripwires": ["PrivateDataRead"],
@@ -40,6 +40,7 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:  # the same names again, for type checkers
+    from catenary._src.compiler.capture.untracked import Untracked
     from catenary._src.compiler.kernel import Kernel
     from catenary._src.compiler.per_example.batch import Batch
     from catenary._src.compiler.per_example.capture.tripwires import PrivateDataRead

@@ -14,6 +14,8 @@ class Untracked(Generic[T]):
     It works because discovery does not look inside the compiler's own classes.
     """
 
+    _skips_load_rollback = True  # see io/protocol/transaction.py
+
     def __init__(self, contents: T) -> None:
         self._contents = contents
 

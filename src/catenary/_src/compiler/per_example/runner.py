@@ -26,6 +26,8 @@ _SHORTEST_INSPECTED = 32
 class PerExample:
     """Computes from each example's gradients, and caches the programs. A copy starts with none."""
 
+    _skips_load_rollback = True  # see io/protocol/transaction.py
+
     def __init__(self) -> None:
         from catenary._src.compiler.per_example.capture import chunk_variants  # this loads LLVM
 
