@@ -17,7 +17,7 @@ from catenary._src.base.tracing_hooks import native
 @pytest.fixture
 def impatient(monkeypatch):
     """Every call is native, however small. Gives a count of the signatures that have code."""
-    for name in "LARGE", "PATIENCE", "LEAST_CALLS":
+    for name in "LARGE", "BREAK_EVEN", "LEAST_CALLS":
         monkeypatch.setattr(native, name, 0)
     monkeypatch.setattr(native, "_entries", type(native._entries)())
     monkeypatch.delenv("CATENARY_COMPILE", raising=False)

@@ -48,7 +48,7 @@ def minimize():
 
 def kernel():
     from catenary._src.base.tracing_hooks import native
-    native.PATIENCE = native.LEAST_CALLS = 0
+    native.BREAK_EVEN = native.LEAST_CALLS = 0
     x = np.random.rand(native.LARGE)
     return np.stack([native.kernel(lambda x: x * x + 1)(x) for _ in range(2)])
 

@@ -24,7 +24,7 @@ from tests.fuzz.formats import FORMATS
 
 SPARE_BYTES = 256 << 20
 #: A load that takes this many CPU-seconds is a hang, and ends the process.
-PATIENCE = 20
+BREAK_EVEN = 20
 #: What NumPy rightly says of files from its past.
 OLD_FILES = "Data type alias 'a'|.*created on Python 2"
 
@@ -71,7 +71,7 @@ def fuzz(name, form, seeds, seconds):
         if time.process_time() > end:
             break
         Path("seed").write_text(f"{name} {seed}")
-        signal.setitimer(signal.ITIMER_PROF, PATIENCE)
+        signal.setitimer(signal.ITIMER_PROF, BREAK_EVEN)
         kind, details = outcome(form, seed)
         counts[kind] += 1
         if details is not None:

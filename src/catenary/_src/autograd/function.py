@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from catenary._src.autograd.function_base import FunctionBase
-from catenary._src.autograd.function_node import FunctionNode, no_backward, spread
+from catenary._src.autograd.function_node import FunctionNode, no_backward, sparse_tuple
 from catenary._src.autograd.variable import Variable, as_array, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base import gpu
@@ -71,7 +71,7 @@ class Function(FunctionBase):
     def output_data(self) -> tuple[Array | None, ...]:
         """The output arrays, with None for those that `retain_outputs` did not name."""
         node = self.node
-        return spread(len(node.outputs), node._output_indexes, node._retained_outputs)
+        return sparse_tuple(len(node.outputs), node._output_indexes, node._retained_outputs)
 
     def backward(self, inputs: tuple[Array, ...], grad_outputs: tuple[Array, ...]) -> Any:
         """Compute the inputs' gradients. By default this calls `backward_cpu` or `backward_gpu`.
@@ -157,7 +157,7 @@ class Adapter(FunctionNode):
         found = [
             None if arrays[i] is None else self._as_array(arrays[i], "backward") for i in indexes
         ]
-        gradients = [None if g is None else wrap(g, True) for g in self._beside(grads, found)]
+        gradients = [None if g is None else wrap(g, True) for g in self._to_device_of(grads, found)]
         if config.enable_backprop:
             # A gradient may depend on any input, retained or not, through what `forward` stored.
             sources = [*self.inputs, *[g.node for g in grads if g is not None]]

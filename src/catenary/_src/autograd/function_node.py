@@ -53,7 +53,7 @@ def in_order(functions: Iterable[FunctionNode]) -> list[FunctionNode]:
     return sorted(functions, key=_serial_of)
 
 
-def holds(mask: Array) -> bool:
+def all_true(mask: Array) -> bool:
     """Whether all of `mask` is true; under `vmap`, for every example."""
     condition, scope = mask.all(), modes.vmap_scope
     return not (scope is not None and scope.is_broken(condition)) and tracing.expect(condition)
@@ -61,7 +61,7 @@ def holds(mask: Array) -> bool:
 
 def has_nan(array: Array) -> bool:
     """Whether any element is NaN."""
-    return is_floating(array.dtype) and not holds(array == array)
+    return is_floating(array.dtype) and not all_true(array == array)
 
 
 def no_backward(label: str) -> NotImplementedError:
@@ -72,7 +72,7 @@ def no_backward(label: str) -> NotImplementedError:
     )
 
 
-def spread(count: int, indexes: Sequence[int], arrays: Sequence[Array]) -> tuple[Array, ...]:
+def sparse_tuple(count: int, indexes: Sequence[int], arrays: Sequence[Array]) -> tuple[Array, ...]:
     """Make a tuple of length `count` with `arrays` at `indexes`, and None elsewhere."""
     items = [None] * count
     for index, array in zip(indexes, arrays, strict=False):  # no arrays are kept without a graph
@@ -174,7 +174,7 @@ class FunctionNode(FunctionBase):
             raise TypeError(f"{self.label}.forward must return a tuple of arrays, not {kind}")
         ys = [y if type(y) is numpy.ndarray else self._as_array(y, "forward") for y in results]
         if "cupy" in gpu.loaded:
-            ys = self._beside(arrays, ys)
+            ys = self._to_device_of(arrays, ys)
         outputs = tuple(
             [wrap(y, requires_grad and carries_gradient(y.dtype), None, None) for y in ys]
         )
@@ -227,7 +227,7 @@ class FunctionNode(FunctionBase):
 
     def _check_unwritten(self) -> None:
         """In debug mode, raise if an array that this node retained has been written to."""
-        if self._write_detector and not all(map(holds, self._write_detector.comparisons())):
+        if self._write_detector and not all(map(all_true, self._write_detector.comparisons())):
             name, line = self._origin or (self.label, "an unknown line")
             raise RuntimeError(
                 f"an array that {name} needs for its derivative was written to after {name} was "
@@ -250,14 +250,14 @@ class FunctionNode(FunctionBase):
             raise TypeError(f"{self.label}.{method} must return arrays, but one is a {kind}")
         return force_array(y)
 
-    def _beside(self, inputs: Sequence[Array], results: list[Array]) -> list[Array]:
+    def _to_device_of(self, inputs: Sequence[Array], results: list[Array]) -> list[Array]:
         """Send `results` to the GPU of `inputs`. A trace runs `forward_cpu` even for GPU arrays."""
         number = None if tracing.current() is None else gpu.number_of(*inputs)
         return results if number is None else get_device(number).send(results)
 
     def _input_arrays(self) -> tuple[Array, ...]:
         """The input arrays, with None for those that were not retained."""
-        return spread(len(self.inputs), self._input_indexes, self._retained_inputs)
+        return sparse_tuple(len(self.inputs), self._input_indexes, self._retained_inputs)
 
     def _after_forward(self, inputs: tuple[Array, ...], outputs: Iterable[Array]) -> None:
         """Run the forward hooks and the checks of debug mode."""

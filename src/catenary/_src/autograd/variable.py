@@ -305,10 +305,10 @@ class Variable(StateOwner):
             self.grad, self._loss_scale = addend, var._loss_scale
             return
         with no_backprop_mode():
-            gradient, held, self._loss_scale = at_one_scale(
+            gradient, held, self._loss_scale = to_common_scale(
                 wrap(addend), var._loss_scale, self._grad, self._loss_scale
             )
-            self._grad = _walks().stored_sum(self.node, held, gradient, [])
+            self._grad = _backward_module().stored_sum(self.node, held, gradient, [])
 
     def _match_shape(self, other: Variable) -> None:
         for empty, full in (self, other), (other, self):
@@ -344,7 +344,7 @@ class Variable(StateOwner):
         >>> x.grad
         array(10.)
         """
-        _walks().backward_from(self, retain_grad, enable_double_backprop, loss_scale)
+        _backward_module().backward_from(self, retain_grad, enable_double_backprop, loss_scale)
 
     def unchain(self) -> None:
         """Forget the creator, so that backward passes stop here."""
@@ -436,7 +436,7 @@ class Variable(StateOwner):
 
 
 @functools.cache
-def _walks() -> Any:
+def _backward_module() -> Any:
     """Import the module of backward passes on first use, since that module imports this one."""
     from catenary._src.autograd.reverse import backward
 
@@ -462,7 +462,7 @@ def wrap(
     return variable
 
 
-def at_one_scale(
+def to_common_scale(
     a: Variable, a_scale: float | None, b: Any, b_scale: float | None
 ) -> tuple[Variable, Any, float | None]:
     """Bring two gradients to one loss scale, and return them with that scale.

@@ -53,7 +53,7 @@ class Arithmetic:
             as inside `jax.jit`.
         wide: The dtype that norms are computed in.
         limits: The `Format` of `wide`.
-        doubts: None, or a list to which `presume` appends each condition instead of testing it. The
+        deferred: None, or a list to which `expect` appends each condition instead of testing it. The
             caller tests them together later.
     """
 
@@ -61,7 +61,7 @@ class Arithmetic:
         self.foreign = like is not None and is_foreign(like)
         self.xp: Any = like.__array_namespace__() if self.foreign else get_array_module(like)
         self.wide: Any = numpy.dtype(numpy.float64)
-        self.doubts: list[Array] | None = None
+        self.deferred: list[Array] | None = None
         self._placement: dict[str, Any] = {}
         if self.foreign:
             device = getattr(like, "device", None)
@@ -101,13 +101,13 @@ class Arithmetic:
             and narrow.smallest_subnormal > self.limits.smallest_normal**0.25
         )
 
-    def presume(self, condition: Array) -> bool:
+    def expect(self, condition: Array) -> bool:
         """Test a condition that is nearly always true, like `tracing.expect`, in any library.
 
         Return True if the test is deferred, or if the value is unknown, as inside `jax.jit`.
         """
-        if self.doubts is not None:
-            self.doubts.append(condition)
+        if self.deferred is not None:
+            self.deferred.append(condition)
             return True
         if not self.foreign:
             return tracing.expect(condition)

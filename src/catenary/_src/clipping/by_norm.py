@@ -81,9 +81,9 @@ class Rescaling:
                 decided = finite & ((upper < limit) | (norm.root * norm.below > limit))
             if not arithmetic.foreign and self._find_factors(arrays, limit, decided):
                 return
-        if not arithmetic.presume(_all(finite)):
+        if not arithmetic.expect(_all(finite)):
             self.finite = False
-        elif not arithmetic.presume(_all(decided)):
+        elif not arithmetic.expect(_all(decided)):
             if exceeds is None:
                 self._decide_exactly(arrays)
             else:
@@ -103,7 +103,7 @@ class Rescaling:
         least = narrowest.smallest_normal / narrowest.roundoff
         factor = limit / self._upper
         ordinary = (factor > least) & (factor < 1 / least) & (limit > least) & (self.target > least)
-        if not arithmetic.presume(_all(decided & (ordinary | ~self.active))):
+        if not arithmetic.expect(_all(decided & (ordinary | ~self.active))):
             return False
         for dtype, own in formats.items():
             lowered = _with_margin(arithmetic.cast(factor, dtype), own)

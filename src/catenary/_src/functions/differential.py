@@ -6,7 +6,7 @@ from catenary._src.autograd.families import Elementwise, Partial
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.config import config
-from catenary._src.functions.array.shape import stretched
+from catenary._src.functions.array.shape import broadcast_for_grad
 
 
 class Differential(Elementwise):
@@ -36,4 +36,4 @@ def differential(slope: Variable, x: Variable) -> Variable:
     differentiable functions of the inputs. A sum that omits an input is not the differential of any
     function, so its higher derivatives are meaningless.
     """
-    return Differential()(x, stretched(slope, x.shape))
+    return Differential()(x, broadcast_for_grad(slope, x.shape))

@@ -56,7 +56,7 @@ class _Checkpoint:
         names = {"train", "dtype", *vars(config)}
         self.settings = {name: getattr(config, name) for name in names if name[0] != "_"}
         self.settings |= {"enable_backprop": True, "in_recomputing": True}
-        self.rewound = bits.bookmark()
+        self.rewound = bits.replay_point()
         self.first_values: list[Array] = []
         self.outputs: Sequence[Array] = ()
         self.kinds: list[type] = []

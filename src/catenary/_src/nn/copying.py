@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from catenary._src.autograd.function_node import holds
+from catenary._src.autograd.function_node import all_true
 from catenary._src.autograd.hooks import unshare_hooks
 from catenary._src.base.arrays import is_array, same_elements
 from catenary._src.base.devices import overwrite
@@ -106,7 +106,7 @@ def _refuse_tied_conflicts(matches: list[tuple[Link, str, Any]]) -> None:
         )
         if first is source or first.array is None or source.array is None:
             continue
-        if not holds(same_elements(first.array, first.device.send(source.array))):
+        if not all_true(same_elements(first.array, first.device.send(source.array))):
             raise ValueError(
                 f"{first_where} and {where} are tied in this link, but differ in the other. "
                 "To take one of the two values, pass it to that parameter's copydata."

@@ -18,13 +18,13 @@ from catenary._src.autograd.reverse.accumulation import (
     resumed_sum,
     rounded,
 )
-from catenary._src.autograd.reverse.steps import blame, plain_step, watched_step
+from catenary._src.autograd.reverse.steps import fault_message, plain_step, watched_step
 from catenary._src.autograd.reverse.user_nodes import users_step
 from catenary._src.autograd.variable import (
     Variable,
     as_variable,
-    at_one_scale,
     check_gradient,
+    to_common_scale,
     wrap,
 )
 from catenary._src.autograd.variable_node import VariableNode, Writer, check_differentiable
@@ -179,7 +179,9 @@ def _accumulate(
             if (held := leaf._grad) is None:
                 leaf._grad, leaf._loss_scale = _finish(node, gradient, roots), loss_scale
             else:
-                held, gradient, scale = at_one_scale(held, leaf._loss_scale, gradient, loss_scale)
+                held, gradient, scale = to_common_scale(
+                    held, leaf._loss_scale, gradient, loss_scale
+                )
                 leaf._grad, leaf._loss_scale = stored_sum(node, held, gradient, roots), scale
             if not config.enable_backprop:
                 leaf._grad.node.writer = Writer.OWNER
@@ -306,7 +308,7 @@ def propagate(
                     gradient = add_use(pending[x], gradient)
             except NaNError:
                 fault = "cancels an infinite one, to NaN"
-                raise GradientNaNError(blame(function, fault)) from None
+                raise GradientNaNError(fault_message(function, fault)) from None
             if absorber is not None and gradient is not None:
                 gradient = absorber.detached(gradient)
             pending[x] = gradient

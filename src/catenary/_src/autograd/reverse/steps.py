@@ -53,13 +53,13 @@ def watched_step(
     if config.debug:
         function._check_unwritten()
     with using_modes(debug_origin=function._origin):
-        step = _blaming_step if modes.is_locating_nan else plain_step
+        step = _nan_locating_step if modes.is_locating_nan else plain_step
         gradients = step(function, indexes, arriving)
     function._notify("backward_postprocess", *arrays)
     return gradients
 
 
-def _blaming_step(
+def _nan_locating_step(
     function: FunctionNode, indexes: tuple[int, ...], arriving: list[Variable | None]
 ) -> Sequence[Variable | None]:
     """`plain_step`, which blames a NaN on `function` rather than on a part of its derivative."""
@@ -71,10 +71,10 @@ def _blaming_step(
         raise
     except NaNError:
         pass
-    raise GradientNaNError(blame(function, "is NaN"))
+    raise GradientNaNError(fault_message(function, "is NaN"))
 
 
-def blame(function: FunctionNode, fault: str) -> str:
+def fault_message(function: FunctionNode, fault: str) -> str:
     """The message for a bad gradient, with the user's line where debug mode noted it."""
     if function._origin is None:
         return f"the gradient of {function.label} {fault}"

@@ -82,7 +82,7 @@ def has_only_given(count: int, since: Any) -> bool:
     return pickle.dumps(twin.get_state(legacy=False)) == pickle.dumps(position())
 
 
-def bookmark() -> Callable[[], contextlib.AbstractContextManager[None]]:
+def replay_point() -> Callable[[], contextlib.AbstractContextManager[None]]:
     """Save the random state, and return a factory of contexts that replay draws from this point.
 
     Each context rewinds NumPy's whole global generator and the replayed keys. On exit it restores

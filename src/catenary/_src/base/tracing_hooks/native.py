@@ -24,7 +24,7 @@ R = TypeVar("R")
 #: Below this many elements, a native call costs more than it saves.
 LARGE = 2**15
 #: Compiling takes about as long as NumPy does to read and write this many elements.
-PATIENCE = 2**23
+BREAK_EVEN = 2**23
 LEAST_CALLS = 3
 #: A `reordering_kernel` runs natively from this many elements on.
 HUGE = 2**21
@@ -162,7 +162,7 @@ def _entry(key: Hashable, is_due: bool) -> _Entry:
     with _lock:
         entry = _entries.get(key)
         if entry is None:
-            counts = (0, 0) if is_due else (LEAST_CALLS, PATIENCE)
+            counts = (0, 0) if is_due else (LEAST_CALLS, BREAK_EVEN)
             entry = _entries[key] = _Entry(key, *counts)
         _entries.move_to_end(entry.key)  # the stored key is found without comparing its parts
         if len(_entries) > MAX_ENTRIES:

@@ -11,7 +11,7 @@ from catenary._src.functions.array.shape import Reshape, broadcast_to, reshaped
 from catenary._src.functions.operands import Operand, constant
 
 
-def _alike(name: str, xs: Iterable[Operand]) -> list[Variable]:
+def _of_one_rank(name: str, xs: Iterable[Operand]) -> list[Variable]:
     variables = joinable(name, xs)
     for x in variables:
         if x.ndim != variables[0].ndim:
@@ -44,7 +44,7 @@ def hstack(xs: Iterable[Operand]) -> Variable:
     Returns:
         The joined Variable, with at least one axis.
     """
-    variables = [reshaped(x, x.shape or (1,)) for x in _alike("hstack", xs)]
+    variables = [reshaped(x, x.shape or (1,)) for x in _of_one_rank("hstack", xs)]
     return _joined("hstack", variables, min(variables[0].ndim - 1, 1))
 
 
@@ -58,7 +58,7 @@ def vstack(xs: Iterable[Operand]) -> Variable:
     Returns:
         The joined Variable, with at least two axes.
     """
-    return _joined("vstack", [_matrix(x) for x in _alike("vstack", xs)], 0)
+    return _joined("vstack", [_matrix(x) for x in _of_one_rank("vstack", xs)], 0)
 
 
 def dstack(xs: Iterable[Operand]) -> Variable:
@@ -71,12 +71,12 @@ def dstack(xs: Iterable[Operand]) -> Variable:
     Returns:
         The joined Variable, with at least three axes.
     """
-    matrices = map(_matrix, _alike("dstack", xs))
+    matrices = map(_matrix, _of_one_rank("dstack", xs))
     return _joined("dstack", [reshaped(x, x.shape + (1,) * (3 - x.ndim)) for x in matrices], 2)
 
 
 def _sequences(name: str, xs: Iterable[Operand]) -> list[Variable]:
-    variables = _alike(name, xs)
+    variables = _of_one_rank(name, xs)
     if not variables[0].ndim:
         raise invalid(name, "a sequence must have at least 1 dimension, but its shape is ()")
     _check_rest(name, variables, 0)

@@ -126,7 +126,7 @@ def own_node(y: Variable, *inputs: Any) -> Variable:
     return Identity()(y) if any(y is x for x in inputs) else y
 
 
-def stretched(x: Variable, shape: Shape) -> Variable:
+def broadcast_for_grad(x: Variable, shape: Shape) -> Variable:
     """Broadcast `x` to `shape` if it needs a gradient. NumPy broadcasts a constant implicitly."""
     if x.node.requires_grad and raw_array(x).shape != shape and config.enable_backprop:
         return BroadcastTo(shape)(x)
@@ -138,7 +138,7 @@ def aligned(name: str, a: Variable, b: Variable) -> tuple[Variable, Variable]:
     if a.shape == b.shape:
         return a, b
     shape = common_shape(name, a.shape, b.shape)
-    return stretched(a, shape), stretched(b, shape)
+    return broadcast_for_grad(a, shape), broadcast_for_grad(b, shape)
 
 
 def identity(*inputs: Operand) -> Any:

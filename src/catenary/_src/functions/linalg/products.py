@@ -11,7 +11,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
 from catenary._src.base.dtypes import SINGLE, is_half
 from catenary._src.base.primitives.sums import matrix_product
-from catenary._src.functions.array.shape import reshaped, stretched
+from catenary._src.functions.array.shape import broadcast_for_grad, reshaped
 from catenary._src.functions.math.arithmetic import Add
 from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.operands import Operand, check_same_dtype, common_shape, typed
@@ -100,7 +100,10 @@ def matmul(a: Operand, b: Operand, transa: bool = False, transb: bool = False) -
         y = MatMul(False, bool(transb))(rows, b)
         y = reshaped(y, (*a.shape[:-1], y.shape[1]))
     else:
-        a, b = stretched(a, batch + a.shape[-2:]), stretched(b, batch + b.shape[-2:])
+        a, b = (
+            broadcast_for_grad(a, batch + a.shape[-2:]),
+            broadcast_for_grad(b, batch + b.shape[-2:]),
+        )
         y = MatMul(bool(transa), bool(transb))(a, b)
     sides = [n for n, shape in zip(y.shape[-2:], shapes, strict=True) if len(shape) > 1]
     return reshaped(y, (*batch, *sides))
@@ -143,5 +146,5 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
             raise invalid("linear", f"W has {outputs} outputs but b has the shape {b.shape}")
         check_same_dtype("linear", x, b)
         b = as_dtype(b, y.dtype)
-        y = Add()(y, stretched(b, y.shape))  # `Add` is a faster `+`
+        y = Add()(y, broadcast_for_grad(b, y.shape))  # `Add` is a faster `+`
     return reshaped(as_dtype(y, dtype), (*batch, outputs))

@@ -8,7 +8,7 @@ from catenary._src.autograd.families import Elementwise, Over, Partial, elementw
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.dtypes import SINGLE, is_half
-from catenary._src.functions.array.shape import Identity, stretched
+from catenary._src.functions.array.shape import Identity, broadcast_for_grad
 from catenary._src.functions.math.arithmetic import operands
 from catenary._src.functions.operands import Operand, constant, plain_number, typed
 
@@ -77,7 +77,7 @@ class PowerTerm(Elementwise):
         if index == 2:
             return PowerTerm(self.logs + 1)(c, x, p)
         lower = p - 1
-        d = PowerTerm(self.logs)(stretched(c * p, y.shape), x, lower)
+        d = PowerTerm(self.logs)(broadcast_for_grad(c * p, y.shape), x, lower)
         return d + PowerTerm(self.logs - 1)(c * self.logs, x, lower) if self.logs else d
 
 

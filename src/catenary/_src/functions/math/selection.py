@@ -10,7 +10,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.dtypes import is_arithmetic, is_boolean, is_floating
 from catenary._src.base.tracing_hooks import native
-from catenary._src.functions.array.shape import aligned, stretched
+from catenary._src.functions.array.shape import aligned, broadcast_for_grad
 from catenary._src.functions.math.arithmetic import matched
 from catenary._src.functions.operands import (
     Accepts,
@@ -121,7 +121,7 @@ class Minimum(Extremum):
     first_wins = numpy.less_equal
 
 
-def alternatives(
+def same_dtype_pair(
     name: str, a: Any, b: Any, accepts: Accepts = is_floating
 ) -> tuple[Variable, Variable]:
     """Return two operands of one dtype. A Python number is cast, but an array is not."""
@@ -153,9 +153,9 @@ def where(condition: Operand, x: Operand, y: Operand) -> Variable:
         [variable([0.  , 0.25])]
     """
     condition = typed("where", condition, is_boolean, "condition")
-    x, y = alternatives("where", x, y, is_arithmetic)
+    x, y = same_dtype_pair("where", x, y, is_arithmetic)
     shape = common_shape("where", common_shape("where", condition.shape, x.shape), y.shape)
-    return Where()(condition, stretched(x, shape), stretched(y, shape))
+    return Where()(condition, broadcast_for_grad(x, shape), broadcast_for_grad(y, shape))
 
 
 def clip(x: Operand, x_min: float | None, x_max: float | None) -> Variable:
@@ -192,7 +192,7 @@ def maximum(x1: Operand, x2: Operand) -> Variable:
     Returns:
         A Variable with the broadcast shape of the inputs.
     """
-    return Maximum()(*aligned("maximum", *alternatives("maximum", x1, x2)))
+    return Maximum()(*aligned("maximum", *same_dtype_pair("maximum", x1, x2)))
 
 
 def minimum(x1: Operand, x2: Operand) -> Variable:
@@ -205,4 +205,4 @@ def minimum(x1: Operand, x2: Operand) -> Variable:
     Returns:
         A Variable with the broadcast shape of the inputs.
     """
-    return Minimum()(*aligned("minimum", *alternatives("minimum", x1, x2)))
+    return Minimum()(*aligned("minimum", *same_dtype_pair("minimum", x1, x2)))

@@ -8,14 +8,14 @@ import math
 import numpy
 
 from catenary._src.autograd.families import Primitive, elementwise
-from catenary._src.autograd.function_node import holds
+from catenary._src.autograd.function_node import all_true
 from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.devices import on_host
 from catenary._src.base.dtypes import is_integral
 from catenary._src.base.tracing_hooks import tracing
-from catenary._src.functions.array.shape import stretched
+from catenary._src.functions.array.shape import broadcast_for_grad
 from catenary._src.functions.math.casting import as_dtype, in_float64
 from catenary._src.functions.operands import Operand, common_shape, typed
 
@@ -103,8 +103,8 @@ def polygamma(n: Operand | int, x: Operand) -> Variable:
     orders = typed(
         "polygamma", force_array(n, like=x) if isinstance(n, int) else n, is_integral, "n"
     )
-    if not holds(raw_array(orders) >= 0):
+    if not all_true(raw_array(orders) >= 0):
         raise ValueError("polygamma: the order n must not be negative")
     shape = common_shape("polygamma", x.shape, orders.shape)
-    wide = stretched(as_dtype(x, numpy.float64), shape)
+    wide = broadcast_for_grad(as_dtype(x, numpy.float64), shape)
     return as_dtype(_polygamma(as_dtype(orders, numpy.int64), wide), x.dtype)

@@ -15,15 +15,15 @@ from catenary._src.functions.array.shape import Transpose, reshaped
 from catenary._src.functions.linalg.products import MatMul
 from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.nn.windows import (
+    Contiguous,
     Fold,
     Lengths,
     OutSize,
-    Packed,
     Unfold,
     channels_first,
     channels_last,
-    images,
-    settings,
+    spatial_input,
+    window_settings,
     windows_from,
     windows_over,
 )
@@ -96,22 +96,22 @@ def convolve(
     groups: int,
 ) -> Variable:
     """Run a convolution over `ndim` spatial axes (None for any). `name` is for error messages."""
-    x = images(name, x, ndim)
+    x = spatial_input(name, x, ndim)
     W = _weight(name, x, W)
     outputs, inputs, *kernel = W.shape
     groups = check_groups(name, groups, output=outputs)
     _check_channels(name, x, inputs * groups)
-    given = settings(name, len(kernel), kernel, stride, pad, dilate)
+    given = window_settings(name, len(kernel), kernel, stride, pad, dilate)
     by_channel = inputs == 1 and outputs == groups > 1
     windows = windows_over(name, x, given, cover_all, taps_first=by_channel)
     batch, taps, places = len(x), math.prod(kernel), math.prod(windows.count)
 
     pixels, W = _to_compute_layout(x, W)
     if by_channel:  # depthwise: a matrix product for each group would have only one column
-        W = Packed()(Transpose((1, 2, 0))(reshaped(W, (groups, taps, 1))))
+        W = Contiguous()(Transpose((1, 2, 0))(reshaped(W, (groups, taps, 1))))
         W = reshaped(W, (*kernel, *[1] * len(kernel), groups))
         y = summed(Unfold(windows)(pixels) * W, tuple(range(1, 1 + len(kernel))))
-        return _to_output(name, x, Packed()(y), b)
+        return _to_output(name, x, Contiguous()(y), b)
     patches = Unfold(windows)(_split_groups(pixels, groups))
     patches = _matrices(patches, groups, batch * places, taps * inputs)
     y = MatMul(False, True)(patches, _matrices(W, groups, outputs // groups, taps * inputs))
@@ -132,12 +132,12 @@ def deconvolve(
     groups: int,
 ) -> Variable:
     """Run a deconvolution over `ndim` spatial axes (None for any). `name` is for error messages."""
-    x = images(name, x, ndim)
+    x = spatial_input(name, x, ndim)
     W = _weight(name, x, W)
     inputs, outputs, *kernel = W.shape
     _check_channels(name, x, inputs)
     groups = check_groups(name, groups, input=inputs)
-    given = settings(name, len(kernel), kernel, stride, pad, dilate)
+    given = window_settings(name, len(kernel), kernel, stride, pad, dilate)
     windows = windows_from(name, x, given, outsize, False, allowed=(False, True))
     rows, taps = len(x) * math.prod(windows.count), math.prod(kernel)
 
@@ -331,7 +331,7 @@ def depthwise_convolution_2d(
         A Variable of shape `(batch, channels * multiplier, out_height, out_width)`.
     """
     name = "depthwise_convolution_2d"
-    x = images(name, x, 2)
+    x = spatial_input(name, x, 2)
     W = _weight(name, x, W)
     multiplier, channels, *kernel = W.shape
     _check_channels(name, x, channels)

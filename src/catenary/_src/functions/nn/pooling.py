@@ -13,7 +13,7 @@ from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base.arrays import Array, force_array, get_array_module
 from catenary._src.base.primitives.windows import Windows, unfold
 from catenary._src.base.tracing_hooks import native
-from catenary._src.functions.array.shape import BroadcastTo, reshaped, stretched
+from catenary._src.functions.array.shape import BroadcastTo, broadcast_for_grad, reshaped
 from catenary._src.functions.math.casting import as_dtype, widened
 from catenary._src.functions.math.selection import keep
 from catenary._src.functions.nn.windows import (
@@ -23,8 +23,8 @@ from catenary._src.functions.nn.windows import (
     Unfold,
     channels_first,
     channels_last,
-    images,
-    settings,
+    spatial_input,
+    window_settings,
     windows_from,
     windows_over,
 )
@@ -47,7 +47,7 @@ class WindowMax(Select):
         (taps,), (y,) = self.get_retained_inputs(), self.get_retained_outputs()
         windows = self.windows
         winners = Fixed(lambda taps, y: _winners(windows, taps, y))(taps, y)
-        return keep(winners, stretched(v, taps.shape))
+        return keep(winners, broadcast_for_grad(v, taps.shape))
 
 
 @native.kernel
@@ -91,7 +91,7 @@ def _best_rank(windows: Windows, taps: Array, y: Array) -> Array:
 def _pooling_windows(
     name: str, x: Variable, ksize: Lengths, stride: Lengths | None, pad: Lengths, cover_all: bool
 ) -> Windows:
-    given = settings(name, x.ndim - 2, ksize, ksize if stride is None else stride, pad)
+    given = window_settings(name, x.ndim - 2, ksize, ksize if stride is None else stride, pad)
     return windows_over(name, x, given, cover_all, taps_first=True)
 
 
@@ -105,7 +105,7 @@ def _max_pooling(
     cover_all: bool,
     return_indices: bool,
 ) -> Any:
-    x = images(name, x, ndim)
+    x = spatial_input(name, x, ndim)
     windows = _pooling_windows(name, x, ksize, stride, pad, cover_all)
     taps = Unfold(windows)(channels_last(x))
     largest = WindowMax(windows)(taps)
@@ -129,7 +129,7 @@ def _average_pooling(
 ) -> Variable:
     if pad_value is not None and pad_value != 0:
         raise ValueError(f"{name}: pad_value must be 0 or None, not {pad_value!r}")
-    x = images(name, x, ndim)
+    x = spatial_input(name, x, ndim)
     windows = _pooling_windows(name, x, ksize, stride, pad, cover_all=False)
     axes = _tap_axes(windows)
     y = Mean(axes, False)(Unfold(windows)(channels_last(widened(x))))
@@ -148,8 +148,8 @@ def _unpooling(
     outsize: OutSize,
     cover_all: bool,
 ) -> Variable:
-    x = images(name, x, ndim)
-    given = settings(name, x.ndim - 2, ksize, ksize if stride is None else stride, pad)
+    x = spatial_input(name, x, ndim)
+    given = window_settings(name, x.ndim - 2, ksize, ksize if stride is None else stride, pad)
     windows = windows_from(name, x, given, outsize, cover_all, (cover_all,), taps_first=True)
     batch, *rest = (pixels := channels_last(x)).shape
     pixels = reshaped(pixels, (batch, *[1] * len(windows.kernel), *rest))

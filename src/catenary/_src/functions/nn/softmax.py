@@ -29,7 +29,7 @@ _LONG_ROW = 2**14
 _SAMPLE_STEP = 61
 
 
-class Anchored(Linear):
+class MarkedRowMap(Linear):
     """A linear map along `axis`, given a mask that marks at most one element of each row."""
 
     _input_indexes = (1,)
@@ -38,7 +38,7 @@ class Anchored(Linear):
         self.axis = axis
 
 
-class Lead(Anchored):
+class SubtractMarked(MarkedRowMap):
     """Subtract the marked element from each element of its row, and an optional constant too."""
 
     def compute(self, x: Array, marked: Array, constant: Array | None = None) -> Array:
@@ -47,18 +47,18 @@ class Lead(Anchored):
             return x - (top if constant is None else top + constant)
 
     def transpose(self, gy: Variable) -> Variable:
-        return Balance(self.axis)(gy, *self.get_retained_inputs())
+        return CancelAtMarked(self.axis)(gy, *self.get_retained_inputs())
 
 
-class Balance(Anchored):
-    """The transpose of `Lead`: replace the marked element so that its row sums to zero."""
+class CancelAtMarked(MarkedRowMap):
+    """The transpose of `SubtractMarked`: set the marked element so that its row sums to zero."""
 
     def compute(self, x: Array, marked: Array) -> Array:
         xp = get_array_module(x)
         return xp.where(marked, -sum_along(xp.where(marked, 0, x), (self.axis,)), x)
 
     def transpose(self, gy: Variable) -> Variable:
-        return Lead(self.axis)(gy, *self.get_retained_inputs())
+        return SubtractMarked(self.axis)(gy, *self.get_retained_inputs())
 
 
 def one_hot(indices: Array, axis: int, count: int) -> Array:
@@ -89,12 +89,12 @@ def _subtract_max(x: Variable, axis: int) -> tuple[Variable, Variable]:
 
     if x.shape[axis] <= _LONG_ROW:
         top = Fixed(find_top)(x)
-        return Lead(axis)(x, top), top
+        return SubtractMarked(axis)(x, top), top
     with numpy.errstate(all="ignore"):  # a row with an infinite top counts as confident
         largest = Fixed(lambda x: x.max(axis, keepdims=True))(x)
         unconfident = Fixed(find_unconfident)(x, largest)
     top = Fixed(find_top)(x, unconfident)
-    return Lead(axis)(x, top, keep(unconfident, largest)), top
+    return SubtractMarked(axis)(x, top, keep(unconfident, largest)), top
 
 
 def log_softmax_terms(x: Variable, axis: int) -> tuple[Variable, Variable]:

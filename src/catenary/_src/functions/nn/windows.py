@@ -61,7 +61,7 @@ class Fold(Linear):
         return Unfold(self.windows)(gy)
 
 
-class Packed(Linear):
+class Contiguous(Linear):
     """An identity that copies a transposed view into row-major order, for values and gradients.
 
     A loop that reads the result many times then avoids a strided gather on each read.
@@ -73,7 +73,7 @@ class Packed(Linear):
         return unfold(x, points).reshape(x.shape)
 
     def transpose(self, gy: Variable) -> Variable:
-        return Packed()(gy)
+        return Contiguous()(gy)
 
 
 def channels_last(x: Variable) -> Variable:
@@ -92,7 +92,7 @@ def check_rank(name: str, shape: Shape, ndim: int | None) -> None:
         raise invalid(name, problem)
 
 
-def images(name: str, x: Operand, ndim: int | None) -> Variable:
+def spatial_input(name: str, x: Operand, ndim: int | None) -> Variable:
     """Convert the input to a floating-point Variable, and check its rank with `check_rank`."""
     x = typed(name, x)
     check_rank(name, x.shape, ndim)
@@ -114,7 +114,7 @@ def per_axis(name: str, role: str, value: Lengths, ndim: int, least: float = 1) 
     return lengths
 
 
-def settings(
+def window_settings(
     name: str, ndim: int, ksize: Lengths, stride: Lengths, pad: Lengths, dilate: Lengths = 1
 ) -> tuple[Shape, Shape, Shape, Shape]:
     """Return the kernel size, stride, padding and dilation, each expanded by `per_axis`."""
@@ -127,7 +127,7 @@ def settings(
 
 
 def window_counts(size: Shape, given: tuple[Shape, ...], cover_all: bool) -> Shape:
-    """Return the number of windows along each axis. `given` is the result of `settings`."""
+    """Return the number of windows along each axis. `given` is the result of `window_settings`."""
     axes = zip(size, *given, strict=True)
     return tuple([get_conv_outsize(n, k, s, p, cover_all, d) for n, k, s, p, d in axes])
 
@@ -160,7 +160,7 @@ def windows_from(
     Args:
         name: The calling function, for error messages.
         x: Input of shape `(batch, channels, *space)`.
-        given: The result of `settings`.
+        given: The result of `window_settings`.
         outsize: Spatial shape of the output that the windows lie in.
         cover_all: Decides the lengths that `outsize` leaves as None.
         allowed: Values of `cover_all`. Along each axis, one of them must map `outsize` to `space`.
@@ -220,7 +220,7 @@ def im2col(
     """
     x = variable("im2col", x)
     check_rank("im2col", x.shape, 2)
-    given = settings("im2col", 2, ksize, stride, pad, dilate)
+    given = window_settings("im2col", 2, ksize, stride, pad, dilate)
     windows = windows_over("im2col", x, given, cover_all, taps_first=True)
     batch, channels = x.shape[:2]
     patches = Unfold(windows)(reshaped(x, (batch * channels, *windows.size, 1)))

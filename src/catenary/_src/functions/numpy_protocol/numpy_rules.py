@@ -25,7 +25,7 @@ from catenary._src.functions.reductions.variance import standard_deviation, vari
 Rule = Callable[..., Any]
 
 
-def _alike(name: str, operands: Iterable[Any]) -> list[Variable]:
+def _with_one_dtype(name: str, operands: Iterable[Any]) -> list[Variable]:
     """Convert operands to Variables. Arrays and numbers take the first Variable's dtype."""
     operands = [as_operand(name, x) for x in operands]
     first = next((x for x in operands if isinstance(x, Variable)), None)
@@ -43,7 +43,7 @@ def as_operand(name: str, x: Any) -> Any:
         return x
     items = [as_operand(name, item) for item in x]
     if any(isinstance(item, Variable) for item in items):
-        return F.stack(_alike(name, items))
+        return F.stack(_with_one_dtype(name, items))
     return get_array_module().asarray(items)
 
 
@@ -63,7 +63,7 @@ def _operator(name: str) -> Rule:
 
 
 def _binary(function: Rule) -> Rule:
-    return lambda a, b: function(*_alike(function.__name__, (a, b)))
+    return lambda a, b: function(*_with_one_dtype(function.__name__, (a, b)))
 
 
 def _reduction(function: Rule) -> Rule:
@@ -94,7 +94,7 @@ def _at_least(ndim: int, x: Variable) -> Variable:
 
 def _joining(name: str, ndim: int) -> Rule:
     """Make a stacking rule. NumPy accepts parts of different ranks, but `F.hstack` does not."""
-    return lambda tup: getattr(F, name)([_at_least(ndim, x) for x in _alike(name, tup)])
+    return lambda tup: getattr(F, name)([_at_least(ndim, x) for x in _with_one_dtype(name, tup)])
 
 
 def _metadata_rule(function: Rule) -> Rule:
@@ -110,7 +110,9 @@ def _average(a: Any, axis: Axes = None, weights: Any = None, *, keepdims: bool =
     # Compute in float64, since a weight may be far outside the range of the values' dtype.
     given = [as_operand("average", x) for x in (a, weights)]
     dtypes = [typed("average", x).dtype for x in given if isinstance(x, Variable)]
-    a, weights = _alike("average", [_as(float, x) if isinstance(x, Variable) else x for x in given])
+    a, weights = _with_one_dtype(
+        "average", [_as(float, x) if isinstance(x, Variable) else x for x in given]
+    )
     if weights.shape == a.shape:
         y = weighted_mean(a, weights, some_axes("average", axis, a.ndim), keepdims)
     else:
@@ -150,7 +152,7 @@ def _clip(
     if all(is_number) and not (lower is None and upper is None):
         return F.clip(a, lower, upper)
     for function, bound in (F.maximum, lower), (F.minimum, upper):
-        a = a if bound is None else function(*_alike("clip", (a, bound)))
+        a = a if bound is None else function(*_with_one_dtype("clip", (a, bound)))
     return a
 
 
@@ -158,17 +160,17 @@ def _where(condition: Any, x: Any, y: Any, /) -> Variable:
     condition = as_operand("where", condition)
     if not isinstance(condition, Variable):
         condition = get_array_module(condition).asarray(condition, bool)
-    return F.where(condition, *_alike("where", (x, y)))
+    return F.where(condition, *_with_one_dtype("where", (x, y)))
 
 
 def _concatenate(arrays: Any, /, axis: int | None = 0) -> Variable:
-    arrays = _alike("concatenate", arrays)
+    arrays = _with_one_dtype("concatenate", arrays)
     return F.concat(map(F.flatten, arrays), 0) if axis is None else F.concat(arrays, axis)
 
 
 def _broadcast_arrays(*args: Any) -> tuple[Variable, ...]:
     """Implement `numpy.broadcast_arrays`. Each argument keeps its own dtype."""
-    parts = [_alike("broadcast_arrays", [x])[0] for x in args]
+    parts = [_with_one_dtype("broadcast_arrays", [x])[0] for x in args]
     shape = numpy.broadcast_shapes(*[x.shape for x in parts])
     return tuple(F.broadcast_to(x, shape) for x in parts)
 
@@ -194,22 +196,22 @@ def _take(a: Variable, indices: Any, axis: int | None = None) -> Variable:
 def _einsum(*operands: Any, optimize: Any = None) -> Variable:
     places = slice(1, None) if isinstance(operands[0], str) else slice(0, -1, 2)
     listed = list(operands)
-    listed[places] = _alike("einsum", listed[places])
+    listed[places] = _with_one_dtype("einsum", listed[places])
     return F.einsum(*listed)
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
-    a, b = _alike("tensordot", (a, b))
+    a, b = _with_one_dtype("tensordot", (a, b))
     return F.tensordot(a, b, axes)
 
 
 def _dot(a: Any, b: Any) -> Variable:
-    a, b = _alike("dot", (a, b))
+    a, b = _with_one_dtype("dot", (a, b))
     return F.tensordot(a, b, ([a.ndim - 1], [max(b.ndim - 2, 0)])) if a.ndim and b.ndim else a * b
 
 
 def _outer(a: Any, b: Any) -> Variable:
-    a, b = _alike("outer", (a, b))
+    a, b = _with_one_dtype("outer", (a, b))
     return a.reshape(a.size, 1) * b.reshape(1, b.size)
 
 
@@ -284,7 +286,7 @@ def rules() -> dict[Any, Rule]:
         "clip": _clip,
         "where": _where,
         "concatenate": _concatenate,
-        "stack": lambda arrays, axis=0: F.stack(_alike("stack", arrays), axis),
+        "stack": lambda arrays, axis=0: F.stack(_with_one_dtype("stack", arrays), axis),
         "split": lambda ary, indices_or_sections, axis=0: list(
             F.split_axis(ary, indices_or_sections, axis)
         ),

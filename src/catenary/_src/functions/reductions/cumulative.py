@@ -46,7 +46,7 @@ class CumSum(Linear):
         return CumSum(self.axis, not self.backwards)(gy)
 
 
-class Times(Bilinear):
+class AbsorbingProduct(Bilinear):
     """A product that treats infinity as a finite number that overflowed, so `0 * inf` is 0."""
 
     label = "product"
@@ -57,10 +57,10 @@ class Times(Bilinear):
         return get_array_module(y).where((y != y) & (a == a) & (b == b), 0, y)
 
     def transpose_left(self, gy: Variable, b: Variable) -> Variable:
-        return Times()(gy, b)
+        return AbsorbingProduct()(gy, b)
 
     def transpose_right(self, gy: Variable, a: Variable) -> Variable:
-        return Times()(gy, a)
+        return AbsorbingProduct()(gy, a)
 
 
 def _suffix_extreme(extreme: numpy.ufunc, x: Array) -> Array:
@@ -94,7 +94,7 @@ def _ldexp(x: Variable, exponents: Variable) -> Variable:
     """Compute `x * 2**exponents` in two steps, because the power alone may be out of range."""
     first = Fixed(lambda e: numpy.exp2(numpy.floor(e / 2).clip(-1022, 1023)))(exponents)
     second = Fixed(lambda e: numpy.exp2(numpy.ceil(e / 2).clip(-1022, 1023)))(exponents)
-    return Times()(Times()(x, first), second)
+    return AbsorbingProduct()(AbsorbingProduct()(x, first), second)
 
 
 def _rescaled(x: Variable, dtype: DTypeLike, rows: slice) -> tuple[Variable, Variable] | None:
@@ -129,9 +129,9 @@ def _running_products(x: Variable) -> Variable:
     if len(x) == 1:
         return x
     even, odd = _pairs(x)
-    odd = _running_products(Times()(even, odd))
+    odd = _running_products(AbsorbingProduct()(even, odd))
     if len(even) > 1:
-        even = concat([even[:1], Times()(odd[:-1], even[1:])], 0)
+        even = concat([even[:1], AbsorbingProduct()(odd[:-1], even[1:])], 0)
     return reshaped(stack([even, odd], 1), (2 * len(even), *x.shape[1:]))[: len(x)]
 
 
@@ -141,10 +141,10 @@ def _find_undefined(x: Array) -> Array:
     return get_array_module(x).where(both, math.nan, -0.0)
 
 
-class ShowPoles(BackwardOnly):
+class UndefinedTangents(BackwardOnly):
     """An identity whose infinite tangents become NaN where another factor in the column is zero.
 
-    Without this node, `Times` would treat the infinity as an overflow and give 0.
+    Without this node, `AbsorbingProduct` would treat the infinity as an overflow and give 0.
     """
 
     _input_indexes = (0,)
@@ -200,7 +200,7 @@ def cumprod(x: Operand, axis: int | None = None) -> Variable:
     x, axis = _along("cumprod", x, axis)
     if not x.size:
         return CumSum(axis, False)(x)
-    columns = ShowPoles()(as_dtype(swapaxes(x, 0, axis), numpy.float64))
+    columns = UndefinedTangents()(as_dtype(swapaxes(x, 0, axis), numpy.float64))
     if (rescaled := _rescaled(columns, x.dtype, slice(None))) is None:
         return swapaxes(RunningProducts()(columns), 0, axis)
     factors, excursions = rescaled
@@ -231,11 +231,11 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     shape = reduced_shape(x.shape, axes, keepdims)
     moved = transpose(x, [*axes, *[i for i in range(x.ndim) if i not in axes]])
     columns = as_dtype(reshaped(moved, (x.size // math.prod(shape), *shape)), numpy.float64)
-    columns = ShowPoles()(columns)
+    columns = UndefinedTangents()(columns)
     if (rescaled := _rescaled(columns, x.dtype, slice(-1, None))) is None:
         return reshaped(RunningProducts()(columns)[-1:], shape)
     y, _ = rescaled
     while len(y) > 1:
-        y = Times()(*_pairs(y))
+        y = AbsorbingProduct()(*_pairs(y))
     y = y + Fixed(lambda x: _find_undefined(x)[-1:])(columns)
     return as_dtype(reshaped(y, shape), x.dtype)

@@ -11,7 +11,7 @@ from catenary._src.base.primitives.sums import sum_along
 from catenary._src.functions.array.shape import aligned, reshaped, transpose
 from catenary._src.functions.differential import differential, needs_grad
 from catenary._src.functions.math.casting import as_dtype, widened
-from catenary._src.functions.math.selection import Clip, alternatives, drop
+from catenary._src.functions.math.selection import Clip, drop, same_dtype_pair
 from catenary._src.functions.nn.activation import sigmoid
 from catenary._src.functions.nn.softmax import softmax
 from catenary._src.functions.operands import Axes, Operand, some_axes, typed
@@ -58,7 +58,7 @@ def logaddexp(x1: Operand, x2: Operand) -> Variable:
     Returns:
         A Variable with the broadcast shape of the inputs.
     """
-    x1, x2 = alternatives("logaddexp", x1, x2)
+    x1, x2 = same_dtype_pair("logaddexp", x1, x2)
     return as_dtype(_logaddexp(*aligned("logaddexp", widened(x1), widened(x2))), x1.dtype)
 
 

@@ -9,7 +9,7 @@ from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape, get_array_module
 from catenary._src.base.primitives.sums import sum_along
-from catenary._src.functions.array.shape import BroadcastTo, SumTo, reshaped, stretched
+from catenary._src.functions.array.shape import BroadcastTo, SumTo, broadcast_for_grad, reshaped
 from catenary._src.functions.math.casting import as_dtype, widened
 from catenary._src.functions.math.selection import keep
 from catenary._src.functions.operands import (
@@ -66,7 +66,7 @@ class Extreme(Select):
         winners = Fixed(lambda x, y: (x == y) | (x != x))(x, y)
         dtype = wide.dtype
         count = Fixed(lambda winners: sum_along(winners, axes, dtype))(winners)
-        return keep(winners, stretched(as_dtype(wide / count, v.dtype), x.shape))
+        return keep(winners, broadcast_for_grad(as_dtype(wide / count, v.dtype), x.shape))
 
 
 class Max(Extreme):

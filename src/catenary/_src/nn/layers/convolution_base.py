@@ -5,7 +5,7 @@ from typing import Any
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, Shape
-from catenary._src.functions.nn.windows import Lengths, check_rank, settings
+from catenary._src.functions.nn.windows import Lengths, check_rank, window_settings
 from catenary._src.functions.operands import check_groups
 from catenary._src.nn.initializers.fixed import Zero, as_initializer
 from catenary._src.nn.initializers.random import LeCunNormal
@@ -29,7 +29,9 @@ class ConvolutionBase(Link):
     ) -> None:
         super().__init__()
         self.ndim = ndim
-        self._kernel, self.stride, self.pad, self.dilate = settings(self._label, ndim, *geometry)
+        self._kernel, self.stride, self.pad, self.dilate = window_settings(
+            self._label, ndim, *geometry
+        )
         self.ksize = geometry[0]
         with self.init_scope():
             self.W = Parameter(as_initializer(initialW, LeCunNormal()))

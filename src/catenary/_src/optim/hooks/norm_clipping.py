@@ -91,13 +91,13 @@ class NormClipping(StateOwner):
 
         Return None if an assumption failed, so that the caller plans again.
         """
-        doubts: list[Array] = []
-        arithmetic.doubts = doubts
+        deferred: list[Array] = []
+        arithmetic.deferred = deferred
         try:
             plan = self._plan(arithmetic, named)
         finally:
-            arithmetic.doubts = None
-        return plan if doubts and arithmetic.xp.stack(doubts).all() else None
+            arithmetic.deferred = None
+        return plan if deferred and arithmetic.xp.stack(deferred).all() else None
 
     def _paths(self) -> Iterable[str]:
         """Return the paths that the settings name. Each must contain at least one parameter."""
