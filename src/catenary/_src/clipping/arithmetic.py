@@ -53,8 +53,8 @@ class Arithmetic:
             as inside `jax.jit`.
         wide: The dtype that norms are computed in.
         limits: The `Format` of `wide`.
-        deferred: None, or a list to which `expect` appends each condition instead of testing it. The
-            caller tests them together later.
+        deferred: None, or a list to which `expect` appends each condition instead of testing it.
+            The caller tests them together later.
     """
 
     def __init__(self, like: Array = None) -> None:
