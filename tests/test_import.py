@@ -47,6 +47,8 @@ def test_an_import_loads_only_the_eager_core():
         "step",
         "profiling",
         "runtime_info",
+        "opaque",
+        "decorator",
     }
 
 

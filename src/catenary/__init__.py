@@ -45,6 +45,7 @@ from catenary._src.compiler.api import (
     CompileWarning,
     aligned_memory,
     compile,
+    opaque,
     print_runtime_info,
     profile,
 )
@@ -149,6 +150,7 @@ __all__ = [
     "mixed16",
     "no_backprop_mode",
     "normalize_gradient",
+    "opaque",
     "optimizer",
     "optimizer_hooks",
     "optimizers",

@@ -87,6 +87,10 @@ class _Modes(threading.local):
     step_stays_eager = False
     #: The random keys that were drawn for a native call, and that its eager fallback uses again.
     replayed_keys: Iterator[int] = iter(())
+    #: The `Attempt` that makes the opaque calls of the running trace or native call, and the
+    #: outcomes of earlier attempts at the same call of the step (`capture/opaque/journal.py`).
+    opaque_attempt: Any = None
+    opaque_outcomes: list[Any] | None = None
     #: The `interrupts.Hold` that is deferring Ctrl-C.
     interrupt_hold: Any = None
     #: The counters of the innermost open `profile` block. Each program that runs adds an entry.

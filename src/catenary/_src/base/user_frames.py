@@ -6,10 +6,12 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-import numpy
-
 _PACKAGE = os.path.dirname(sys.modules["catenary"].__file__ or "") + os.sep
-_NOT_THE_USERS = (_PACKAGE, os.path.dirname(numpy.__file__) + os.sep, functools.__file__, "<frozen")
+_STANDARD_LIBRARY = os.path.dirname(functools.__file__) + os.sep
+#: The libraries whose lines are never the place to mend an error.
+_LIBRARIES = ("numpy", "scipy", "cupy", "cupyx")
+#: Whether each file that has been met on a stack is the user's.
+_is_users: dict[str, bool] = {}
 
 
 class Line(NamedTuple):
@@ -23,8 +25,14 @@ class Line(NamedTuple):
 
 
 def is_users_frame(frame: FrameType) -> bool:
-    """Whether its code is neither catenary's nor NumPy's."""
-    return not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
+    """Whether its code is not catenary's, an array library's or the standard library's."""
+    path = frame.f_code.co_filename
+    if (found := _is_users.get(path)) is None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        is_standard = package in sys.stdlib_module_names and path.startswith(_STANDARD_LIBRARY)
+        is_librarys = is_standard or (package in _LIBRARIES and not path.startswith("<"))
+        found = _is_users[path] = not (is_librarys or path.startswith((_PACKAGE, "<frozen")))
+    return found
 
 
 def called_function() -> str | None:
@@ -39,7 +47,7 @@ def called_function() -> str | None:
 
 
 def user_line() -> Line:
-    """The innermost line on the stack that is neither catenary's nor NumPy's."""
+    """The innermost line on the stack that `is_users_frame`."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and not is_users_frame(frame):
         frame = frame.f_back

@@ -11,6 +11,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from catenary._src.compiler.alignment import aligned_memory
+from catenary._src.compiler.capture.opaque.decorator import opaque
 from catenary._src.compiler.capture.step import (
     CompiledStep,
     compile,

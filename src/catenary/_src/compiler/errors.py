@@ -67,7 +67,8 @@ def describe_obstacle(error: Exception) -> str:
 def branch(line: Line) -> CompileError:
     return CompileError(
         f"{line} branches on an array that changes between calls. "
-        "Use F.where, or move the test out of the compiled step."
+        "Use F.where or ct.func.cond for a choice, ct.func.while_loop for a loop, or ct.opaque for "
+        "code that needs no derivative."
     )
 
 
@@ -75,7 +76,9 @@ def escape(line: Line) -> CompileError:
     return CompileError(
         f"{line} turns an array that changes between calls into a plain value, which would be "
         "frozen in the native code. Keep it an array, or return it and convert it outside the "
-        "step. To write into a new array, make that with `get_array_module(x).zeros`."
+        "step. For a loop of that many steps, use ct.func.while_loop. Move code that needs real "
+        "values, such as a solver, into a function marked ct.opaque. To write into a new array, "
+        "make that with `get_array_module(x).zeros`."
     )
 
 
@@ -86,7 +89,8 @@ def needs_real_number(line: Line) -> CompileError:
 def data_shape(line: Line) -> CompileError:
     return CompileError(
         f"{line} makes an array whose shape depends on data, as reading through a boolean mask "
-        "does. Keep the shape, and mask with F.where."
+        "does. Keep the shape, and mask with F.where. If only a value in between has that shape, "
+        "compute it in a function marked ct.opaque."
     )
 
 
@@ -121,7 +125,38 @@ def memory_order(line: Line) -> CompileError:
 
 
 def unsupported(line: Line, what: str) -> CompileError:
-    return CompileError(f"{line} uses {what}, which cannot be compiled. Move it out of the step.")
+    return CompileError(
+        f"{line} uses {what}, which cannot be compiled. Move it into a function marked ct.opaque, "
+        "or out of the step."
+    )
+
+
+def cannot_deliver(line: Line, what: str) -> CompileError:
+    return CompileError(
+        f"{line} returns or keeps {what}, which cannot be compiled. Use real arrays, "
+        "Variables, containers or your own plain objects."
+    )
+
+
+def hands_over_function(line: Line, name: str) -> CompileError:
+    return CompileError(
+        f"{line} uses {name} with a function, which cannot be compiled. Use ct.func.vmap or "
+        "ct.func.scan, or move the call into a function marked ct.opaque."
+    )
+
+
+def changed_result(line: Line, name: str, now: object, before: object) -> CompileError:
+    return CompileError(
+        f"{line} gets {now} from the opaque function {name}, which gave {before} for arguments of "
+        "these shapes before. Pad its results to one shape, and keep their dtypes."
+    )
+
+
+def changed_argument(line: Line, name: str) -> CompileError:
+    return CompileError(
+        f"{line} calls the opaque function {name}, which writes to an argument that is only a copy "
+        "in a compiled step. Return the new values instead."
+    )
 
 
 def host_randomness(line: Line) -> CompileError:

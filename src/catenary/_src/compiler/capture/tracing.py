@@ -1,6 +1,6 @@
 """Tracing one call: installing stand-ins in the layout, running the step, and removing them."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ from catenary._src.autograd.function import Function
 from catenary._src.autograd.function_node import FunctionNode
 from catenary._src.base import gpu
 from catenary._src.base.arrays import is_array
-from catenary._src.base.modes import modes
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks.exchanges import EndOfDryRun
 from catenary._src.base.user_frames import Line
 from catenary._src.compiler import errors
@@ -38,9 +38,12 @@ from catenary._src.compiler.capture.observation.real_numbers import (
     blames_host_scalar,
     rerun_if_refused,
 )
+from catenary._src.compiler.capture.opaque.journal import Outcome, replaying
+from catenary._src.compiler.capture.opaque.recorder import TraceAttempt
 from catenary._src.compiler.capture.tracebacks import raising_line
 from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.trace.recording import Origin, Recording
+from catenary._src.compiler.trace.scipy_calls import is_sparse
 from catenary._src.compiler.trace.stand_ins import stand_in_for
 from catenary._src.compiler.trace.storage import Storage
 from catenary._src.compiler.trace.tape import exact
@@ -55,6 +58,7 @@ class Trace:
         unwatched: The attributes and functions that the step used, but that have no slot.
         readings: The guards on the values that the step read outside its layout.
         generators: The state of the global random generators before the call.
+        opaque: The trace's calls of opaque functions.
         deferred: The calls postponed until after the step, such as reports. Their arguments may
             hold tracers.
     """
@@ -66,6 +70,7 @@ class Trace:
     unwatched: set[Any]
     readings: tuple[Reading, ...]
     generators: Generators
+    opaque: TraceAttempt
     deferred: list[tuple[Callable[..., object], tuple[object, ...]]]
 
     def signature(self) -> list[Hashable]:
@@ -100,7 +105,8 @@ class Trace:
         """Undo a dry run, whose values are placeholders, and repeat the call eagerly."""
         self.backup.restore()
         self.generators.rewind()
-        return self.backup.attempt()
+        with replaying(self.opaque.outcomes):
+            return self.backup.attempt()
 
 
 def _write_back(original: Any, copy: Any) -> None:
@@ -108,7 +114,13 @@ def _write_back(original: Any, copy: Any) -> None:
         original[...] = copy
 
 
-def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = False) -> Trace:
+def trace(
+    layout: Layout,
+    values: tuple[Any, ...],
+    line: Line,
+    is_first: bool = False,
+    placeholders: Sequence[Outcome] = (),
+) -> Trace:
     """Trace the call in `values[0]`. A call that raises is undone.
 
     Args:
@@ -117,6 +129,7 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
         line: Where the step is defined, for errors.
         is_first: Whether this is a variant's first trace, which `Observer` watches. Later traces
             need no watching, since they must do the same while the guards hold.
+        placeholders: For a later trace, the outcomes of the first one's opaque calls.
     """
     backup = Backup(layout, values)
     recording = Recording(values, backup.arrays)
@@ -127,13 +140,15 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
         containers = ContainerReads(recording, layout, backup)
         stand_ins = _install(layout, values, containers.held, recording)
         start = Bindings(layout, values)
+        opaque = TraceAttempt(recording, layout, values, backup.bindings, start, placeholders)
         repeats = modes.repeated_passes
         reads = Reads(recording, layout, values, stand_ins, line) if is_first else None
         call: Any = (
             stand_ins[0] if reads is None else (Observer(reads, numbers).run, stand_ins[0], {})
         )
         try:
-            result = _run(recording, *call)
+            with using_modes(opaque_attempt=opaque):
+                result = _run(recording, *call)
         finally:
             numbers.close()
             backup.close_proxies()
@@ -145,7 +160,9 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
             recording.abandon("has a NaN in a derivative")
         if unwatched:
             recording.abandon(f"assigns the attribute {min(unwatched)!r}")
-        if not recording.is_abandoned and generators.gave_more_than(len(recording.keys)):
+        opaque.finish()
+        may_have_drawn = not (recording.is_abandoned or opaque.has_drawn)
+        if may_have_drawn and generators.gave_more_than(len(recording.keys)):
             recording.objection = recording.objection or errors.host_randomness(line)
         _require_unchanged(layout, values, recording, line)
         if recording.is_abandoned and recording.has_numbers:
@@ -188,7 +205,9 @@ def trace(layout: Layout, values: tuple[Any, ...], line: Line, is_first: bool = 
     kept = None if recording.is_abandoned else graph
     readings = tuple(reads.readings.values()) if reads else ()
     unwatched |= reads.missed if reads else set()
-    return Trace(recording, effects, backup, kept, unwatched, readings, generators, deferred)
+    return Trace(
+        recording, effects, backup, kept, unwatched, readings, generators, opaque, deferred
+    )
 
 
 def _require_unchanged(
@@ -259,6 +278,8 @@ def _stand_in(slot: Slot, values: tuple[Any, ...], recording: Recording) -> Any:
         return lookups.BUILTINS.get(slot.key, places.MISSING)
     if slot.parent is not None and values[slot.number] is gpu.loaded.get("cupy", gpu):
         return recording.gpu_namespace
+    if slot.is_unreadable and is_sparse(values[slot.number]):  # too large to guard
+        return values[slot.number]
     if slot.kind in (Kind.IDENTITY, Kind.OBJECT) and slot.parent is not None:
         return cached.stand_in_for(stand_in_for(values[slot.number]))
     return values[slot.number]

@@ -3,18 +3,21 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy
 
 from catenary._src.base import copy_on_write
 from catenary._src.base.arrays import Array
+from catenary._src.base.modes import using_modes
 from catenary._src.base.random import bits
 from catenary._src.base.tracing_hooks import absorption
 from catenary._src.compiler.backends import Builder, Program
 from catenary._src.compiler.capture.discovery.slots import Layout
 from catenary._src.compiler.capture.guards.guards import Guard
+from catenary._src.compiler.capture.opaque import journal
+from catenary._src.compiler.capture.opaque.attempts import Attempt
 from catenary._src.compiler.capture.tracing import Trace
 from catenary._src.compiler.trace.recording import Changed, Origin
 
@@ -36,6 +39,7 @@ class Variant:
         builder: The program's build, if that was started during the second trace.
         seconds_per_call: The least time that a native call has taken.
         cause: Why no earlier variant fitted the call that created this one.
+        opaque_sites: The outcome of each opaque call in the first trace.
         miss: Why the last `admit` refused a call although the guard held, or None.
     """
 
@@ -69,6 +73,8 @@ class Variant:
             else:
                 self._arrays.append((len(self._inputs), register))
             self._inputs.append(array)
+        self.opaque_sites, self._shared = trace.opaque.sites, tuple(trace.opaque.shared)
+        self._opaque_outcomes: list[journal.Outcome] = []
         self._written = [target.detail for target, _ in self.graph.stores]
 
     def admit(self, call: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -108,7 +114,11 @@ class Variant:
         if copy_on_write.is_anything_watched():
             for number in self._written:
                 copy_on_write.before_write(inputs[number])
-        outputs = self.program.run(inputs)
+        if self.opaque_sites:
+            with self.calling_opaque(registers):
+                outputs = self.program.run(inputs)
+        else:
+            outputs = self.program.run(inputs)
         if outputs is None:
             raise CheckFailed
         result = self._finish((*registers, outputs))[-1]
@@ -116,12 +126,23 @@ class Variant:
         self.seconds_per_call = min(self.seconds_per_call, time.perf_counter() - began)
         return result
 
-    def replaying_keys(self) -> contextlib.AbstractContextManager[None]:
-        """Return a context in which an eager rerun gets the last native call's random keys.
+    def calling_opaque(self, registers: tuple[Any, ...]) -> contextlib.AbstractContextManager[None]:
+        """Return a context for a native call, which keeps the outcomes of its opaque calls."""
+        attempt = Attempt(self._shared, registers)
+        self._opaque_outcomes = attempt.outcomes
+        return using_modes(opaque_attempt=attempt)
 
-        The rerun may use fewer keys, for example if it skips an update.
+    @contextlib.contextmanager
+    def replaying(self) -> Iterator[None]:
+        """Give an eager rerun the last native call's random keys and opaque outcomes.
+
+        The rerun may use fewer of them, for example if it skips an update.
         """
-        return bits.replaying(self._keys.tolist(), self._drawn_from)
+        with (
+            bits.replaying(self._keys.tolist(), self._drawn_from),
+            journal.replaying(self._opaque_outcomes),
+        ):
+            yield
 
     @property
     def needs_trace(self) -> bool:

@@ -27,6 +27,7 @@ from catenary._src.compiler.capture.eager import EagerCalls
 from catenary._src.compiler.capture.eager_cases import EagerCases
 from catenary._src.compiler.capture.effects.snapshot import Backup
 from catenary._src.compiler.capture.guards import guards
+from catenary._src.compiler.capture.opaque import journal
 from catenary._src.compiler.capture.trace_lock import try_trace_lock
 from catenary._src.compiler.capture.tracing import Trace, trace, unrepeatable
 from catenary._src.compiler.capture.variant import CheckFailed, Variant
@@ -148,7 +149,7 @@ class Variants:
                 self.warn_once(str(problem), f"runs eagerly while {problem}")
             except CheckFailed:
                 pass
-            with variant.replaying_keys():
+            with variant.replaying():
                 return _run_eagerly(variant.layout, registers[: len(variant.layout)])
 
     def _keep(self, variant: Variant) -> None:
@@ -210,7 +211,8 @@ class Variants:
         if not (modes.is_repeatable or traced.recording.meets_gpu):
             return traced.commit()
         traced.backup.restore()
-        return self._redo_natively(variant, traced, values[0])
+        with journal.replaying(traced.opaque.outcomes):
+            return self._redo_natively(variant, traced, values[0])
 
     def _finish_eagerly(self, traced: Trace) -> Any:
         """Commit an abandoned trace, and warn with the reason if later calls will be eager too."""
@@ -251,7 +253,8 @@ class Variants:
         with variant.builder.in_background() if variant.builder else contextlib.nullcontext():
             began = time.perf_counter()
             with blas.one_thread_if_short(variant.seconds_per_call):
-                traced = trace(variant.layout, registers[: len(variant.layout)], self.line)
+                values = registers[: len(variant.layout)]
+                traced = trace(variant.layout, values, self.line, False, variant.opaque_sites)
             self._fallback_reason = None
             # Commit or undo the call inside this block, since Ctrl-C may interrupt the wait for the
             # compiler at the block's end.

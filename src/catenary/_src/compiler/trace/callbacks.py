@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from catenary._src.compiler.ir import build
-from catenary._src.compiler.ir.call import Call, Operand, leaves, map_leaves, results_of
+from catenary._src.compiler.ir.call import Call, Operand, map_leaves, results_of
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.ops import Op
+from catenary._src.compiler.trace.marshalling import key_of
 from catenary._src.compiler.trace.rules.registry import as_node, concrete, pinned
-from catenary._src.compiler.trace.tape import exact
 from catenary._src.compiler.trace.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def call_back(
     arguments = map_leaves(fix, (args, kwargs))
     if not any(x.varies for x in operands):
         return [None] * len(results)
-    return _results(recording, function, arguments, operands, results)
+    return add_call(recording, function, arguments, operands, results)
 
 
 def exchange(
@@ -49,16 +49,16 @@ def exchange(
     operands = [*map(as_node, arrays), build.all_of(checks)]
     *places, last = (Operand(i, is_scalar=False) for i in range(len(operands)))
     values = [numpy.array(concrete(x)) for x in arrays]
-    nodes = _results(recording, function, ((places, last), {}), operands, values)
+    nodes = add_call(recording, function, ((places, last), {}), operands, values)
     return tuple(map(recording.tracer, values, nodes))
 
 
-def _results(
-    recording: Recording, function: Any, arguments: Any, operands: list[Node], results: list[Any]
+def add_call(
+    recording: Recording, function: Any, arguments: Any, operands: list[Node], values: list[Any]
 ) -> list[Node | None]:
-    kinds = (*((y.shape, y.dtype) for y in results), ((), build.BOOL))
-    key = exact((tuple(leaves(arguments)), repr(map_leaves(type, arguments))))
-    call = Call(_Flagged(function), kinds, arguments, key)
+    """Add a CALL and its check. Return the node for each of `values`, or None for an empty one."""
+    kinds = (*((y.shape, y.dtype) for y in values), ((), build.BOOL))
+    call = Call(_Flagged(function), kinds, arguments, key_of(arguments))
     *nodes, returned = results_of(Node(Op.CALL, operands, (), build.BOOL, call))
     recording.require(returned)
     return [node if node.size else None for node in nodes]

@@ -15,8 +15,9 @@ from catenary._src.base.tracing_hooks.tracing import Traced
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler import errors
 from catenary._src.compiler.ir.call import leaves, map_leaves
+from catenary._src.compiler.trace import library_calls, python_numbers
+from catenary._src.compiler.trace.complex_tracer import ComplexTracer
 from catenary._src.compiler.trace.gpu.devices import placing
-from catenary._src.compiler.trace.host import HostScalar
 from catenary._src.compiler.trace.results import new_arrays, trace_results
 from catenary._src.compiler.trace.rules import (  # noqa: F401 (importing a module registers its rules)
     contractions,
@@ -70,7 +71,8 @@ def _call_plainly(ufunc: Any, inputs: tuple[Any, ...]) -> Any:
 
 def is_plain(x: Any, recording: Recording) -> bool:
     """Whether `x` is a tracer of `recording` that stands for an array on the host."""
-    return type(x) is Tracer and x._recording is recording and x._storage.gpu is None
+    is_ours = type(x) is Tracer and x._recording is recording
+    return is_ours and x._storage.gpu is None and not x._storage.is_python_number
 
 
 @placing
@@ -79,7 +81,7 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     arguments = leaves((args, kwargs))
     traced = [x for x in arguments if isinstance(x, Traced)]
     if not all(x._recording.is_active for x in traced):  # type: ignore[attr-defined]
-        args, kwargs = map_leaves(_release_if_inactive, (args, kwargs))
+        args, kwargs = map_leaves(library_calls.released, (args, kwargs))
         return function(*args, **kwargs)
     if not traced and function is not numpy.arange:  # NumPy drops the traced `like` argument
         what = f"{function.__name__} on arrays in an unusual container"
@@ -88,7 +90,11 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if recording is None or recording.is_abandoned:
         return function(*args, **kwargs)
     if any(map(_is_users_function, arguments)):  # the callable could read any state
-        recording.fail(errors.unsupported(user_line(), f"{function.__name__} with a function"))
+        recording.fail(errors.hands_over_function(user_line(), function.__name__))
+    if any(type(x) is ComplexTracer for x in traced):
+        return library_calls.call_on_complex(recording, function, args, kwargs)
+    if any(map(python_numbers.is_one, traced)) and python_numbers.promotes(function):
+        return python_numbers.call(function, args, kwargs)
     if isinstance(function, Method) and function.name == "at" and function not in WRITERS:
         # `at` ignores `writeable`.
         recording.fail(errors.unsupported(user_line(), function.__name__))
@@ -114,6 +120,8 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if not all(isinstance(y, numpy.ndarray | numpy.generic) for y in leaves(result)):
         map_leaves(pinned, (args, kwargs))
         return result
+    if any(numpy.iscomplexobj(y) for y in leaves(result)):
+        return library_calls.call_on_complex(recording, function, args, kwargs)
     made = iter(trace_results(recording, function, args, kwargs, result))
     return map_leaves(lambda _: next(made), result)
 
@@ -126,10 +134,6 @@ def _rely_on_being_apart(recording: Recording, arrays: list[Any]) -> None:
         given = map(recording.number, sorted(registers))
         if recording.compute(numpy.may_share_memory, *given)._pinned():
             recording.abandon("asks where two overlapping arrays share memory", is_lasting=True)
-
-
-def _release_if_inactive(x: Any) -> Any:
-    return x._release() if type(x) in (Tracer, HostScalar) and not x._recording.is_active else x
 
 
 def _is_users_function(x: Any) -> bool:

@@ -2,13 +2,13 @@
 
 NumPy's override protocols pass most calls to a tracer, but not `numpy.zeros(n)`,
 `numpy.asarray(tracer)` or `numpy.random.rand(n)`. So while a step is traced, its global `numpy` is
-replaced by a stand-in that intercepts such calls. In other threads, and outside a trace, a stand-in
-behaves like the real object.
+replaced by a stand-in that intercepts such calls, and so are SciPy's modules, functions and sparse
+matrices. In other threads, and outside a trace, a stand-in behaves like the real object.
 """
 
-import functools
 import math
 import random
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -28,11 +28,16 @@ from catenary._src.compiler.trace.undo_log import WatchedArray, call_watching
 GENERATORS = (numpy.random.Generator, numpy.random.RandomState, random.Random)
 
 _MODULES = (numpy, numpy.random, random, math)
+#: SciPy's modules whose public functions depend only on their arguments, and their parents.
+SCIPY_MODULES = """scipy scipy.fft scipy.integrate scipy.interpolate scipy.linalg scipy.ndimage
+    scipy.signal scipy.sparse scipy.sparse.linalg scipy.spatial scipy.spatial.distance scipy.special
+    scipy.stats""".split()
 _CONSTRUCTORS = frozenset(
     """arange array asanyarray asarray ascontiguousarray empty empty_like eye full full_like
     identity linspace ones ones_like zeros zeros_like""".split()
 )
 _NUMPY_IDS = frozenset([id(numpy), *(id(getattr(numpy, name)) for name in _CONSTRUCTORS)])
+_modules: dict[ModuleType, "StandIn"] = {}
 
 
 class StandIn:
@@ -104,9 +109,18 @@ class Type(type, metaclass=_TypeOfType):
 def stand_in_for(value: Any) -> Any:
     """The stand-in for a module, function or generator that needs one, and otherwise `value`."""
     if isinstance(value, ModuleType):
-        return _module(value) if value in _MODULES else value
+        return (
+            _module(value)
+            if value in _MODULES or vars(value).get("__name__") in SCIPY_MODULES
+            else value
+        )
     if isinstance(value, GENERATORS):
         return StandIn(value)
+    if "scipy" in sys.modules:
+        from catenary._src.compiler.trace import scipy_calls  # which builds on this module
+
+        if (stand_in := scipy_calls.stand_in_for(value)) is not value:
+            return stand_in
     if not callable(value) or isinstance(value, type):
         return value
     owner, name = getattr(value, "__self__", None), getattr(value, "__name__", None)
@@ -117,6 +131,11 @@ def stand_in_for(value: Any) -> Any:
     if name in _CONSTRUCTORS and value is getattr(numpy, name):
         return _Function(value, _construct)
     return value
+
+
+def real_for(value: Any) -> Any:
+    """The object that a `StandIn` replaces, or else `value`."""
+    return value._real if issubclass(type(value), StandIn) else value
 
 
 def is_numpys(value: object) -> bool:
@@ -132,15 +151,14 @@ def current_reads() -> Any:
 
 def forget_attributes() -> None:
     """Clear the attributes that module stand-ins cache, so that a new trace observes each read."""
-    for module in _MODULES:
-        cached = vars(_module(module))
+    for stand_in in list(_modules.values()):
+        cached = vars(stand_in)
         for name in cached.keys() - {"_real"}:
             del cached[name]
 
 
-@functools.cache
 def _module(module: ModuleType) -> StandIn:
-    return StandIn(module)
+    return _modules.get(module) or _modules.setdefault(module, StandIn(module))
 
 
 def _draw(recording: Any, *_: Any, **__: Any) -> None:

@@ -39,6 +39,7 @@ class Storage:
             time.
         is_lent: Whether an untraced array shares the memory, so that no varying value may be
             written to it.
+        is_python_number: Whether eager code would have a Python number. See `python_numbers.py`.
         ordered_like: The registers of the input arrays whose strides decide this buffer's.
         gpu: The GPU on which eager code would keep the array. `value` is always on the host.
         subtraces: The subtraces that were open when the buffer was made.
@@ -54,6 +55,7 @@ class Storage:
     line: Line | None = None
     is_written: bool = False
     is_lent: bool = False
+    is_python_number: bool = False
     tied_to: tuple[Storage, int] | None = None
     ordered_like: frozenset[int] = frozenset()
     gpu: int | None = None

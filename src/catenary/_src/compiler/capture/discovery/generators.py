@@ -30,8 +30,13 @@ class Generators:
         numpy.random.set_state(self._numpys)
         random.setstate(self._pythons)
 
+    def have_moved(self) -> bool:
+        """Whether anything has drawn from a generator, in any thread."""
+        return self._gave_more_than(0)
+
     def gave_more_than(self, keys: int) -> bool:
         """Whether the step drew more than its `keys` random keys. False if other threads exist."""
-        if has_other_threads():
-            return False
+        return not has_other_threads() and self._gave_more_than(keys)
+
+    def _gave_more_than(self, keys: int) -> bool:
         return not bits.has_only_given(keys, self._numpys) or random.getstate() != self._pythons

@@ -73,6 +73,11 @@ class Bindings:
             elif place.assign is not None:
                 place.assign(self._values[owner.number], key, substitution.unless_stale(old))
 
+    def accept(self, change: Change) -> None:
+        """Make a change to an attribute part of the snapshot, as if it had come before."""
+        assert change.place is not None and change.place.assign is not None
+        change.place.assign(self._contents[change.owner], change.key, change.new)
+
     def rewrite(self, remove: substitution.Removal) -> None:
         """Remove stand-ins from the places that have changed, and from within their new values."""
         for owner, place, key, _, new in list(self.changes()):

@@ -30,6 +30,7 @@ from catenary._src.compiler.capture.effects.bindings import Change
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.view import View
+from catenary._src.compiler.trace.complex_tracer import ComplexTracer
 from catenary._src.compiler.trace.gpu.devices import adopted
 from catenary._src.compiler.trace.host import HostScalar
 from catenary._src.compiler.trace.recording import Recording, escaped_tracer
@@ -134,6 +135,11 @@ class Effects:
             return self._register(value._release())
         if kind is Tracer:
             return self._array(value)
+        if kind is ComplexTracer:
+            if is_once:
+                return self._register(value._release())
+            made = value._pairs._storage.line
+            raise errors.cannot_deliver(made, f"an array of dtype {value.dtype}")
         if kind is numpy.ndarray and build.is_supported(value.dtype) and not is_once:
             return self._output(build.constant(value), value, None)
         if gpu.is_gpu_array(value) and not is_once:

@@ -27,13 +27,13 @@ from catenary._src.compiler.capture.observation.instruction_events import Instru
 from catenary._src.compiler.capture.observation.reads import Reads
 from catenary._src.compiler.capture.observation.real_numbers import RealNumbers, rerun_if_refused
 from catenary._src.compiler.capture.observation.references import Reference, Scope
-from catenary._src.compiler.trace import formulas, stand_ins
+from catenary._src.compiler.trace import formulas, scipy_calls, stand_ins
 from catenary._src.compiler.trace.tracer import Tracer
 
 _TraceFunction = Callable[[FrameType, str, Any], Any]
 _Handler = Callable[[FrameType], _TraceFunction | None]
 #: The modules whose functions only forward the user's calls.
-_RELAYS = (cached, lookups)
+_RELAYS = (cached, lookups, scipy_calls)
 
 
 class Observer:

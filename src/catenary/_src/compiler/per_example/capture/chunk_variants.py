@@ -22,6 +22,7 @@ from catenary._src.base.user_frames import Line, user_line
 from catenary._src.compiler.backends import Placement
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.guards import guards
+from catenary._src.compiler.capture.opaque.decorator import FUNCTION_ATTRIBUTE
 from catenary._src.compiler.capture.trace_lock import try_trace_lock
 from catenary._src.compiler.capture.tracing import Trace, trace, unrepeatable
 from catenary._src.compiler.capture.variant import Variant
@@ -80,9 +81,8 @@ class _ChunkVariant(Variant):
             for slot in others
             if may_hold_data(slot, given[slot.number]) and not _is_setting(slot, given)
         ]
-        self._columns = [
-            (n, places[id(given[r])]) for n, r in self._arrays if id(given[r]) in places
-        ]
+        arrays = [(n, id(traced.recording.registers[r])) for n, r in self._arrays]
+        self._columns = [(n, places[array]) for n, array in arrays if array in places]
         sources = enumerate(traced.recording.inputs)
         self._key_inputs = [(n, x.register) for n, x in sources if x.origin is Origin.KEY]
         registers = {id(value): register for register, value in enumerate(given)}
@@ -160,6 +160,8 @@ class ChunkVariants(Variants):
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
+        # An opaque function's own state could carry one example to another, so it is found too.
+        self._missed.add(FUNCTION_ATTRIBUTE)
         self._built: dict[tuple[Graph, Placement | None], Any] = {}
         self.absorption: FixedAbsorption = FixedAbsorption()
         self.undoes_all_writes = True
@@ -198,7 +200,8 @@ class ChunkVariants(Variants):
                     if (private := variant.private_slots(registers, job)) - variant.unread:
                         self._trial(call, job)
                         variant.unread |= private
-                    return variant.run_chunks(registers, job)
+                    with variant.calling_opaque(registers):
+                        return variant.run_chunks(registers, job)
             return None
 
     def _trial(self, call: Call, job: Job) -> tuple[Any, Isolation]:

@@ -1,0 +1,167 @@
+"""The state that a step and an opaque function can both reach.
+
+Native code reads the step's state before any opaque call, and writes it after all of them. That
+gives the eager answer unless one side changes what the other can see. `Reach` finds such changes by
+the step, and `Watch` those by the function. Either makes the call eager.
+"""
+
+import collections
+import contextlib
+import operator
+import types
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy
+
+from catenary._src.base import gpu
+from catenary._src.base.arrays import Array, is_array
+from catenary._src.base.config import config
+from catenary._src.base.devices import overwrite
+from catenary._src.base.object_graph import refill
+from catenary._src.compiler.capture.discovery import code, places
+from catenary._src.compiler.capture.discovery.discovery import discover
+from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
+from catenary._src.compiler.capture.effects.bindings import Change
+from catenary._src.compiler.capture.effects.snapshot import LARGE_BYTES
+from catenary._src.compiler.capture.opaque.decorator import FUNCTION_ATTRIBUTE
+
+_CONTAINERS = (dict, list, collections.deque, set)
+_GRADIENTS = (places.VARIABLE_GRAD, places.LOSS_SCALE)
+
+
+class Reach:
+    """What an opaque function can reach from its code and from the objects that it is given."""
+
+    def __init__(self, function: Any, objects: Sequence[Any]) -> None:
+        layout, self._values = discover((function, tuple(objects), {}), [FUNCTION_ATTRIBUTE])
+        pairs = list(zip(layout, self._values, strict=True))
+        users = [x for slot, x in pairs if slot.is_users_code and type(x) is types.CodeType]
+        self._names = {name for each in users for name in code.mentions(each).names}
+        self._places = {(id(self._values[x.parent.number]), x.key) for x in layout if x.parent}
+        self._objects = {id(x) for x in self._values} - {id(vars(config))}
+        self._memory = {id(_base(x)) for x in self._values if is_array(x)}
+        #: Another library's code may read any attribute of that library's objects.
+        self._foreign = {id(getattr(x, "__dict__", x)) for slot, x in pairs if slot.is_foreign}
+
+    def _has_place(self, owner: object, key: Any) -> bool:
+        is_named = key in self._names or id(owner) in self._foreign
+        return id(owner) in self._objects and (is_named or (id(owner), key) in self._places)
+
+    def sees(self, change: Change, values: tuple[Any, ...]) -> bool:
+        """Whether the function could tell that the step has made `change`."""
+        owner = values[change.owner.number]
+        if change.place is None:
+            return id(owner) in self._objects
+        if change.place in _GRADIENTS and not self._names & {"grad", "grad_var"}:
+            return False  # most steps clear the gradients, and few functions read them
+        return self._has_place(owner, change.key)
+
+    def shared_slots(self, layout: Layout, values: tuple[Any, ...]) -> Iterator[Slot]:
+        """Yield the slots of a step whose place or contents the function can reach too."""
+        for slot, value in zip(layout, values, strict=True):
+            is_reached = slot.parent and self._has_place(values[slot.parent.number], slot.key)
+            if (
+                (is_reached and slot.place.assign)
+                or (_has_items(slot, value) and id(value) in self._objects)
+                or (is_array(value) and id(_base(value)) in self._memory)
+            ):
+                yield slot
+
+
+def _base(array: Array) -> Array:
+    while is_array(array.base):
+        array = array.base
+    return array
+
+
+def _has_items(slot: Slot, value: object) -> bool:
+    """Whether a slot holds a container that the step uses as one, and not as a namespace."""
+    is_namespace = slot.place is places.NAMESPACE or slot.kind is Kind.IDENTITY
+    return issubclass(type(value), _CONTAINERS) and not is_namespace
+
+
+def _items(container: Any) -> Any:
+    return dict(container) if isinstance(container, dict) else list(container)
+
+
+def _flat(items: Any) -> list[int]:
+    return list(map(id, [*items, *items.values()] if isinstance(items, dict) else items))
+
+
+class Watch:
+    """A snapshot of some slots of a step, taken just before an opaque call."""
+
+    def __init__(self, slots: Iterable[Slot], values: tuple[Any, ...]) -> None:
+        #: For each place, container or array: its name, how to read it, how to compare two
+        #: readings, and how to put one back.
+        self._parts: list[
+            tuple[str, Callable[[], Any], Callable[..., Any], Callable[..., Any]]
+        ] = []
+        self._large: list[Array] = []
+        for slot in slots:
+            self._add(slot, values)
+        self._before = [read() for _, read, _, _ in self._parts]
+
+    def _add(self, slot: Slot, values: tuple[Any, ...]) -> None:
+        value, place, key, add = values[slot.number], slot.place, slot.key, self._parts.append
+        if slot.parent is not None and (assign := place.assign) is not None:
+            owner = values[slot.parent.number]
+            add(
+                (
+                    slot.name,
+                    lambda: place.read(owner, key),
+                    operator.is_,
+                    lambda x: assign(owner, key, x),
+                )
+            )
+        if _has_items(slot, value):
+            add(
+                (
+                    slot.name,
+                    lambda: _items(value),
+                    lambda a, b: _flat(a) == _flat(b),
+                    lambda x: refill(value, x),
+                )
+            )
+        elif isinstance(value, numpy.ndarray) and value.nbytes > LARGE_BYTES:
+            self._large += [value] if value.flags.writeable else []
+        elif is_array(value):
+            add(
+                (
+                    slot.name,
+                    lambda: numpy.array(gpu.to_host(value)),
+                    _same_bytes,
+                    lambda x: overwrite(value, x),
+                )
+            )
+
+    @contextlib.contextmanager
+    def protecting(self) -> Iterator[None]:
+        """Make the arrays that are too large to copy read-only for the block."""
+        for array in self._large:
+            array.flags.writeable = False
+        try:
+            yield
+        finally:
+            for array in sorted(self._large, key=lambda x: x.base is not None):  # bases first
+                array.flags.writeable = True
+
+    def undo(self) -> tuple[str, Callable[[], None]] | None:
+        """Undo any changes. Return the name of one and a function that redoes all, or else None."""
+        changes = []
+        for (name, read, is_same, put), before in zip(self._parts, self._before, strict=True):
+            if not is_same(before, now := read()):
+                changes.append((name, put, before, now))
+        for _, put, before, _ in changes:
+            put(before)
+
+        def redo() -> None:
+            for _, put, _, now in changes:
+                put(now)
+
+        return (changes[0][0], redo) if changes else None
+
+
+def _same_bytes(a: Array, b: Array) -> bool:
+    return a.tobytes() == b.tobytes()
