@@ -20,6 +20,7 @@ from catenary import (
     reporter,
     utils,
 )
+from catenary._src import wiring as _wiring
 from catenary._src.autograd.dlpack import from_dlpack
 from catenary._src.autograd.function import Function
 from catenary._src.autograd.function_node import FunctionNode
@@ -87,6 +88,7 @@ if _typing.TYPE_CHECKING:
 elif _launched_size():  # it ends the whole job if this process fails, even before it has joined
     from catenary import distributed
 
+_wiring.connect()
 _sys.meta_path.append(_old_pickles.OldModules())
 _lazy.load_on_first_use(_sys.modules[__name__])
 for _module in functions, links, _sys.modules[__name__]:

@@ -11,6 +11,7 @@ import pytest
 
 import catenary as ct
 import catenary.functions as F
+from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks import native
 
 
@@ -164,6 +165,46 @@ def test_what_native_code_cannot_repeat_is_left_to_numpy(impatient, function):
     for x in pair():
         assert_same([native.kernel(function)(x)], [function(x)])
     assert not impatient()
+
+
+def ran_natively(function):
+    """`function` as a reordering kernel, which tells whether a call was native."""
+    in_python = []
+
+    def watched(*args):
+        in_python.append(modes.trace is None)
+        return function(*args)
+
+    kernel = native.reordering_kernel(watched, 1)
+
+    def call(*args):
+        in_python.clear()
+        expected = function(*copy.deepcopy(args))
+        np.testing.assert_allclose(kernel(*args), expected, rtol=1e-5)
+        return not any(in_python)
+
+    return call
+
+
+def test_a_reordering_kernel_is_native_again_straight_after_it_declined(impatient):
+    def scale(x, y):
+        x *= 2
+        return x + y
+
+    call, (x, y) = ran_natively(scale), pair()
+    assert [call(x, y), call(x, x), call(x, y), call(x, x), call(x, y)] == [1, 0, 1, 0, 1]
+
+
+def test_a_reordering_kernel_is_native_for_each_value_of_a_number_that_it_branches_on(impatient):
+    call = ran_natively(lambda x, sign: x.cumsum() if sign > 0 else -x)
+    assert all(call(pair()[0] ** 2, sign) for sign in (1, -1, 1, -1, -1))
+
+
+def test_a_reordering_kernel_is_refused_only_for_the_numbers_that_it_cannot_be_traced_with(
+    impatient,
+):
+    call = ran_natively(lambda x, sign: x * 2 if sign > 0 or x[0] > 0 else -x)
+    assert [call(pair()[0], sign) for sign in (-1, 1, -1, -1, 1)] == [0, 1, 0, 0, 1]
 
 
 def test_a_setting_that_can_change_in_place_is_not_frozen(impatient):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.modes import modes
-from catenary._src.base.tracing_hooks.native import Declined, listed
+from catenary._src.base.tracing_hooks.native import Declined, Outdated, listed
 from catenary._src.compiler.cpu import target
 from catenary._src.compiler.cpu.program import Program
 from catenary._src.compiler.cpu.runtime.compilation import Compilation
@@ -65,7 +65,9 @@ class Kernel:
                         number[()] = registers[register]
                     arrays.append(registers[register] if number is None else number)
                 outputs = self._program.run(arrays)
-            except (Changed, UnsafeInputs, ArithmeticError, ValueError, TypeError) as error:
+            except Changed as error:
+                raise Outdated from error
+            except (UnsafeInputs, ArithmeticError, ValueError, TypeError) as error:
                 raise Declined from error  # the NumPy fallback reports any real error
             finally:
                 self._program.binding.forget()  # the kernel must not keep arrays alive

@@ -1,6 +1,6 @@
 """Reverse mode: one walk over the graph, behind `Variable.backward`, `backward` and `grad`."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy
@@ -35,6 +35,8 @@ from catenary._src.base.dtypes import is_differentiable
 from catenary._src.base.modes import modes
 
 Gradients = dict[VariableNode, Variable | None]
+
+_correct_kinks: Callable[[list[FunctionNode]], None]
 
 
 class _Seed(NamedTuple):
@@ -330,14 +332,18 @@ def ancestors(roots: Iterable[VariableNode]) -> list[FunctionNode]:
     return in_order(functions.values())
 
 
+def set_kink_corrector(correct: Callable[[list[FunctionNode]], None]) -> None:
+    """Register what adds the higher derivatives that kinks hide to a graph of these functions."""
+    global _correct_kinks
+    _correct_kinks = correct
+
+
 def ancestors_for_higher_orders(roots: Sequence[VariableNode]) -> list[FunctionNode]:
     """List the `ancestors`, after adding the higher derivatives that kinks hide to their graph."""
     functions = ancestors(roots)
     if not any(function._has_kink for function in functions):
         return functions
-    from catenary._src.transforms.kinks.splicing import add_corrections
-
-    add_corrections(functions)
+    _correct_kinks(functions)
     return ancestors(roots)
 
 

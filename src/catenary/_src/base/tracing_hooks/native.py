@@ -3,23 +3,23 @@
 NumPy makes a pass over memory for each operation, and is slow along short rows. A function
 decorated with `kernel` is traced and compiled, so it needs no second implementation. The native
 code rounds as NumPy does, so switching to it changes no result. A shape that occurs only a few
-times is never compiled.
+times is never compiled. `wiring.py` supplies the compiler, through `set_compiler`.
 """
 
+import contextlib
 import functools
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import numpy
 
 from catenary._src.base.modes import modes
 
-P = ParamSpec("P")
-R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 #: Below this many elements, a native call costs more than it saves.
 LARGE = 2**15
@@ -40,6 +40,31 @@ class Declined(Exception):
     """Raised when native code cannot handle a call. Nothing has been modified."""
 
 
+class Outdated(Declined):
+    """Raised when code was compiled for another value of a number that the function branches on."""
+
+
+class Code(Protocol):
+    """The native code of one function, for one signature."""
+
+    #: The size of the buffers that the code keeps between calls.
+    bytes_held: int
+
+    def run(self, inputs: list[Any]) -> Any:
+        """Compute the function of these arrays and numbers, or raise `Declined`."""
+
+
+#: Takes a function of a list of inputs, an example of that list, and whether sums may be reordered.
+Compiler: TypeAlias = Callable[[Callable[[list[Any]], Any], list[Any], bool], Code]
+_compiler: Compiler
+
+
+def set_compiler(compiler: Compiler) -> None:
+    """Register what compiles kernels. It raises `Declined` for a function that it cannot."""
+    global _compiler
+    _compiler = compiler
+
+
 def is_enabled() -> bool:
     """Whether CATENARY_COMPILE allows native code."""
     setting = os.environ.get("CATENARY_COMPILE") or "1"
@@ -48,7 +73,7 @@ def is_enabled() -> bool:
     return setting == "1"
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel(function: F) -> F:
     """Decorate `function` to run natively, with NumPy's results, on large, recurring shapes.
 
     The function may write to its arguments, and must return a new array, a list of new arrays, or
@@ -56,50 +81,15 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     lists or dicts of those. It is compiled only if IEEE 754 defines each of its operations exactly,
     which excludes `exp` and `sum`.
     """
-    return _native(function, reorders=False)
 
-
-def reordering_kernel(function: Callable[P, R], least: int | None = None) -> Callable[P, R]:
-    """Like `kernel`, for a function whose native code may sum floats in a different order.
-
-    The function runs natively when its arguments have at least `least` elements, by default `HUGE`.
-    The choice depends on sizes and not on call counts, so a resumed run is bitwise identical.
-    """
-    return _native(function, reorders=True, least=least)
-
-
-@dataclass(slots=True)
-class _Entry:
-    """The cache entry of a function and signature: its code, or the NumPy work left until then."""
-
-    key: Hashable
-    calls_left: int
-    elements_left: int
-    code: Any = None
-    failures: int = 0
-
-
-_entries: OrderedDict[Hashable, _Entry] = OrderedDict()  # the most recently used last
-_lock = threading.Lock()
-
-
-def _native(
-    function: Callable[..., Any], reorders: bool, least: int | None = None
-) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        smallest = least or (HUGE if reorders else LARGE)
-        if modes.trace is not None or _size(args) < smallest:
+        entry, inputs = _look_up(function, args, LARGE)
+        if entry is None:
             return function(*args)
-        inputs: list[Any] = []
-        try:
-            entry = _entry((function, *[_signature(x, inputs) for x in args]), reorders)
-        except (Declined, TypeError):  # a setting may be unhashable
-            return function(*args)
-        is_due = entry.calls_left <= 0 and entry.elements_left <= 0
-        if is_due and is_enabled() and set(numpy.geterr().values()) <= {"ignore", "warn"}:
+        if entry.calls_left <= 0 and entry.elements_left <= 0 and _is_allowed():
             try:
-                return (entry.code or _compile(entry, function, args, reorders)).run(inputs)
+                return (entry.code or _compile(entry, function, args, inputs, False)).run(inputs)
             except Declined:  # recompile after a back-off: a number in the code may have changed
                 entry.code, entry.calls_left = None, 4**entry.failures
                 entry.failures += 1
@@ -111,7 +101,80 @@ def _native(
             entry.elements_left -= _size((*args, result))
         return result
 
-    return call
+    return cast(F, call)
+
+
+def reordering_kernel(function: F, least: int | None = None) -> F:
+    """Like `kernel`, for a function whose native code may sum floats in a different order.
+
+    The function runs natively when its arguments have at least `least` elements, by default `HUGE`.
+    The choice depends on the arguments and never on earlier calls, so a resumed run is bitwise
+    identical.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        entry, inputs = _look_up(function, args, least or HUGE)
+        if entry is None or not _is_allowed():
+            return function(*args)
+        with contextlib.suppress(Declined):
+            if (code := entry.code) is not None:
+                with contextlib.suppress(Outdated):
+                    return code.run(inputs)
+            numbers = [x for x in inputs if type(x) is not numpy.ndarray]
+            if numbers != entry.refused_numbers:
+                try:
+                    code = _compile(entry, function, args, inputs, True)
+                except Declined:
+                    entry.refused_numbers = numbers
+                    raise
+                return code.run(inputs)
+        return function(*args)
+
+    return cast(F, call)
+
+
+@dataclass(slots=True)
+class _Entry:
+    """The cache entry of a function and signature: its code, or the NumPy work left until then."""
+
+    key: Hashable
+    calls_left: int
+    elements_left: int
+    code: Code | None = None
+    failures: int = 0
+    #: The numbers among the arguments with which a `reordering_kernel` last failed to compile.
+    refused_numbers: list[Any] | None = None
+
+
+_entries: OrderedDict[Hashable, _Entry] = OrderedDict()  # the most recently used last
+_lock = threading.Lock()
+
+
+def _look_up(
+    function: Callable[..., Any], args: tuple[Any, ...], least: int
+) -> tuple[_Entry | None, list[Any]]:
+    """Return a call's cache entry, or None if it must use NumPy, and its arrays and numbers."""
+    inputs: list[Any] = []
+    if modes.trace is not None or _size(args) < least:
+        return None, inputs
+    try:
+        key = (function, *[_signature(x, inputs) for x in args])
+        with _lock:
+            entry = _entries.get(key)
+            if entry is None:
+                entry = _entries[key] = _Entry(key, LEAST_CALLS, BREAK_EVEN)
+            _entries.move_to_end(entry.key)  # the stored key is found without comparing its parts
+            if len(_entries) > MAX_ENTRIES:
+                _entries.popitem(last=False)
+    except (Declined, TypeError):  # a setting may be unhashable
+        return None, inputs
+    return entry, inputs
+
+
+def _is_allowed() -> bool:
+    """Whether native code may run. It cannot raise or call back on a floating-point error."""
+    return is_enabled() and set(numpy.geterr().values()) <= {"ignore", "warn"}
 
 
 def listed(result: Any) -> list[Any]:
@@ -158,29 +221,15 @@ def _replaced(x: Any, replace: Callable[[Any], Any]) -> Any:
     return replace(x) if type(x) is numpy.ndarray or type(x) in _NUMBERS else x
 
 
-def _entry(key: Hashable, is_due: bool) -> _Entry:
-    with _lock:
-        entry = _entries.get(key)
-        if entry is None:
-            counts = (0, 0) if is_due else (LEAST_CALLS, BREAK_EVEN)
-            entry = _entries[key] = _Entry(key, *counts)
-        _entries.move_to_end(entry.key)  # the stored key is found without comparing its parts
-        if len(_entries) > MAX_ENTRIES:
-            _entries.popitem(last=False)
-    return entry
-
-
-def _compile(entry: _Entry, function: Any, args: tuple[Any, ...], reorders: bool) -> Any:
+def _compile(
+    entry: _Entry, function: Any, args: tuple[Any, ...], inputs: list[Any], reorders: bool
+) -> Code:
     def call_on(stand_ins: list[Any]) -> Any:
         remaining = iter(stand_ins)
         return function(*_replaced(list(args), lambda _: next(remaining)))
 
-    inputs: list[Any] = []
-    _signature(list(args), inputs)
     try:
-        from catenary._src.compiler.api import Kernel  # this loads LLVM
-
-        entry.code = code = Kernel(call_on, inputs, reorders)
+        entry.code = code = _compiler(call_on, inputs, reorders)
     except (ImportError, OSError, RuntimeError) as error:  # eager code must run without LLVM
         raise Declined from error
     with _lock:

@@ -1,0 +1,27 @@
+"""Hands the lower packages the two services that they need from higher ones.
+
+No package imports one above it, so `import catenary` calls `connect`. Each service loads on its
+first use.
+"""
+
+from typing import Any
+
+from catenary._src.autograd.reverse import backward
+from catenary._src.base.tracing_hooks import native
+from catenary._src.compiler import api
+
+
+def _compile_kernel(*args: Any) -> native.Code:
+    return api.Kernel(*args)  # this loads LLVM
+
+
+def _correct_kinks(functions: Any) -> None:
+    from catenary._src.transforms.kinks.splicing import add_corrections
+
+    add_corrections(functions)
+
+
+def connect() -> None:
+    """Register the compiler of eager kernels, and the corrections of higher orders at kinks."""
+    native.set_compiler(_compile_kernel)
+    backward.set_kink_corrector(_correct_kinks)
