@@ -11,6 +11,7 @@ import catenary as ct
 LAZY = [
     *("computational_graph", "dataset", "datasets", "distributed", "func", "gradient_check"),
     *("iterators", "privacy", "serializers", "training"),
+    *("function_hooks", "link_hooks", "optimizer_hooks"),
 ]
 
 
@@ -33,6 +34,7 @@ def test_an_import_loads_only_the_eager_core():
     packages = {name.partition(".")[0] for name in loaded}
     assert packages - sys.stdlib_module_names <= {"catenary", "numpy"}
     assert not packages & {"argparse", "concurrent", "logging", "multiprocessing", "subprocess"}
+    assert not packages & {"decimal", "fractions", "pkgutil"}
     assert not {f"catenary.{name}" for name in [*LAZY, "compat", "testing"]} & set(loaded)
     for package in "data", "privacy", "testing", "training", "transforms":
         assert f"catenary._src.{package}" not in loaded

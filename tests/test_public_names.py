@@ -27,7 +27,7 @@ def print_names():
     for path, module in public_modules().items():
         lines = {path: {*vars(module), *module.__all__}}
         for name in module.__all__:
-            if isinstance(kind := vars(module).get(name), type):
+            if isinstance(kind := getattr(module, name), type):
                 ours = [base for base in kind.__mro__ if base.__module__.startswith("catenary")]
                 lines[f"{path}:{name}"] = {member for base in ours for member in vars(base)}
         for owner, names in lines.items():

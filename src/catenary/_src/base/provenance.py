@@ -11,7 +11,7 @@ from typing import Any, ForwardRef, TypeVar
 T = TypeVar("T")
 
 #: The public modules that `import catenary` leaves out, and that have `picklable` definitions.
-_LAZY_MODULES = ("datasets", "distributed", "iterators", "privacy", "training")
+_LAZY_MODULES = ("datasets", "distributed", "iterators", "optimizer_hooks", "privacy", "training")
 
 #: By `id`, the real module of each definition whose `__module__` has been replaced.
 _real_modules: dict[int, str] = {}

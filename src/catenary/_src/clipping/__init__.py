@@ -2,7 +2,8 @@
 
 Start with `Rescaling` in `by_norm.py`. `by_other_norms.py` builds p-norm, RMS and unit-wise
 clipping on it, and `by_value.py` has the bounds for elementwise clipping. `norms.py` computes
-norms, `arithmetic.py` wraps the array namespace, and `checks.py` validates arguments.
+norms, and `exact.py` decides the comparisons that their rounding leaves open. `arithmetic.py` wraps
+the array namespace, and `checks.py` validates arguments.
 
 The code uses an Array API namespace and does not branch on values, so it works for NumPy, the
 compiler's tracers and other libraries alike. Its error bounds hold for any order of summation, and

@@ -4,17 +4,15 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy
 
-from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.tracing_hooks import native
 from catenary._src.clipping.arithmetic import Arithmetic, Format
 from catenary._src.clipping.by_value import round_down
-from catenary._src.clipping.norms import Norm, exact_sum_of_squares, quick_norm
+from catenary._src.clipping.norms import Norm, quick_norm
 
 
 def clipping(arithmetic: Arithmetic, arrays: Sequence[Array], threshold: Any) -> "Rescaling":
@@ -114,8 +112,7 @@ class Rescaling:
         """Compare the norm with the target exactly, when they are within rounding error."""
         # Another library may refuse to convert its arrays to NumPy. The rounded norm then decides.
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
-            total = exact_sum_of_squares([numpy.asarray(gpu.to_host(x)) for x in arrays])
-            exceeds = total > Fraction(float(self.target)) ** 2
+            exceeds = load_exact().norm_exceeds(arrays, float(self.target))
             self.active = self.arithmetic.xp.full_like(self.active, exceeds)
 
     def changes_nothing(self) -> bool:
@@ -178,6 +175,13 @@ class Rescaling:
         step = 2.0 ** round(0.65 * math.log2(smallest))
         shift = xp.where(rough < edge, one * step, xp.where(rough > 1 / edge, one / step, one))
         return target / shift * half_scale * (half_scale / shift) / upper, shift
+
+
+def load_exact() -> Any:
+    """Import `exact.py`, which few programs need, and whose own imports are slow."""
+    from catenary._src.clipping import exact
+
+    return exact
 
 
 @native.kernel

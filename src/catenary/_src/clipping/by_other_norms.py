@@ -4,23 +4,16 @@ Each function returns a `Rescaling` with a custom norm, and with an exact compar
 is within rounding error of its limit.
 """
 
-import decimal
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy
 
-from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
 from catenary._src.clipping.arithmetic import Arithmetic
-from catenary._src.clipping.by_norm import Rescaling, clipping
-from catenary._src.clipping.norms import exact_sum_of_squares, p_norm, quick_norm, row_norms
-
-#: Integer orders up to this are compared exactly. Other orders use `_DIGITS` decimal digits.
-_LARGEST_EXACT_ORDER = 32
-_DIGITS = 60
+from catenary._src.clipping.by_norm import Rescaling, clipping, load_exact
+from catenary._src.clipping.norms import p_norm, quick_norm, row_norms
 
 
 def p_norm_clipping(
@@ -32,29 +25,11 @@ def p_norm_clipping(
     norm, target = p_norm(arithmetic, arrays, order), arithmetic.widen(threshold)
     # Double the margin, so that the result is within the threshold as `p_norm` measures it too.
     norm = norm._replace(above=1.0 if order == math.inf else 2 * norm.above - 1)
-    return Rescaling(
-        arithmetic,
-        arrays,
-        target,
-        norm=norm,
-        exceeds=lambda: _p_norm_exceeds(arrays, float(target), order),
-    )
 
+    def exceeds() -> bool:
+        return load_exact().p_norm_exceeds(arrays, float(target), order)
 
-def _p_norm_exceeds(arrays: Sequence[Array], limit: float, order: float) -> bool:
-    joined = numpy.concatenate([_on_host(x).ravel() for x in arrays] + [[0.0]])
-    values, counts = numpy.unique(abs(joined), return_counts=True)
-    if order == math.inf or values[-1] > limit:
-        return bool(values[-1] > limit)
-    pairs = list(zip(values.tolist(), counts.tolist(), strict=True))
-    if order == int(order) <= _LARGEST_EXACT_ORDER:
-        power = int(order)
-        return sum(n * Fraction(x) ** power for x, n in pairs) > Fraction(limit) ** power
-    if values[-1] == limit:  # any other nonzero element puts the norm above the limit
-        return int(counts[1:].sum()) > 1
-    number = decimal.Decimal
-    with decimal.localcontext(decimal.Context(_DIGITS, decimal.ROUND_CEILING)):
-        return sum(n * (number(x) / number(limit)) ** number(order) for x, n in pairs) > 1
+    return Rescaling(arithmetic, arrays, target, norm=norm, exceeds=exceeds)
 
 
 def rms_clipping(arithmetic: Arithmetic, x: Array, threshold: Any) -> Rescaling:
@@ -66,7 +41,7 @@ def rms_clipping(arithmetic: Arithmetic, x: Array, threshold: Any) -> Rescaling:
     )
 
     def exceeds() -> bool:
-        return exact_sum_of_squares([_on_host(x)]) > size * Fraction(float(target)) ** 2
+        return load_exact().norm_exceeds([x], float(target), size)
 
     return Rescaling(arithmetic, [x], target, norm=norm, exceeds=exceeds)
 
@@ -94,20 +69,9 @@ def unitwise_clipping(
         below = xp.where(_is_normal(arithmetic, limit), norm.below - 2 * shortfall, 0)
 
     def exceeds() -> Array:
-        factor, least = Fraction(float(ratio)) ** 2, Fraction(float(floor)) ** 2
-        return [
-            [
-                numpy.isfinite(w).all()
-                and exact_sum_of_squares([row]) > factor * max(exact_sum_of_squares([w]), least)
-            ]
-            for row, w in zip(_on_host(rows), _on_host(weights), strict=True)
-        ]
+        return load_exact().rows_exceed(rows, weights, float(ratio), float(floor))
 
     return Rescaling(arithmetic, [rows], target, norm=norm._replace(below=below), exceeds=exceeds)
-
-
-def _on_host(x: Array) -> Array:
-    return numpy.asarray(gpu.to_host(x), numpy.float64)
 
 
 def _is_normal(arithmetic: Arithmetic, x: Array) -> Array:

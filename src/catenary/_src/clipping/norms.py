@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy
@@ -170,18 +169,6 @@ def row_norms(arithmetic: Arithmetic, x: Array) -> Norm:
         root = xp.sqrt(high + low)[:, None]
     error = roundoff * (2 + count * (2.0**-24 + 2 * count * roundoff))
     return Norm(root, scale, 1 + error, 1 - error)
-
-
-def exact_sum_of_squares(arrays: Sequence[Any]) -> Fraction:
-    """The sum of the squares of finite NumPy arrays, in integer arithmetic, which is slow."""
-    total = Fraction(0)
-    for array in arrays:
-        fractions, exponents = numpy.frexp(array.astype(numpy.float64).ravel())
-        integers = numpy.ldexp(fractions, 53).astype(numpy.int64)
-        for exponent in numpy.unique(exponents).tolist():
-            squares = sum(n * n for n in integers[exponents == exponent].tolist())
-            total += squares * Fraction(4) ** (exponent - 53)
-    return total
 
 
 def _sum_along(arithmetic: Arithmetic, x: Array, axes: tuple[int, ...]) -> Array:

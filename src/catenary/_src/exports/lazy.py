@@ -1,18 +1,24 @@
-"""Submodules that load when they are first named, which keeps `import catenary` quick."""
+"""Names that load when they are first used, which keeps `import catenary` quick."""
 
 import importlib
 from types import ModuleType
+from typing import Any
 
 
-def load_on_first_use(package: ModuleType) -> None:
-    """Treat each name in `package.__all__` that is not bound yet as a submodule to load lazily."""
+def load_on_first_use(module: ModuleType, source: str | None = None) -> None:
+    """Load each name in `module.__all__` that is not bound yet when it is first used.
 
-    def __getattr__(name: str) -> ModuleType:
-        if name not in package.__all__:
-            raise AttributeError(name)
-        return importlib.import_module(f"{package.__name__}.{name}")
+    Such a name is an attribute of the module called `source`, or by default a submodule.
+    """
+
+    def __getattr__(name: str) -> Any:
+        if name not in module.__all__:
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+        if source is None:
+            return importlib.import_module(f"{module.__name__}.{name}")
+        return vars(module).setdefault(name, getattr(importlib.import_module(source), name))
 
     def __dir__() -> list[str]:
-        return sorted({*vars(package), *package.__all__})
+        return sorted({*vars(module), *module.__all__})
 
-    vars(package).update(__getattr__=__getattr__, __dir__=__dir__)
+    vars(module).update(__getattr__=__getattr__, __dir__=__dir__)

@@ -6,7 +6,6 @@ An import hook serves each of those modules as an empty one, which looks a name 
 
 import functools
 import importlib
-import pkgutil
 import re
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -77,6 +76,8 @@ def _moved_definition(old_module: str, name: str) -> Any:
 
 @functools.cache
 def _modules_of(old_package: str) -> list[str]:
+    import pkgutil  # slow to load
+
     names = [f"catenary._src.{package}" for package in _MOVED_PACKAGES[old_package].split()]
     walks = [pkgutil.walk_packages(importlib.import_module(x).__path__, f"{x}.") for x in names]
     return [found.name for walk in walks for found in walk]

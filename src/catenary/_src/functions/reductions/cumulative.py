@@ -23,7 +23,6 @@ from catenary._src.functions.array.shape import flatten, reshaped, swapaxes, tra
 from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.math.selection import keep
 from catenary._src.functions.operands import Axes, Operand, one_axis, some_axes, typed
-from catenary._src.functions.reductions.decimal_products import RunningProducts
 from catenary._src.functions.reductions.reduction import reduced_shape, summed
 
 #: The exponent range and mantissa bits of float64. A derivative within `_DIGITS` bits of underflow
@@ -158,6 +157,13 @@ class UndefinedTangents(BackwardOnly):
         return [t + keep(beside_zero, t) * 0.0]
 
 
+def _in_decimal(columns: Variable) -> Variable:
+    """The running products, by a fallback that is rarely needed and so loads on first use."""
+    from catenary._src.functions.reductions.decimal_products import RunningProducts
+
+    return RunningProducts()(columns)
+
+
 def _along(name: str, x: Operand, axis: int | None) -> tuple[Variable, int]:
     x = typed(name, x)
     return (flatten(x), 0) if axis is None else (x, one_axis(name, axis, x.ndim))
@@ -202,7 +208,7 @@ def cumprod(x: Operand, axis: int | None = None) -> Variable:
         return CumSum(axis, False)(x)
     columns = UndefinedTangents()(as_dtype(swapaxes(x, 0, axis), numpy.float64))
     if (rescaled := _rescaled(columns, x.dtype, slice(None))) is None:
-        return swapaxes(RunningProducts()(columns), 0, axis)
+        return swapaxes(_in_decimal(columns), 0, axis)
     factors, excursions = rescaled
     y = _ldexp(_running_products(factors), excursions) + Fixed(_find_undefined)(columns)
     return swapaxes(as_dtype(y, x.dtype), 0, axis)
@@ -233,7 +239,7 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Variable:
     columns = as_dtype(reshaped(moved, (x.size // math.prod(shape), *shape)), numpy.float64)
     columns = UndefinedTangents()(columns)
     if (rescaled := _rescaled(columns, x.dtype, slice(-1, None))) is None:
-        return reshaped(RunningProducts()(columns)[-1:], shape)
+        return reshaped(_in_decimal(columns)[-1:], shape)
     y, _ = rescaled
     while len(y) > 1:
         y = AbsorbingProduct()(*_pairs(y))
