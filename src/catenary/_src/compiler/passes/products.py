@@ -71,7 +71,8 @@ def join_products(graph: Graph) -> Graph:
             products = [x for x in terms if x.op is Op.MATMUL and counts[x] == sums.uses[x]]
             apart = may_cancel(products)
             if len(products := [x for x in products if x not in apart]) > 1:
-                others = sums.total(node.inputs, lambda x: None if x in products else new[x])
+                joined = set(products)
+                others = sums.total(node.inputs, lambda x: None if x in joined else new[x])
                 new[node] = _total([*filter(None, [others]), _joined([new[x] for x in products])])
         return new[node]
 

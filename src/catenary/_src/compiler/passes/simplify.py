@@ -4,8 +4,11 @@ A rule must preserve every element to within rounding, including NaN, infinity a
 So there is no rule for `x * 0`, `x - x` or `x + 0`.
 """
 
+import bisect
 import collections
+import itertools
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +23,8 @@ from catenary._src.compiler.ir.view import View
 
 Rule = Callable[[Node], Node | None]
 _RULES: dict[Op, list[Rule]] = collections.defaultdict(list)
+#: Where each piece of a concatenation ends. A long one may have as many views as pieces.
+_piece_ends: weakref.WeakKeyDictionary[Node, list[int]] = weakref.WeakKeyDictionary()
 
 
 def simplify(graph: Graph) -> Graph:
@@ -68,14 +73,16 @@ def read_one_piece(node: Node) -> Node | None:
     (whole,) = node.inputs
     if whole.op is not Op.CONCATENATE:
         return None
-    axis, start = whole.detail, 0
+    axis = whole.detail
+    if whole not in _piece_ends:
+        _piece_ends[whole] = list(itertools.accumulate(x.shape[axis] for x in whole.inputs))
     low, high = node.detail.reach(whole.shape, axis)
-    for piece in whole.inputs:
-        if start <= low and high < start + piece.shape[axis]:
-            layout = node.detail.within(whole.shape, axis, start, piece.shape[axis])
-            return layout and build.view(piece, layout)
-        start += piece.shape[axis]
-    return None
+    number = bisect.bisect(_piece_ends[whole], low)
+    piece, end = whole.inputs[number], _piece_ends[whole][number]
+    if high >= end:
+        return None
+    layout = node.detail.within(whole.shape, axis, end - piece.shape[axis], piece.shape[axis])
+    return layout and build.view(piece, layout)
 
 
 @rewrites(Op.UPDATE)

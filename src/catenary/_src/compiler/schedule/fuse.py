@@ -36,6 +36,10 @@ from catenary._src.compiler.schedule.kernels import (
     in_dependency_order,
 )
 
+#: The most nodes in one loop. Compilers take more than linear time for a long body, such as that of
+#: an unrolled recurrence.
+LARGEST_LOOP = 256
+
 
 def fuse(graph: Graph) -> list[Kernel]:
     """Fuse `graph` into kernels, and return them in a valid execution order."""
@@ -49,6 +53,7 @@ class _Group:
     shape: Shape
     depth: int
     stores: list[tuple[Node, Access, Node | None]] = field(default_factory=list)
+    size: int = 0  # the number of nodes that it computes
     combine: Op | None = None
     reduces: bool = False
     waits_for: list[Node] = field(default_factory=list)
@@ -132,6 +137,9 @@ class _Fusion:
 
     def visit_elementwise(self, node: Node) -> None:
         users = list(dict.fromkeys(group.root() for group in self.loops_using[node]))
+        deepest = max((group.depth for group in users), default=0)
+        if sum(group.size for group in users if group.depth == deepest) >= LARGEST_LOOP:
+            self.need(node, deepest)
         if len(users) == 1 and node not in self.needed_at:
             home = users[0]
         else:
@@ -145,11 +153,13 @@ class _Fusion:
                 self.groups.append(home)
             for group in near[1:]:
                 group.joined = home
+                home.size += group.size
                 home.stores += group.stores
                 home.waits_for += group.waits_for
             if node in self.needed_at or len(near) < len(users):
                 home.stores.append((node, self.whole(node), node))
         self.home[node] = home
+        home.size += 1
         for x in node.inputs:
             self.loops_using[x].append(home)
 

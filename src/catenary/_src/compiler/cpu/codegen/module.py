@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy
@@ -23,6 +23,7 @@ from catenary._src.compiler.cpu.codegen.emitter import (
 )
 from catenary._src.compiler.cpu.codegen.indexing import emit_indexing
 from catenary._src.compiler.cpu.codegen.loops import emit_loop
+from catenary._src.compiler.cpu.codegen.outlining import in_pieces, stop_if_zero
 from catenary._src.compiler.cpu.codegen.repeats import RepeatWriter
 from catenary._src.compiler.cpu.gemm.gemm import emit_gemm, geometry_of
 from catenary._src.compiler.cpu.gemm.microkernels import emit_microkernel
@@ -36,7 +37,7 @@ from catenary._src.compiler.cpu.tiling.tiles import Stage
 from catenary._src.compiler.cpu.winograd.convolutions import Convolution
 from catenary._src.compiler.cpu.winograd.direct import Subroutines
 from catenary._src.compiler.cpu.winograd.winograd import emit_convolution
-from catenary._src.compiler.schedule.kernels import Buffer, Callback, Gate, Kernel, Loop
+from catenary._src.compiler.schedule.kernels import Access, Buffer, Callback, Gate, Kernel, Loop
 
 #: The entry point, `i64 step(ptr table)`. It returns 1 on completion, or 0 if a check or callback
 #: failed, which happens before any store to an input.
@@ -77,6 +78,7 @@ class _ModuleWriter:
         self.plan, self.target, self.timed = plan, target, timed
         self.numbers = {kernel: i for i, kernel in enumerate(plan.kernels)}
         self.module = ir.Module()
+        self.rows_held = functools.cache(lambda stage: rows_held(stage.runs, stage.tile))
         self.loop = functools.cache(functools.partial(emit_loop, self.module, target))
         microkernel = functools.cache(functools.partial(emit_microkernel, self.module, target))
         self.gemm = functools.cache(functools.partial(emit_gemm, self.module, target, microkernel))
@@ -86,19 +88,24 @@ class _ModuleWriter:
     def write(self) -> Value:
         code = Emitter(self.module, self.target, ENTRY, [POINTER], I64)
         code.function.linkage = ""
-        for stage in self.plan.stages:
-            with self.timing(code, 0, len(self.numbers)):
-                self.run(code, stage)
+        with self.timing(code, 0, len(self.numbers)):
+            self.run_stages(code)
         code.builder.ret(i64(1))
         return self.module
 
     def body(self) -> Value:
         """Emit the plan of a loop's body as a function like `ENTRY`."""
         code = Emitter(self.module, self.target, "body", [POINTER], I64)
-        for stage in self.plan.stages:
-            self.run(code, stage)
+        self.run_stages(code)
         code.builder.ret(i64(1))
         return code.function
+
+    def run_stages(self, code: Emitter) -> None:
+        def run_piece(code: Emitter, stages: Sequence[Stage]) -> None:
+            for stage in stages:
+                self.run(code, stage)
+
+        in_pieces(code, self.plan.stages, run_piece, weight=lambda stage: len(stage.kernels))
 
     def run_repeat(self, code: Emitter, kernel: PlannedRepeat) -> None:
         inner = copy.copy(self)  # it shares the module and the functions emitted so far
@@ -107,7 +114,7 @@ class _ModuleWriter:
         if kernel.groups == 1:
             body = inner.body()
             loop.finish(
-                loop.iterate(0, lambda entries: _stop_if_zero(code, code.call(body, entries)))
+                loop.iterate(0, lambda entries: stop_if_zero(code, code.call(body, entries)))
             )
             return
         body = inner.task(kernel.body.stages[0])
@@ -122,20 +129,23 @@ class _ModuleWriter:
         (addresses,) = code.arguments
         match stage.kernels[0]:
             case Gate(reads=checks):
-                for buffer, view in checks:
-                    pointer = code.advance(self.start(code, buffer), _BYTES, view.offset)
-                    _stop_if_zero(code, code.builder.load(pointer, typ=BYTE))
+                in_pieces(code, checks, self.test_checks)
             case Callback() as callback:
                 number = self.numbers[callback]
                 with self.timing(code, 0, number):
                     succeeded = _call_entry(code, table.CALLBACK, I64, addresses, i64(number))
-                    _stop_if_zero(code, succeeded)
+                    stop_if_zero(code, succeeded)
             case PlannedRepeat() as kernel:
                 self.run_repeat(code, kernel)
             case _ if stage.groups == 1:
                 self.run_group(code, stage, 0, 0)
             case _:
                 _in_parallel(code, self.task(stage), stage.groups)
+
+    def test_checks(self, code: Emitter, checks: Sequence[Access]) -> None:
+        for buffer, view in checks:
+            pointer = code.advance(self.start(code, buffer), _BYTES, view.offset)
+            stop_if_zero(code, code.builder.load(pointer, typ=BYTE))
 
     @contextlib.contextmanager
     def timing(self, code: Emitter, worker: Index, number: int) -> Iterator[None]:
@@ -181,11 +191,12 @@ class _ModuleWriter:
                 count = builder.select(code.less(tile, stage.tiles - 1), i64(count), i64(rest))
             is_first = builder.icmp_signed("==", i64(tile), i64(first))
             whole = _Span(group, worker, row, 0, count, is_first)
-            for run in stage.runs:
-                if run.rows == stage.tile:
-                    self.run_kernels(code, stage, run, whole)
-                else:
-                    self.run_strips(code, stage, run, whole)
+            in_pieces(code, stage.runs, run_piece, whole, weight=lambda run: len(run.kernels))
+
+        def run_piece(code: Emitter, runs: Sequence[Run], *whole: Index) -> None:
+            for run in runs:
+                run_rows = self.run_kernels if run.rows == stage.tile else self.run_strips
+                run_rows(code, stage, run, _Span(*whole))
 
         code.repeat(first, last, 1, run_tile)
 
@@ -205,7 +216,13 @@ class _ModuleWriter:
         code.repeat(0, tile.count, run.rows, run_strip)
 
     def run_kernels(self, code: Emitter, stage: Stage, run: Run, span: _Span) -> None:
-        plan, held = self.plan, rows_held(stage.runs, stage.tile) if stage.wide else {}
+        def run_piece(code: Emitter, kernels: Sequence[Kernel], *span: Index) -> None:
+            self.call_kernels(code, stage, Run(kernels, run.rows), _Span(*span))
+
+        in_pieces(code, run.kernels, run_piece, span)
+
+    def call_kernels(self, code: Emitter, stage: Stage, run: Run, span: _Span) -> None:
+        plan, held = self.plan, self.rows_held(stage)
         scratch = code.advance(_entry(code, table.SCRATCH), _BYTES, span.worker, plan.scratch_bytes)
         lengths = run.rows, stage.tile % run.rows, stage.rows % stage.tile % run.rows
         row_counts = tuple(dict.fromkeys(n for n in lengths if n))
@@ -218,7 +235,7 @@ class _ModuleWriter:
             size = buffer.dtype.itemsize
             if buffer in plan.local:
                 start = code.advance(scratch, _BYTES, plan.local[buffer] + offset * size)
-                inner = span.inner if held.get(buffer) == stage.tile else 0
+                inner = span.inner if held[buffer] == stage.tile else 0
                 return code.advance(start, buffer.dtype, inner, row_stride)
             if buffer in stage.partials:
                 partials = stage.partials[buffer]
@@ -269,8 +286,3 @@ def _call_entry(code: Emitter, number: int, result: Value, *arguments: Value) ->
 def _in_parallel(code: Emitter, task: Value, groups: int) -> None:
     arguments = _entry(code, table.POOL), task, code.arguments[0], i64(groups)
     _call_entry(code, table.PARALLEL_FOR, VOID, *arguments)
-
-
-def _stop_if_zero(code: Emitter, value: Value) -> None:
-    with code.builder.if_then(code.builder.icmp_unsigned("==", value, value.type(0))):
-        code.builder.ret(i64(0))

@@ -259,16 +259,21 @@ def _dense_run(view: View) -> Sequence[int]:
     return run
 
 
-def _are_cut_differently(a: Kernel, b: Kernel) -> bool:
-    """Whether two terms of one sum would write different parts of the result in the same tile."""
-    terms = [x for x in (a, b) if isinstance(x, Gemm | Convolution)]
-    return len({x.cut_span if isinstance(x, Gemm) else 0 for x in terms}) > 1
+def _cut_of(kernel: Kernel) -> Hashable:
+    """A key that differs for two terms of a sum that write different parts of it in one tile.
+
+    It is None for a kernel that is no product.
+    """
+    if isinstance(kernel, Gemm):
+        return kernel.cut_span
+    return 0 if isinstance(kernel, Convolution) else None
 
 
 def _connect(kernels: list[Kernel]) -> None:
     """Recompute each kernel's dependencies (`after`), since its reads may have been redirected."""
     writers: dict[Buffer, list[Kernel]] = collections.defaultdict(list)
     readers: dict[Buffer, list[Kernel]] = collections.defaultdict(list)
+    terms: dict[Buffer, dict[Hashable, list[Kernel]]] = collections.defaultdict(dict)
     for kernel in kernels:
         written = {access.buffer for access in kernel.writes}
         after = [
@@ -282,7 +287,10 @@ def _connect(kernels: list[Kernel]) -> None:
             after += writers[access.buffer]
         for access in kernel.writes:
             after += readers[access.buffer]
-            after += [x for x in writers[access.buffer] if _are_cut_differently(kernel, x)]
+            if (cut := _cut_of(kernel)) is not None:
+                by_cut = terms[access.buffer]
+                after += [x for other, alike in by_cut.items() if other != cut for x in alike]
+                by_cut.setdefault(cut, []).append(kernel)
         kernel.after = list(dict.fromkeys(after))
         for access in kernel.reads:
             readers[access.buffer].append(kernel)
