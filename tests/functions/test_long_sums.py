@@ -171,3 +171,11 @@ def test_clipped_gradients_of_long_examples_and_of_many(dtype, examples, positio
     optimizer.update(loss, ids, x)
     for gradient in model.embed.W.grad[1], model.linear.W.grad, model.linear.b.grad:
         np.testing.assert_allclose(gradient, 0.125 / 8**0.5, TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float16", 3001), ("float32", 10001)])
+def test_adding_many_arrays(dtype, count):
+    x = ct.Variable(np.array([0.1], dtype))
+    total = F.add(x, *[x.array] * (count - 2), 0.1)
+    assert total.dtype == dtype
+    assert total.item() == pytest.approx(count * x.item(), rel=4 * float(np.finfo(dtype).eps))

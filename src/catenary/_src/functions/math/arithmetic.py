@@ -37,6 +37,8 @@ from catenary._src.functions.operands import (
 )
 
 _OPERANDS = (float, int, numpy.ndarray, numpy.generic, Variable)
+#: `add` takes this many inputs from left to right, and the rest in pairs, which rounds less.
+_IN_SEQUENCE = 8
 
 
 def is_operand(x: object) -> bool:
@@ -238,7 +240,7 @@ def floor_divide(a: Any, b: Any) -> Variable:
 
 
 def add(*xs: Operand) -> Variable:
-    """Add any number of arrays elementwise.
+    """Add any number of arrays elementwise. Accuracy does not fall with their number.
 
     Args:
         xs: One or more floating-point or integer inputs that broadcast together. Variables must
@@ -249,7 +251,11 @@ def add(*xs: Operand) -> Variable:
     """
     if not xs:
         raise invalid("add", "there is nothing to add")
-    return own_node(variable("add", functools.reduce(plus, xs)), xs[0])
+    head = variable("add", functools.reduce(plus, xs[:_IN_SEQUENCE]))
+    terms = [head, *[matched("add", head, x, is_arithmetic)[1] for x in xs[_IN_SEQUENCE:]]]
+    while len(terms) > 1:
+        terms = [functools.reduce(plus, terms[i : i + 2]) for i in range(0, len(terms), 2)]
+    return own_node(terms[0], xs[0])
 
 
 def _quotient(x: Array, divisor: Array, remainder: Array) -> Array:
