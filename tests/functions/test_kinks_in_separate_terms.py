@@ -83,7 +83,9 @@ def test_against_mpmath(name, method, order):
     assert_close(method(composed(name), order)(POINT), exact(name, order))
 
 
-@pytest.mark.parametrize("name", ["two_exponentials", "two_norms"])
+@pytest.mark.parametrize(
+    "name", ["two_exponentials", pytest.param("two_norms", marks=pytest.mark.slow)]
+)
 def test_order_six(name):
     assert_close(taylor(composed(name), 6)(POINT), exact(name, 6))
 
@@ -125,6 +127,8 @@ ARRAYS = {
     "clipped": (lambda x: F.clip(F.norm(x, 1), 0, 5) ** 2, 2),
     "clipped_away": (lambda x: F.clip(-F.norm(x, 1), 0, 5) ** 2, 0),
     "relu": (lambda x: F.relu(1 - (r := F.norm(x, 1))) * (1 + r) + F.relu(r - 1) ** 2, -2),
+    "clipped_at_one": (lambda x: (F.clip(1 + abs(x) / 1024, 0, 1) - 1) ** 2, 0),
+    "absolute_error": (lambda x: F.absolute_error(x, np.zeros((2, 2))) ** 2, 2),
     "larger_multiple": (lambda x: F.maximum(abs(x), 2 * abs(x)) ** 2, 8),
     "nearest": (lambda x: F.min(F.norm(x[:, None] - np.array([[0.0], [4.0]]), 2), 1) ** 2, 2),
     "huber": (lambda x: F.huber_loss(F.norm(x, 1, keepdims=True), np.zeros((2, 1)), 1.0), 1),
@@ -174,6 +178,32 @@ def test_a_graph_may_be_extended_and_differentiated_again():
             assert [slopes[0].item(), ct.grad(slopes, [x])[0].item()] == [0, curvature]
 
 
+def test_many_norms_in_both_arguments():
+    def f(x):
+        total = F.add(*[abs(element) for element in x])
+        return F.logaddexp(total, -total)
+
+    np.testing.assert_allclose(func.hessian(f)(np.zeros(5)).array, np.eye(5), atol=1e-12)
+
+
+@pytest.mark.slow
+def test_the_work_for_a_chain_of_norms_grows_with_its_length():
+    def applied(length):
+        seen, h = [], (x := ct.Variable(np.zeros(1)))
+        for _ in range(length):
+            h = abs(F.tanh(h) * 0.9)
+        with logging_hook(seen):
+            slopes = ct.grad([h**2], [x], enable_double_backprop=True)
+        assert ct.grad(slopes, [x])[0].item() == pytest.approx(2 * 0.81**length)
+        return len(seen)
+
+    assert applied(24) < 3 * applied(12)
+
+
+def logging_hook(seen):
+    return type("Log", (ct.FunctionHook,), {"forward_preprocess": lambda *a: seen.append(a[1])})()
+
+
 def test_where_no_derivative_exists_the_odd_part_adds_nothing():
     slopes = func.derivatives(lambda x: F.exp(abs(x)), 0.0, 4)
     assert [y.item() for y in slopes] == [1, 0, 1, 0, 1]
@@ -182,8 +212,7 @@ def test_where_no_derivative_exists_the_odd_part_adds_nothing():
 def test_first_derivatives_apply_no_extra_function():
     def labels(array):
         seen = []
-        hook = type("Log", (ct.FunctionHook,), {"forward_preprocess": lambda *a: seen.append(a[1])})
-        with hook():
+        with logging_hook(seen):
             F.sum(matern(abs(ct.Variable(array)))).backward()
         return [function.label for function in seen if function.label != "Kink"]
 

@@ -9,8 +9,9 @@ from catenary._src.base.arrays import Array
 from catenary._src.base.checks import check_choice
 from catenary._src.base.dtypes import is_integral
 from catenary._src.functions.math.casting import as_dtype, widened
+from catenary._src.functions.math.kinks import absolute
 from catenary._src.functions.math.power import square
-from catenary._src.functions.math.selection import Absolute, Clip
+from catenary._src.functions.math.selection import Clip
 from catenary._src.functions.nn.activation import ReLU
 from catenary._src.functions.operands import Operand, alike, plain_number, typed, with_ndim
 from catenary._src.functions.reductions.l2_norm import norm
@@ -33,7 +34,7 @@ def absolute_error(x0: Operand, x1: Operand) -> Variable:
         `abs(x0 - x1)`, with the shape of the inputs.
     """
     x0, x1 = alike("absolute_error", x0=x0, x1=x1)
-    return Absolute()(x0 - x1)
+    return absolute(x0 - x1)
 
 
 def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:
@@ -47,7 +48,7 @@ def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:
         The scalar `mean(abs(x0 - x1))`.
     """
     x0, x1 = alike("mean_absolute_error", x0=x0, x1=x1)
-    return as_dtype(mean(Absolute()(_difference(x0, x1))), x0.dtype)
+    return as_dtype(mean(absolute(_difference(x0, x1))), x0.dtype)
 
 
 def squared_error(x0: Operand, x1: Operand) -> Variable:

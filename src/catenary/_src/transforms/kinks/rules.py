@@ -7,7 +7,7 @@ A sum over different norms has no such form, and ends its terms.
 import functools
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy
@@ -42,8 +42,9 @@ from catenary._src.transforms.kinks.terms import Term, are_one_norm, collected, 
 
 #: The terms of each input, or of each output, of a node.
 Terms: TypeAlias = Sequence[Sequence[Term]]
-#: The most norms in a product of an elementwise function's terms. Two norms need no more.
-_MAX_DEGREE = 4
+#: The most terms in which an elementwise function is expanded jointly, at a cost that doubles with
+#: each. Two norms and their product make three. More are taken apart, which is exact to order 3.
+_MAX_JOINT_TERMS = 3
 
 
 def may_correct(function: Any) -> bool:
@@ -138,24 +139,23 @@ def _are_aligned(p: Term, q: Term) -> bool:
 
 def _expanded(function: Elementwise, inputs: Terms, wants_terms: bool) -> list[Term]:
     """Expand an elementwise function in the terms of its arguments. See `Coefficient`."""
-    xs, terms = function.get_retained_inputs(), [term for terms in inputs for term in terms]
-    arguments = [index for index, terms in enumerate(inputs) for _ in terms]
-    squares = [SaturateGradient()(term.times(term).scale) for term in terms]
-    template, orders, results = function.again(), (0,) * (len(xs) + len(terms)), []
-    for subset in _subsets(terms):
-        product = functools.reduce(Term.times, [terms[i] for i in subset]) if subset else None
-        if product is None or wants_terms or not product.squares:
-            is_odd = [i in subset for i in range(len(terms))]
-            factor = Coefficient(template, arguments, is_odd, orders)(*xs, *squares)
-            results.append(Term(factor) if product is None else product.scaled(factor))
+    xs, template = function.get_retained_inputs(), function.again()
+    pairs = [(index, term) for index, terms in enumerate(inputs) for term in terms]
+    groups: dict[int, list[tuple[int, Term]]] = {}  # by the first term with the same norms
+    for index, term in pairs:
+        first = next(i for i, (_, other) in enumerate(pairs) if other.has_norms_of(term))
+        groups.setdefault(first, []).append((index, term))
+    results = []
+    for group in [pairs] if len(groups) <= _MAX_JOINT_TERMS else groups.values():
+        arguments, terms = zip(*group, strict=True)
+        operands = [*xs, *[SaturateGradient()(term.times(term).scale) for term in terms]]
+        for is_odd in itertools.product((False, True), repeat=len(terms)):
+            odd = list(itertools.compress(terms, is_odd))
+            product = functools.reduce(Term.times, odd) if odd else None
+            if product is None or wants_terms or not product.squares:
+                factor = Coefficient(template, arguments, is_odd, (0,) * len(operands))(*operands)
+                results.append(Term(factor) if product is None else product.scaled(factor))
     return collected(results)
-
-
-def _subsets(terms: Sequence[Term]) -> Iterator[tuple[int, ...]]:
-    for size in range(_MAX_DEGREE + 1):
-        for subset in itertools.combinations(range(len(terms)), size):
-            if size < 2 or sum(len(terms[i].squares) for i in subset) <= _MAX_DEGREE:
-                yield subset
 
 
 def _integrated(function: Differential, xs: Sequence[Term], slopes: Sequence[Term]) -> list[Term]:
@@ -194,9 +194,8 @@ def _beside_kink(x: Variable, terms: Sequence[Term]) -> Variable:
 
 def _nudged(x: Array, slope: Array) -> Array:
     """Move `x` by a few roundings at most, and the further the steeper `slope` is."""
-    limits = numpy.finfo(x.dtype)
-    step = abs(x) * float(8 * limits.eps) + float(limits.tiny) * 8
-    return x + slope / (1 + abs(slope)) * step
+    eps = float(numpy.finfo(x.dtype).eps)
+    return x + (numpy.sign(slope) + slope / (1 + abs(slope))) * (abs(x) + eps) * (4 * eps)
 
 
 def _linear(function: Linear, inputs: Terms) -> Terms:

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ from catenary._src.transforms.kinks.nodes import SaturateGradient, saturated
 
 #: The most terms that one value keeps. Three norms and their products make seven.
 _MAX_TERMS = 8
+#: The answers of `are_one_norm`, since each takes a walk over two graphs.
+_compared: weakref.WeakKeyDictionary[VariableNode, weakref.WeakKeyDictionary[VariableNode, bool]]
+_compared = weakref.WeakKeyDictionary()
 
 
 class Term(NamedTuple):
@@ -91,8 +95,14 @@ def _broadcast_form(shape: Shape) -> Shape:
 def are_one_norm(a: Variable, b: Variable) -> bool:
     """Whether two squares are known to be the same function, apart from their shapes."""
     first, second = _before_reshapes(a.node), _before_reshapes(b.node)
-    if first is second:
-        return True
+    known = _compared.setdefault(first, weakref.WeakKeyDictionary({first: True}))
+    if second not in known:
+        known[second] = _have_same_derivatives_now(first, second)
+    return known[second]
+
+
+def _have_same_derivatives_now(first: VariableNode, second: VariableNode) -> bool:
+    """Compare two graphs and their arrays. A compiled step checks the answer on each call."""
     if (is_same := have_same_derivatives(first, second)) is None:
         return False
     condition, scope = raw_array(is_same), modes.vmap_scope
