@@ -1,7 +1,9 @@
 """`scan`, `while_loop` and `cond`, against plain Python loops and finite differences."""
 
 import functools
+import inspect
 import re
+import tracemalloc
 import types
 import warnings
 
@@ -594,3 +596,93 @@ def test_smooth_functions_of_a_zero_norm_keep_their_curvature():
     step = ct.compile(ct.func.hessian(across))
     for _ in range(5):
         assert_allclose(step(x).array[0, :, 0], expected + 2 * np.eye(2))
+
+
+class Cube(ct.FunctionNode):
+    def forward(self, inputs):
+        self.saved = inputs[0] * 3
+        self.retain_inputs((0,))
+        return (inputs[0] ** 3,)
+
+    def backward(self, indexes, grads):
+        return (self.get_retained_inputs()[0] * self.saved * grads[0],)
+
+
+CELLS = {
+    "own node": lambda h, w: Cube().apply((F.sin(h @ w),))[0],
+    "callback": lambda h, w: h @ F.inv(w + 3 * np.eye(3, dtype=w.dtype) + F.sum(h) / 9),
+    "forget": lambda h, w: F.forget(lambda h: F.tanh(h @ w), h),
+    "compiled": ct.compile(lambda h, w: F.tanh(h @ w)),
+    "norm clip": lambda h, w: F.tanh(F.gradient_clip_norm(h @ w, 0.4)),
+    "tied weight": lambda h, w: F.tanh(F.linear(h, w * w) + w[0]),
+    "layer norm": lambda h, w: F.layer_normalization(F.relu(h @ w) + h, w[0], w[1]),
+    "softmax": lambda h, w: F.softmax(h @ w) + F.max(h, axis=0),
+    "index": lambda h, w: w[F.argmax(h, axis=1).array] * h,
+}
+
+
+@slow
+@pytest.mark.parametrize(("dtype", "tolerance"), [("d", 1e-9), ("f", 2e-4), ("e", 0.05)])
+@pytest.mark.parametrize("name", CELLS)
+def test_other_features_in_a_body(name, dtype, tolerance):
+    def training(m):
+        w = ct.Parameter(points()[0][0].astype(dtype))
+        cell = CELLS[name] if m is OURS else inspect.unwrap(CELLS[name])
+
+        def body(h, row):
+            h = cell(h + row, w)
+            return h, m.cond(row.array[0] > 0, lambda: cell(h, w), lambda: h)
+
+        def step(x):
+            h, ys = m.scan(body, x[:2], x)
+            count = np.zeros((), "i")
+            _, h = m.while_loop(
+                lambda s: ct.as_array(s[0]) < 2,
+                lambda s: (s[0] + 1, cell(s[1], w)),
+                (count, h),
+            )
+            w.cleargrad()
+            (F.mean(h) + F.mean(ys)).backward(loss_scale=4)
+            return h, w.grad
+
+        return step
+
+    compiled = natively(training(OURS))
+    for _, x in points():
+        x = ct.Variable(x.astype(dtype), requires_grad=False)
+        assert_same(compiled(x), training(PYTHON)(x), tolerance, tolerance)
+
+
+@pytest.mark.parametrize(("setting", "value"), [("debug", True), ("enable_backprop", False)])
+def test_settings(setting, value):
+    ours, python = (functools.partial(first_order, program("cond", m)) for m in (OURS, PYTHON))
+    with ct.using_config(setting, value):
+        assert_same(natively(ours)(*points()[0]), python(*points()[0]), rtol=1e-9)
+
+
+@slow
+@pytest.mark.parametrize("wrap", [lambda f: f, natively])
+def test_a_checkpointed_scan_keeps_few_states(wrap):
+    def peak(checkpoint):
+        def loss(x):
+            return F.sum(
+                scan(lambda h, _: (F.sin(h), None), x, None, 400, checkpoint=checkpoint)[0]
+            )
+
+        step, x = wrap(grad(loss)) if wrap is natively else first_gradient(loss), np.ones(4000)
+        tracemalloc.start()
+        try:
+            step(x)
+            size = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        if wrap is natively:
+            shapes = re.findall(r"float64\[([\d, ]+)\] result", step.step.graph())
+            size = max(8 * np.prod(list(map(int, shape.split(",")))) for shape in shapes)
+        return size / x.nbytes
+
+    assert peak(True) < 130 < 400 <= peak(False)
+
+
+def first_gradient(loss):
+    return lambda x: loss(ct.Variable(x)).backward()

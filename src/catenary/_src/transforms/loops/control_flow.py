@@ -114,7 +114,8 @@ def _scan_in_chunks(
         return *ends, *ys
 
     def outer_step(carries: Variables, rows: Variables) -> tuple[list[Variable], list[Variable]]:
-        results = forget(chunk, *carries, *rows)
+        inputs = *carries, *rows  # a traced loop that saves memory recomputes by itself
+        results = chunk(*inputs) if is_tracing_step() else forget(chunk, *inputs)
         leaves = list(results) if isinstance(results, tuple) else [results]
         return leaves[:count], leaves[count:]
 
