@@ -1,5 +1,6 @@
 """`scan`, `while_loop` and `cond`, against plain Python loops and finite differences."""
 
+import contextlib
 import functools
 import inspect
 import re
@@ -686,3 +687,20 @@ def test_a_checkpointed_scan_keeps_few_states(wrap):
 
 def first_gradient(loss):
     return lambda x: loss(ct.Variable(x)).backward()
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_an_opaque_function_sees_only_true_values(is_inside):
+    seen = hidden([])
+    record = ct.opaque(lambda x: seen().append(float(x)) or x)
+
+    def f(xs):
+        total = scan(lambda s, x: (s + (record(x.array) if is_inside else x), None), 0.0, xs)[0]
+        return total.array if is_inside else record(total.array)
+
+    step = ct.compile(f)
+    with pytest.warns(ct.CompileWarning) if is_inside else contextlib.nullcontext():
+        assert [step(np.arange(3.0) + i) for i in range(6)] == [3, 6, 9, 12, 15, 18]
+    expected = np.add.outer(range(6), range(3)) if is_inside else np.arange(3, 19, 3)
+    assert seen() == expected.ravel().tolist()
+    assert step.compilations == (not is_inside)

@@ -99,4 +99,4 @@ def _trace(
         raise Declined from error
     finally:
         modes.trace = None
-        recording.is_finished = True
+        recording.finish()

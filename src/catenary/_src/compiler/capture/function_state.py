@@ -15,7 +15,7 @@ from catenary._src.compiler.capture.discovery.slots import Layout
 from catenary._src.compiler.capture.eager import reachable
 from catenary._src.compiler.capture.effects.bindings import Bindings, Change
 from catenary._src.compiler.capture.effects.snapshot import Backup
-from catenary._src.compiler.capture.tracing import _is_graph
+from catenary._src.compiler.capture.tracing import is_graph_link
 from catenary._src.compiler.trace.recording import escaped_tracer
 from catenary._src.compiler.trace.stand_ins import GENERATORS, StandIn
 from catenary._src.compiler.trace.subtrace.loops import LoopTrace
@@ -77,7 +77,7 @@ def _is_bookkeeping(change: Change, values: tuple[Any, ...]) -> bool:
     """Whether `change` only links a function into the graph, or fills a stand-in's cache."""
     holder = change.owner.parent
     is_cache = holder is not None and issubclass(type(values[holder.number]), StandIn)
-    return is_cache or _is_graph(change, values)
+    return is_cache or is_graph_link(change, values)
 
 
 def own_generators(call: tuple[Any, ...]) -> list[Any]:

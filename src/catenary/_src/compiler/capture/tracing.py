@@ -152,10 +152,10 @@ def trace(
         finally:
             numbers.close()
             backup.close_proxies()
-        changes = [change for change in start.changes() if not _is_graph(change, values)]
+        changes = [change for change in start.changes() if not is_graph_link(change, values)]
         unwatched = _unwatched(layout, changes)
         stores = () if recording.is_abandoned else recording.stores()
-        recording.is_finished = True
+        recording.finish()
         if modes.repeated_passes != repeats:
             recording.abandon("has a NaN in a derivative")
         if unwatched:
@@ -191,7 +191,7 @@ def trace(
         if escaped_tracer is not None and not recording.is_abandoned:
             raise errors.escaped_example(recording.lines.get(escaped_tracer, line))
     except BaseException as error:
-        recording.is_finished = True
+        recording.finish()
         backup.restore()
         if recording.has_numbers:
             numbers.put_in_outcome(error)
@@ -285,7 +285,7 @@ def _stand_in(slot: Slot, values: tuple[Any, ...], recording: Recording) -> Any:
     return values[slot.number]
 
 
-def _is_graph(change: Change, values: tuple[Any, ...]) -> bool:
+def is_graph_link(change: Change, values: tuple[Any, ...]) -> bool:
     """Whether a change merely links a user's reusable function object into this call's graph."""
     holder = change.owner.parent
     return (

@@ -107,7 +107,8 @@ def _pattern(
     except (CompileError, LookupError, TypeError, ValueError):  # the real call reports the error
         return []
     finally:
-        modes.trace, recording.is_finished = outer, True
+        modes.trace = outer
+        recording.finish()
     has_effects = recording.checks or recording.inputs or recording.is_abandoned
     has_effects = has_effects or any(x._storage.is_written for x in tracers)
     is_new = nodes and nodes[-1].op in KINDS and nodes[-1].shape

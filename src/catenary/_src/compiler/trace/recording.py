@@ -23,9 +23,11 @@ from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import DType, Node, in_order
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.trace import callbacks, dispatch, formulas
-from catenary._src.compiler.trace.gpu.placing import Placing
+from catenary._src.compiler.trace.estimates import Estimates
+from catenary._src.compiler.trace.gpu.state import GpuState
 from catenary._src.compiler.trace.host import HostScalar
 from catenary._src.compiler.trace.stand_ins import NUMPY
+from catenary._src.compiler.trace.state import State
 from catenary._src.compiler.trace.storage import Storage
 from catenary._src.compiler.trace.tape import Tape, exact
 from catenary._src.compiler.trace.tracer import Tracer
@@ -34,8 +36,6 @@ from catenary._src.compiler.trace.undo_log import UndoLog
 if TYPE_CHECKING:
     from catenary._src.compiler.trace.subtrace.subtrace import Subtrace
 
-#: The lines of the loops whose estimated results have led a trace astray. See `begin_loop`.
-_needs_exact_values: set[Line] = set()
 _RARE_CASE = "meets a rare case, such as a non-finite value or an index out of range"
 
 
@@ -68,7 +68,7 @@ class Changed(Exception):
     """Raised when a value that a trace relied on has changed. Its argument is the relying line."""
 
 
-class Recording(Placing):
+class Recording(GpuState):
     """The state of one trace, and the compiler's implementation of `tracing.Trace`.
 
     Args:
@@ -76,6 +76,9 @@ class Recording(Placing):
         undo_log: Saves each of the user's arrays before the trace writes to it.
 
     Attributes:
+        state: Whether the step has returned, and whether the trace has been abandoned.
+        is_dry_run: Whether some tracers lack their true values. The call is then undone and made
+            again, so `abandon` ends it at once.
         host: The tape that computes the host scalars, and raises `Changed` if a pinned value
             differs.
         registers: The values on the host tape in this call.
@@ -83,7 +86,7 @@ class Recording(Placing):
         placeholders: The input nodes that stand for one row of a subtrace, and that must not appear
             in a finished graph.
         values: The values of the nodes that subtraces have evaluated.
-        estimated_loops: The lines of the loops whose results have estimated values.
+        estimates: The loops whose results have estimated values.
         lines: The user's source line for each node, in execution order.
         relied_on: The lines that have pinned a register.
         pinned: The registers whose values the trace relies on, each with the error to raise if the
@@ -104,7 +107,7 @@ class Recording(Placing):
     call_ufunc = staticmethod(dispatch.call_ufunc)
 
     def __init__(self, given: tuple[Any, ...], undo_log: UndoLog) -> None:
-        Placing.__init__(self)
+        GpuState.__init__(self)
         self.undo_log = undo_log
         self.host = Tape(len(given))
         self.registers = list(given)
@@ -116,7 +119,7 @@ class Recording(Placing):
         self.subtraces: tuple[Subtrace, ...] = ()
         self.placeholders: set[Node] = set()
         self.values: weakref.WeakKeyDictionary[Node, Any] = weakref.WeakKeyDictionary()
-        self.estimated_loops: set[Line] = set()
+        self.estimates = Estimates()
         self.lines: dict[Node, Line] = {}
         self.error: CompileError | None = None
         self.objection: CompileError | None = None
@@ -124,13 +127,11 @@ class Recording(Placing):
         self.reads: object = None
         self.on_abandon: Callable[[Recording], None] | None = None
         self.has_numbers = self.has_loops = False
-        self.is_abandoned = False
+        self.state = State.RECORDING
         self.is_dry_run = False
-        self.is_finished = False
         self._raising = _raising()
         self._subjects: dict[Node, Node] = {}  # the one value that each such check protects
         self._of_one_row: dict[Node, bool] = {}
-        self._of_data: dict[Node, bool] = {}
         self._known: dict[Hashable, int] = {}
         self.pinned: dict[int, CompileError] = {}
         self.relied_on: dict[Line, None] = {}
@@ -138,7 +139,19 @@ class Recording(Placing):
     @property
     def is_active(self) -> bool:
         """Whether operations in this thread are being recorded."""
-        return modes.trace is self and not self.is_abandoned
+        return modes.trace is self and self.state is State.RECORDING
+
+    @property
+    def is_abandoned(self) -> bool:
+        return self.state.is_abandoned
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state.is_finished
+
+    def finish(self) -> None:
+        """Note that the step has returned or raised."""
+        self.state = self.state.finished()
 
     def fail(self, error: CompileError) -> NoReturn:
         self.error = self.error or error
@@ -153,42 +166,32 @@ class Recording(Placing):
         if "raise" in numpy.geterr().values() and not _raising() <= self._raising:
             self.fail(errors.unsupported(user_line(), "an errstate that raises"))
         try:
-            if self.estimated_loops or self._is_in_loop():  # a warning would not be about the data
+            if self.estimates or self._is_in_loop():  # a warning would not be about the data
                 with numpy.errstate(all="ignore"):
                     return function(*args, **kwargs)
             return function(*args, **kwargs)
         except TypeError:  # depends only on dtypes, which are guarded
             raise
         except Exception as error:
-            _needs_exact_values.update(self.estimated_loops)
+            self.estimates.distrust()
             self.abandon(f"raises {type(error).__name__}")
             raise
 
     # Loops
 
     def begin_loop(self, line: Line) -> None:
-        """Note that the step has a loop, which makes the trace a dry run.
-
-        A body is traced once, so its side effects cannot go on eagerly, and computing all its
-        iterations would take time in proportion to their number. So the first iteration's values
-        serve as estimates of the results. If those lead to a rare case or an error, the trace is
-        abandoned, and later traces of this loop compute its values.
-        """
+        """Make the trace a dry run, since a body that is traced once cannot go on eagerly."""
         if not self.is_eager:
             self.is_dry_run = self.has_loops = True
-            if line not in _needs_exact_values:
-                self.estimated_loops.add(line)
+            self.estimates.add_loop(line)
 
-    def may_estimate(self, node: Node) -> bool:
-        """Whether an estimate of `node` will do, because no trace can pin or fold its value."""
-        if not self.estimated_loops:
-            return False
-        found = self._of_data
-        if node not in found:
-            found |= {x: s.origin in (Origin.DATA, Origin.KEY) for s, x in self.inputs.items()}
-        for x in in_order([node], found):
-            found[x] = x in self.placeholders or any(map(found.__getitem__, x.inputs))
-        return found[node]
+    def require_true_values(self, what: str) -> None:
+        """Give up before the step does `what`, if tracers hold samples or estimates."""
+        for subtrace in self.subtraces:
+            subtrace.on_side_effect(what)
+        if self.estimates:
+            self.estimates.distrust()
+            self.abandon(what)
 
     def holds(self, condition: Tracer) -> bool:
         """Whether to go on as if a boolean scalar is true, given that a check will follow."""
@@ -196,8 +199,8 @@ class Recording(Placing):
             return bool(condition._value)
         if self._is_in_loop() and condition._node().varies:
             return True  # the values in a body are samples, perhaps of a branch that is not taken
-        if self.estimated_loops:
-            _needs_exact_values.update(self.estimated_loops)
+        if self.estimates:
+            self.estimates.distrust()
             self.abandon(_RARE_CASE)
         return False
 
@@ -238,7 +241,7 @@ class Recording(Placing):
     ) -> None:
         if self.fallback_reason is None or is_lasting > self.fallback_reason.is_lasting:
             self.fallback_reason = FallbackReason(f"{line or user_line()} {cause}", is_lasting)
-        was_active, self.is_abandoned = self.is_active, True
+        was_active, self.state = self.is_active, self.state.abandoned()
         if self.is_dry_run and modes.trace is self:
             raise EndOfDryRun  # a dry run has only host copies or placeholder values
         if was_active and self.has_numbers and self.on_abandon is not None:
@@ -253,8 +256,8 @@ class Recording(Placing):
     def exchange(self, function: Any, arrays: tuple[Array, ...]) -> tuple[Array, ...] | None:
         if not self.is_active:
             return None
-        if self._is_in_loop():
-            self.abandon("communicates inside a loop", is_lasting=True)
+        for subtrace in self.subtraces:
+            subtrace.on_side_effect("communicates")
         self.is_dry_run = True
         # Add a DATA input, so that the results are never folded into constants or pinned.
         true = self.input(Input(Origin.DATA, self._constant(numpy.array(True)), (), build.BOOL))
@@ -265,7 +268,13 @@ class Recording(Placing):
     def input(self, source: Input) -> Node:
         if source not in self.inputs:
             self.inputs[source] = Node(Op.INPUT, (), source.shape, source.dtype, len(self.inputs))
+            if source.origin in (Origin.DATA, Origin.KEY):
+                self.estimates.add_data(self.inputs[source])
         return self.inputs[source]
+
+    def add_placeholder(self, node: Node) -> None:
+        self.placeholders.add(node)
+        self.estimates.add_data(node)
 
     def stand_in(self, register: int, origin: Origin) -> Tracer:
         """Make the tracer for the input array in `register`."""
@@ -417,7 +426,7 @@ def _blank() -> Recording:
 def escaped_tracer(shape: Shape, dtype: DType, line: Line) -> Tracer:
     """Make a tracer that raises when used, to replace a per-example array that escaped `vmap`."""
     recording = _blank()
-    recording.is_finished = recording.is_eager = True
+    recording.state, recording.is_eager = State.COMPLETE, True
     tracer = recording.tracer(numpy.zeros(shape, dtype), Node(Op.INPUT, (), shape, dtype, 0))
     tracer._storage.line = line
     return tracer

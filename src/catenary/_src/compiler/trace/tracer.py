@@ -84,7 +84,7 @@ class Tracer(Traced, _Operators):
             recording.fail(errors.moving_view(user_line()))
         for subtrace in recording.subtraces:
             if subtrace not in storage.subtraces:
-                subtrace.on_outer_write()
+                subtrace.on_side_effect("writes to an outer array")
         if self._view is None and not add:
             contents = node
         else:

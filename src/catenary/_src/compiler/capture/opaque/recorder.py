@@ -154,6 +154,7 @@ def call(function: Any, args: Any, kwargs: Any, is_made_in_trace: bool) -> Any:
     """Call an opaque function in a trace, or in an eager attempt that follows another attempt."""
     recording: Any = modes.trace
     if recording is not None and not recording.is_abandoned:
+        recording.require_true_values("calls an opaque function")
         args, kwargs = map_leaves(real_for, (args, kwargs))
         if is_made_in_trace:
             recording.abandon("calls an opaque function that is made inside the step", True)

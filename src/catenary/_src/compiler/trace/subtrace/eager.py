@@ -14,6 +14,7 @@ from catenary._src.compiler.errors import CompileError
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.trace.recording import Input, Recording
+from catenary._src.compiler.trace.state import State
 from catenary._src.compiler.trace.subtrace.placeholder import Placeholder
 from catenary._src.compiler.trace.undo_log import UndoLog
 
@@ -32,7 +33,7 @@ class _EagerRecording(Recording, threading.local):
 
     def __init__(self) -> None:
         super().__init__((), UndoLog(0))
-        self.is_finished = True  # a tracer that leaked from a subtrace raises when it is used
+        self.finish()  # until it is `started`
         self.values = _values
         self._generator_state = b""
 
@@ -59,7 +60,7 @@ class _EagerRecording(Recording, threading.local):
     def started(self) -> Iterator[None]:
         hidden = dict(vars(self))  # the state of an outer subtrace that `F.forget` has suspended
         _EagerRecording.__init__(self)
-        self._generator_state = _generator_state()
+        self.state, self._generator_state = State.RECORDING, _generator_state()
         try:
             with using_modes(trace=self):
                 yield

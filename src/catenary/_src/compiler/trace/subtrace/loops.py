@@ -108,8 +108,8 @@ class LoopTrace(Subtrace):
         """Drop the checks since the subtrace was entered, before tracing the body again."""
         self._take_checks()
 
-    def on_outer_write(self) -> None:
-        self.refuse("writes to an outer array")
+    def on_side_effect(self, what: str) -> None:
+        self.refuse(what)
 
     def is_broken(self, condition: Array) -> bool:
         return False  # later iterations are not known yet
@@ -119,7 +119,7 @@ class LoopTrace(Subtrace):
         start = self._node(initial)
         node = Node(Op.INPUT, (), start.shape, start.dtype, Placeholder(self.transform))
         tracer = self._stand_in(node, concrete(initial), gpu.number_of(initial))
-        self._recording.placeholders.add(node)
+        self._recording.add_placeholder(node)
         self._recording.values[node], self._initial[node] = tracer._value, start
         self._is_own[node] = True
         return tracer

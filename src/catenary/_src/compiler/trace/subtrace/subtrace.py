@@ -22,6 +22,7 @@ from catenary._src.compiler.passes.batch import BatchGraph
 from catenary._src.compiler.trace.gpu.devices import adopted
 from catenary._src.compiler.trace.recording import Origin, Recording
 from catenary._src.compiler.trace.rules.registry import as_node, concrete
+from catenary._src.compiler.trace.state import State
 from catenary._src.compiler.trace.subtrace.eager import EAGER
 from catenary._src.compiler.trace.subtrace.placeholder import Placeholder
 from catenary._src.compiler.trace.tracer import Tracer
@@ -84,7 +85,7 @@ class Subtrace:
                 stack.enter_context(EAGER.started())
             # The step fell back to eager mode, but these nodes are valid.
             elif recording is current:
-                self._is_plain, recording.is_abandoned = True, False
+                self._is_plain, recording.state = True, State.RECORDING
                 stack.callback(recording.abandon)
             else:
                 raise NotVectorisable
@@ -141,14 +142,14 @@ class Subtrace:
         """Stop the function. Going on eagerly would leave one row's values in any state."""
         raise NotVectorisable
 
-    def on_outer_write(self) -> None:
-        """Allow a write to an array from outside. `_finish` checks that all rows write the same."""
+    def on_side_effect(self, what: str) -> None:
+        """Allow the function to do `what`. `_finish` checks that all rows store the same values."""
 
     # Nodes and their values
 
     def _row(self, whole: Node) -> Node:
         node = Node(Op.INPUT, (whole,), whole.shape[1:], whole.dtype, self._placeholder)
-        self._recording.placeholders.add(node)
+        self._recording.add_placeholder(node)
         self._bind(node, whole)
         return node
 
@@ -192,7 +193,7 @@ class Subtrace:
         """Record checks that cover all rows, and test those whose values this trace computes."""
         recording = self._recording
         for check in checks:
-            is_put_off = recording.may_estimate(check) or self._is_checked_outside(check)
+            is_put_off = recording.estimates.cover(check) or self._is_checked_outside(check)
             if not (is_put_off or self._value(check).all()):
                 recording.abandon()
                 raise NotVectorisable
@@ -216,7 +217,7 @@ class Subtrace:
         A trace that may estimate gives the array the value of `sample`, repeated if necessary.
         """
         recording, number = self._recording, gpu.number_of(sample)
-        if recording.may_estimate(node):
+        if recording.estimates.cover(node):
             value = numpy.broadcast_to(gpu.to_host(concrete(sample)), node.shape)
         else:
             value = self._value(node)

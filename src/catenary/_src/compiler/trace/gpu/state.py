@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from catenary._src.compiler.trace.recording import Recording
 
 
-class Placing:
+class GpuState:
     """The base class of `Recording` that tracks the step's GPU.
 
     Attributes:

@@ -1,0 +1,32 @@
+"""The states of a recording, and the two events that move it between them.
+
+              abandon
+RECORDING  ------------>  ABANDONED
+    | finish                  | finish
+    v         abandon         v
+COMPLETE   ------------>  DISCARDED
+"""
+
+import enum
+
+
+class State(enum.Enum):
+    """Where a recording is in its life. Each value is `(is_finished, is_abandoned)`."""
+
+    #: The step is running, and its operations become nodes.
+    RECORDING = False, False
+    #: The step is going on eagerly, and each tracer gives way to its array when it is used.
+    ABANDONED = False, True
+    #: The step has returned, and the graph is valid. Using a leaked tracer is an error.
+    COMPLETE = True, False
+    #: The step has returned, and there is no graph. A leaked tracer acts as its array.
+    DISCARDED = True, True
+
+    def __init__(self, is_finished: bool, is_abandoned: bool) -> None:
+        self.is_finished, self.is_abandoned = is_finished, is_abandoned
+
+    def finished(self) -> "State":
+        return State((True, self.is_abandoned))
+
+    def abandoned(self) -> "State":
+        return State((self.is_finished, True))
