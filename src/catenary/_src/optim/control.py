@@ -63,7 +63,7 @@ def skip_steps(optimizer: Any, count: int) -> None:
 
 def steps_to_skip(optimizer: Optimizer) -> int:
     """Return how many of the steps from `skip_steps` are left."""
-    return len(getattr(optimizer, "_steps_to_pass", ()))
+    return len(getattr(optimizer, "_steps_to_skip", ()))
 
 
 def was_stopped_midway(optimizer: Any, error: BaseException) -> bool:

@@ -204,7 +204,7 @@ class GradientMethod(Optimizer):
     _plain_containers: PlainContainers | None = None
     #: While a trainer repeats an interrupted update: one item for each upcoming step to skip,
     #: because it has already been applied.
-    _steps_to_pass = range(0)
+    _steps_to_skip = range(0)
 
     def __init__(self) -> None:
         super().__init__()
@@ -297,9 +297,9 @@ class GradientMethod(Optimizer):
         if lossfun is not None:
             self._differentiate(lossfun, args, kwds)
         self.reallocate_cleared_grads()
-        if self._steps_to_pass:
+        if self._steps_to_skip:
             tracing.abandon()
-            self._steps_to_pass = self._steps_to_pass[1:]
+            self._steps_to_skip = self._steps_to_skip[1:]
             return
         if self._plain_containers is not None:
             self._plain_containers.check()
@@ -307,10 +307,10 @@ class GradientMethod(Optimizer):
         refuse_overlap([group[0] for group in groups])
         with gpu.MemoryErrors(), self._own_rules([p for group in groups for _, p in group]) as step:
             named = []
-            rules_met: set[int] = set()
+            seen_rules: set[int] = set()
             for group in groups:
                 if is_trained(group):
-                    _unshare_rule(group[0][1], rules_met)
+                    _unshare_rule(group[0][1], seen_rules)
                     named.append((group[0][0], _sum_tied_gradients(group, step)))
                 else:
                     for _, parameter in group:
@@ -345,9 +345,9 @@ class GradientMethod(Optimizer):
 
     def _skip_steps(self, count: int) -> None:
         """Make the next `count` updates skip their step. Optimizer wrappers forward this call."""
-        vars(self).pop("_steps_to_pass", None)
+        vars(self).pop("_steps_to_skip", None)
         if count:
-            self._steps_to_pass = range(count)
+            self._steps_to_skip = range(count)
 
     def _differentiate(self, lossfun: Callable[..., Variable], args: Any, kwds: Any) -> None:
         """Replace the gradients by those of `lossfun(*args, **kwds)`."""
@@ -400,17 +400,17 @@ def _reserve_gpu_memory(parameters: list[Parameter]) -> None:
         _held = [gpu.namespace().empty(size, numpy.uint8) for _ in range(_TEMPORARIES)]
 
 
-def _unshare_rule(parameter: Parameter, rules_met: set[int]) -> None:
+def _unshare_rule(parameter: Parameter, seen_rules: set[int]) -> None:
     """Give a parameter a fresh rule, if an earlier parameter in this step has the same rule.
 
     A copy made by `Link.copy('share')` has its original's rule, and keeps that rule even after it
     is given another array.
     """
-    if id(parameter.update_rule) in rules_met:
+    if id(parameter.update_rule) in seen_rules:
         tracing.abandon()
         parameter.update_rule = rule = copy.copy(parameter.update_rule)
         rule.t, rule._state, rule._master = 0, None, None
-    rules_met.add(id(parameter.update_rule))
+    seen_rules.add(id(parameter.update_rule))
 
 
 def _sum_tied_gradients(group: TiedGroup, step: contextlib.ExitStack) -> Parameter:

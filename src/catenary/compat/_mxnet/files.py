@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import numpy
 
 from catenary._src.base.config import config
-from catenary._src.io.protocol.files import atomic_write, past_the_limit
+from catenary._src.io.protocol.files import atomic_write, size_limit_message
 from catenary.compat._mxnet.base import MXNetError
 from catenary.compat._mxnet.ndarray import NDArray, from_array
 
@@ -63,7 +63,7 @@ class _Reader:
         if size > self.remaining:
             raise ValueError(f"{what} needs {size:,} bytes, but only {self.remaining:,} are left")
         if self.file.tell() + size > config.max_load_bytes:
-            raise MXNetError(f"{self.file.name}: {what} {past_the_limit(size)}")
+            raise MXNetError(f"{self.file.name}: {what} {size_limit_message(size)}")
         self.remaining -= size
         return bytearray(self.file.read(size))
 

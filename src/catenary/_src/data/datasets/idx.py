@@ -14,7 +14,7 @@ import numpy
 
 from catenary._src.base.arrays import Array
 from catenary._src.base.config import config
-from catenary._src.io.protocol.files import past_the_limit
+from catenary._src.io.protocol.files import size_limit_message
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -57,7 +57,7 @@ def _parse(stream: io.BufferedIOBase) -> Array:
     shape = struct.unpack(f">{rank}I", _read(stream, 4 * rank, "the shape in its header"))
     size, what = math.prod(shape) * dtype.itemsize, f"data of shape {shape}"
     if size > config.max_load_bytes:
-        raise ValueError(f"{what} {past_the_limit(size)}")
+        raise ValueError(f"{what} {size_limit_message(size)}")
     data = _read(stream, size, what)
     if stream.read(1):  # reaching the end also makes gzip verify its checksum
         raise ValueError(f"there is more in it than the shape {shape} in its header accounts for")

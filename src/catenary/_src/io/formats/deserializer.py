@@ -30,7 +30,7 @@ class FileDeserializer(Deserializer):
         with self._reader.named_in_errors():
             super().load(obj)
 
-    def _fill(self, obj: Any) -> None:
+    def _load_into(self, obj: Any) -> None:
         reader = self._reader
         if reader.coverage is not None:  # a nested load, from inside a `serialize` method
             obj.serialize(self)

@@ -6,7 +6,7 @@ import pathlib
 from typing import Any, NamedTuple
 
 from catenary._src.base.config import config
-from catenary._src.io.protocol.files import past_the_limit
+from catenary._src.io.protocol.files import size_limit_message
 
 
 class Index(NamedTuple):
@@ -32,7 +32,7 @@ def find_index(path: str) -> str | None:
 def read_index(path: str) -> Index:
     """Read and validate an index. Every shard must be a file in the index's folder, or below."""
     if (size := os.path.getsize(path)) > config.max_load_bytes:
-        raise ValueError(f"{path} {past_the_limit(size)}")
+        raise ValueError(f"{path} {size_limit_message(size)}")
     try:
         index = json.loads(pathlib.Path(path).read_bytes(), object_pairs_hook=_checked_dict)
     except (ValueError, RecursionError) as error:

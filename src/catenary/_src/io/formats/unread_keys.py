@@ -50,7 +50,7 @@ class Coverage:
         entered = {folder for name in handled if name for folder in reader.folders_above(name)}
         if folders.get("", Owner.RULE) is not Owner.RULE and reader.folder_of("") is None:
             folders = dict.fromkeys(entered) | folders  # a renamed model may be in any folder
-        passed_over: dict[str, None] = {}
+        unread: dict[str, None] = {}
         for name in reader.names():
             above = reader.folders_above(name)
             last = name.removeprefix(above[-1])
@@ -71,14 +71,14 @@ class Coverage:
                     f"pass ignore_names={name!r} or strict=False",
                 )
             else:  # find the outermost unread folder, and report it if its parent is a link
-                for outer, part in itertools.pairwise([*above, name]):
-                    if part not in entered:
+                for outer, inner in itertools.pairwise([*above, name]):
+                    if inner not in entered:
                         if folders.get(outer, Owner.RULE) is not Owner.RULE:
-                            passed_over[part] = None
+                            unread[inner] = None
                         break
-        if passed_over:
+        if unread:
             message = (
-                f"{reader.name}: the load passed over {_listed(list(passed_over))}, which the "
+                f"{reader.name}: the load passed over {_listed(list(unread))}, which the "
                 "model lacks. If that is meant, pass ignore_names or strict=False"
             )
             warnings.warn_explicit(message, UserWarning, *user_line())

@@ -20,7 +20,7 @@ from catenary._src.base.devices import overwrite
 from catenary._src.base.user_frames import is_users_frame
 from catenary._src.io.protocol.base import Serializer
 from catenary._src.io.protocol.casting import LossyCastError, cast_array, cast_scalar
-from catenary._src.io.protocol.files import past_the_limit
+from catenary._src.io.protocol.files import size_limit_message
 from catenary._src.io.protocol.transaction import before_writing
 
 if TYPE_CHECKING:
@@ -229,7 +229,7 @@ class Reader:
     def _count(self, key: str, header: ArrayHeader) -> None:
         total = self._total - self._sizes.get(key, 0) + header.nbytes
         if total > config.max_load_bytes:
-            raise self.error(key, past_the_limit(header.nbytes))
+            raise self.error(key, size_limit_message(header.nbytes))
         self._total, self._sizes[key] = total, header.nbytes
 
     def _cast(self, key: str, cast: Callable[[Array, Any], Any], array: Array, target: Any) -> Any:

@@ -76,9 +76,9 @@ class Deserializer(AbstractSerializer):
         """Load into `obj`, which needs a `serialize` method. An error leaves `obj` unchanged."""
         _require_serializable(obj)
         with transaction(obj):
-            self._fill(obj)
+            self._load_into(obj)
 
-    def _fill(self, obj: Any) -> None:
+    def _load_into(self, obj: Any) -> None:
         obj.serialize(self)
 
     def _view(self) -> FileView:

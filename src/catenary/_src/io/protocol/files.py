@@ -19,7 +19,7 @@ Path: TypeAlias = str | os.PathLike[str]
 _RETRY_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0) if sys.platform == "win32" else ()
 
 
-def past_the_limit(size: int) -> str:
+def size_limit_message(size: int) -> str:
     """Return the end of the error message for data that exceeds `config.max_load_bytes`."""
     return (
         f"claims {size:,} bytes, which takes this load past the limit of "

@@ -31,7 +31,7 @@ from catenary._src.io.protocol.random_state import global_generators
 #: The bytes spent on up-front copies of arrays, smallest first, in case a `serialize` method writes
 #: to an array directly.
 _ARRAY_BUDGET = 64 << 20
-_ATOMS = (type(None), bool, int, float, str, bytes)
+_ATOMS = frozenset([type(None), bool, int, float, str, bytes])
 _LEAVES = (type, types.ModuleType, numpy.ndarray, numpy.generic, weakref.ref)
 #: The classes of the standard library whose attributes are the user's own data.
 _NAMESPACES = ("Namespace", "SimpleNamespace", "function")
@@ -118,74 +118,70 @@ def commit_check(kind: type[_C]) -> _C:
 def _record(roots: list[Any]) -> tuple[list[Undo], list[Any]]:
     """Walk the objects reachable from `roots`. Return undo functions, and writeable arrays."""
     undos: list[Undo] = []
-    arrays = []
-    for item in object_graph.walk(roots, _children):
-        if type(item) is numpy.ndarray or gpu.is_gpu_array(item):
-            if is_writeable(item) and item.flags.owndata:
-                arrays.append(item)
-        elif not isinstance(item, _LEAVES):
-            undos += _undos_for(item)
-    return undos, arrays
+
+    def children(item: Any) -> list[Any]:
+        kind: type = type(item)
+        if issubclass(kind, _LEAVES) or gpu.is_gpu_array(item):
+            return []
+        found = _record_content(item, undos)
+        if _has_plain_attributes(kind):
+            found += _record_attributes(item, kind, undos)
+        return [x for x in found if type(x) not in _ATOMS]
+
+    reached = object_graph.walk(roots, children)
+    arrays = [x for x in reached if type(x) is numpy.ndarray or gpu.is_gpu_array(x)]
+    return undos, [array for array in arrays if is_writeable(array) and array.flags.owndata]
 
 
-def _children(item: Any) -> list[Any]:
-    if isinstance(item, _LEAVES) or gpu.is_gpu_array(item):
-        return []
-    if isinstance(item, numpy.random.Generator):
+def _record_content(item: Any, undos: list[Undo]) -> list[Any]:
+    """Add an undo for a built-in container, cell or generator, and return what the item holds."""
+    if isinstance(item, object_graph.MUTABLE_CONTAINERS):
+        undos.append(functools.partial(_restore, item, object_graph.shallow_copy(item)))
+    elif isinstance(item, types.CellType):
+        return _record_slot(item, vars(types.CellType)["cell_contents"], undos)
+    elif isinstance(item, numpy.random.Generator):
         return [item.bit_generator]
-    found = object_graph.contents(item)
-    if _has_plain_attributes(item):
-        skipped = getattr(type(item), "_outside_loading", ())
-        found += [x for name, x in object_graph.attributes(item).items() if name not in skipped]
-    return [x for x in found if type(x) not in _ATOMS]
+    elif isinstance(item, numpy.random.BitGenerator):
+        undos.append(functools.partial(setattr, item, "state", item.state))
+    elif isinstance(item, numpy.random.RandomState):
+        undos.append(functools.partial(item.set_state, item.get_state(legacy=False)))
+    elif isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
+        undos.append(functools.partial(item.setstate, item.getstate()))
+    return object_graph.contents(item)
 
 
-def _has_plain_attributes(item: Any) -> bool:
-    """Whether to record and restore the attributes of `item`.
+@functools.lru_cache(maxsize=1024)
+def _has_plain_attributes(kind: type) -> bool:
+    """Whether to record and restore the attributes of instances of `kind`.
 
     Most standard-library objects are skipped, since threads, queues and files change on their own.
     """
-    kind = type(item)
-    if getattr(kind, "_skips_load_rollback", False):
+    if getattr(kind, "_skips_load_rollback", False) or is_defined_in(kind, "compiler"):
         return False
     if hasattr(kind, "serialize") or kind.__name__ in _NAMESPACES:
         return True
     module = str(kind.__module__)
-    standard = module.partition(".")[0] in sys.stdlib_module_names and module != "__main__"
-    return not standard and not is_defined_in(kind, "compiler")
+    return module == "__main__" or module.partition(".")[0] not in sys.stdlib_module_names
 
 
-def _undos_for(item: Any) -> Iterator[Undo]:
-    """Yield the functions that give `item` its present content and attributes back."""
-    if isinstance(item, object_graph.MUTABLE_CONTAINERS):
-        yield _container_undo(item)
-    elif isinstance(item, types.CellType):
-        yield _slot_undo(item, vars(types.CellType)["cell_contents"])
-    elif isinstance(item, numpy.random.BitGenerator):
-        yield functools.partial(setattr, item, "state", item.state)
-    elif isinstance(item, numpy.random.RandomState):
-        yield functools.partial(item.set_state, item.get_state(legacy=False))
-    elif isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
-        yield functools.partial(item.setstate, item.getstate())
-    if _has_plain_attributes(item):
-        kind: type = type(item)
-        for slot in object_graph.slot_descriptors(kind).values():
-            if "__slots__" in vars(slot.__objclass__):  # a C type's members may be read-only
-                yield _slot_undo(item, slot)
-        if isinstance(attributes := getattr(item, "__dict__", None), dict):
-            yield _container_undo(attributes)
+def _record_attributes(item: Any, kind: type, undos: list[Undo]) -> list[Any]:
+    found = []
+    for slot in object_graph.slot_descriptors(kind).values():
+        if "__slots__" in vars(slot.__objclass__):  # a C type's members may be read-only
+            found += _record_slot(item, slot, undos)
+    if isinstance(attributes := getattr(item, "__dict__", None), dict):
+        undos.append(functools.partial(_restore, attributes, dict(attributes)))
+        skipped = getattr(kind, "_outside_loading", ())
+        found += [value for name, value in attributes.items() if name not in skipped]
+    return found
 
 
-def _container_undo(container: Any) -> Undo:
-    def undo() -> None:
-        if not object_graph.holds(container, old):
-            object_graph.refill(container, old)
-
-    old = object_graph.shallow_copy(container)
-    return undo
+def _restore(container: Any, items: Any) -> None:
+    if not object_graph.holds(container, items):
+        object_graph.refill(container, items)
 
 
-def _slot_undo(item: Any, slot: Any) -> Undo:
+def _record_slot(item: Any, slot: Any, undos: list[Undo]) -> list[Any]:
     def read() -> Any:
         try:
             return slot.__get__(item)
@@ -197,4 +193,5 @@ def _slot_undo(item: Any, slot: Any) -> Undo:
             slot.__delete__(item) if old is _UNSET else slot.__set__(item, old)
 
     old = read()
-    return undo
+    undos.append(undo)
+    return [old]

@@ -14,7 +14,7 @@ from catenary._src.base.tracing_hooks.tracing import original
 from catenary._src.nn.parameter import Parameter, is_frozen
 
 
-class Located(NamedTuple):
+class AddressedParameter(NamedTuple):
     """A parameter, its path, and a NumPy array with the same memory addresses as its array."""
 
     addresses: Array
@@ -28,8 +28,8 @@ def refuse_overlap(named: Iterable[tuple[str, Parameter]]) -> None:
     An optimizer would treat the two as separate weights, each with its own state, weight decay and
     contribution to a norm. Disjoint parts of one buffer are allowed.
     """
-    for run in _address_groups(named):
-        for (_, path, p), (_, other_path, other) in _overlapping_pairs(run):
+    for region in _address_groups(named):
+        for (_, path, p), (_, other_path, other) in _overlapping_pairs(region):
             if not (is_frozen(p) and is_frozen(other)):
                 raise ValueError(
                     f"{min(path, other_path)} and {max(path, other_path)} share memory through a "
@@ -39,31 +39,35 @@ def refuse_overlap(named: Iterable[tuple[str, Parameter]]) -> None:
                 )
 
 
-def overlapping_groups(named: Iterable[tuple[str, Parameter]]) -> list[list[Located]]:
+def overlapping_groups(named: Iterable[tuple[str, Parameter]]) -> list[list[AddressedParameter]]:
     """Return the parameters of each memory region in which distinct arrays share an element."""
-    return [run for run in _address_groups(named) if any(_overlapping_pairs(run))]
+    return [region for region in _address_groups(named) if any(_overlapping_pairs(region))]
 
 
-def _address_groups(named: Iterable[tuple[str, Parameter]]) -> list[list[Located]]:
+def _address_groups(named: Iterable[tuple[str, Parameter]]) -> list[list[AddressedParameter]]:
     """Group parameters whose address ranges overlap, sorted by address. Omit groups of one."""
     real = [(array, path, p) for path, p in named if (array := original(raw_array(p))) is not None]
     if all(array.base is None for array, _, _ in real):
         return []
-    located = [Located(addresses_of(array), path, p) for array, path, p in real if array.size]
-    bounded = [(byte_bounds(each.addresses), each) for each in located]
-    runs: list[list[Located]] = []
+    addressed = [
+        AddressedParameter(addresses_of(array), path, p) for array, path, p in real if array.size
+    ]
+    bounded = [(byte_bounds(each.addresses), each) for each in addressed]
+    regions: list[list[AddressedParameter]] = []
     reach = 0
     for (start, stop), each in sorted(bounded, key=lambda item: item[0]):
         if start >= reach:
-            runs.append([])
-        runs[-1].append(each)
+            regions.append([])
+        regions[-1].append(each)
         reach = max(reach, stop)
-    return [run for run in runs if len(run) > 1]
+    return [region for region in regions if len(region) > 1]
 
 
-def _overlapping_pairs(run: list[Located]) -> Iterator[tuple[Located, Located]]:
-    reaching: list[Located] = []
-    for later in run:
+def _overlapping_pairs(
+    region: list[AddressedParameter],
+) -> Iterator[tuple[AddressedParameter, AddressedParameter]]:
+    reaching: list[AddressedParameter] = []
+    for later in region:
         reaching = [x for x in reaching if numpy.may_share_memory(x.addresses, later.addresses)]
         for earlier in reaching:
             is_same = raw_array(earlier.parameter) is raw_array(later.parameter)

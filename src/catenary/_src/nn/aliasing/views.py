@@ -36,11 +36,11 @@ class OverlapLayout:
 
     def __init__(self, parameters: Iterable[Parameter]) -> None:
         self.blocks: list[tuple[int, list[_Placement]]] = []
-        for run in overlapping_groups(("", parameter) for parameter in parameters):
-            start = byte_bounds(run[0].addresses)[0]
-            size = max(byte_bounds(each.addresses)[1] for each in run) - start
+        for region in overlapping_groups(("", parameter) for parameter in parameters):
+            start = byte_bounds(region[0].addresses)[0]
+            size = max(byte_bounds(each.addresses)[1] for each in region) - start
             placements: dict[int, _Placement] = {}
-            for addresses, _, parameter in run:
+            for addresses, _, parameter in region:
                 placement = _Placement(addresses.ctypes.data - start, addresses.strides, [])
                 placements.setdefault(id(raw_array(parameter)), placement).holders.append(parameter)
             self.blocks.append((size, list(placements.values())))

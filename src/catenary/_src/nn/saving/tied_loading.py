@@ -29,7 +29,7 @@ class TiedValues:
     def __init__(self) -> None:
         self._models: list[Link] = []
         self._holders: collections.Counter[Hashable] | None = None
-        self._memories: dict[int, _Memory] = {}
+        self._memories: dict[int, _LoadedBytes] = {}
         self._filled: set[tuple[int, str]] = set()
         self._lacking: list[tuple[Link, str, KeyError]] = []
         self._links: set[int] = set()
@@ -44,7 +44,7 @@ class TiedValues:
     def load(self, link: Link, name: str, serializer: Deserializer, load: _Load) -> None:
         """Call `load(link, name, serializer)`, which fills one parameter or persistent value."""
         array = _array_of(link, name)
-        was_filled = self._filled_part(array)
+        was_filled = self._loaded_mask(array)
         before = gpu.to_host(array).copy() if was_filled.any() else None
         try:
             load(link, name, serializer)
@@ -58,7 +58,7 @@ class TiedValues:
         self._filled.add((id(link), name))
         if (array := _array_of(link, name)) is None:
             return
-        memory = self._memories.setdefault(id(_root(array)), _Memory(_root(array)))
+        memory = self._memories.setdefault(id(_root(array)), _LoadedBytes(_root(array)))
         if before is not None:
             differs = ~same_elements(before, gpu.to_host(array))
             if (differs & was_filled).any():
@@ -73,26 +73,26 @@ class TiedValues:
         """Raise for a shared value that no path has supplied."""
         for link, name, error in self._lacking:
             array = _array_of(link, name)
-            if (id(link), name) not in self._filled and not self._filled_part(array).all():
+            if (id(link), name) not in self._filled and not self._loaded_mask(array).all():
                 raise error
 
-    def _filled_part(self, array: Array | None) -> Array:
+    def _loaded_mask(self, array: Array | None) -> Array:
         """Return a mask, broadcastable to `array`, of the elements that have been loaded."""
         memory = None if array is None else self._memories.get(id(_root(array)))
-        return numpy.False_ if memory is None else memory.filled_part(array)
+        return numpy.False_ if memory is None else memory.loaded_mask(array)
 
     def _is_shared(self, link: Link, name: str) -> bool:
         if self._holders is None:
             self._holders = collections.Counter(
-                _identity(part, key)
+                _identity(each, key)
                 for model in self._models
-                for part in model.links()
-                for key in part._params | part._persistent
+                for each in model.links()
+                for key in each._params | each._persistent
             )
         return self._holders[_identity(link, name)] > 1
 
 
-class _Memory:
+class _LoadedBytes:
     """Tracks which bytes of one allocation have been loaded, directly or through views."""
 
     def __init__(self, root: Array) -> None:
@@ -106,9 +106,9 @@ class _Memory:
         if array is self._root:
             self._is_whole = True
         elif not self._is_whole:
-            self.filled_part(array)[...] = True
+            self.loaded_mask(array)[...] = True
 
-    def filled_part(self, array: Array) -> Array:
+    def loaded_mask(self, array: Array) -> Array:
         if self._is_whole or not array.size:
             return numpy.array(self._is_whole)
         start, stop = byte_bounds(self._root)

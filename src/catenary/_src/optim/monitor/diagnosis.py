@@ -71,10 +71,10 @@ class Analysis:
         self.levels = numpy.where(positive > 0, means, self.peaks)
         self.taken, self.clipped, self.skipped = history.outcomes[:count].T
         self._samples = history.sampled_norms[:count]
-        joint = self.levels[:, NORM]
-        self.usual = numpy.array([median(joint[: max(span, 1)]) for span in range(count)])
+        totals = self.levels[:, NORM]
+        self.usual = numpy.array([median(totals[: max(span, 1)]) for span in range(count)])
         starts = self.usual[numpy.minimum(numpy.arange(count), _FEW)]
-        self._start = median(joint[joint > 0][:_FEW])
+        self._start = median(totals[totals > 0][:_FEW])
         with numpy.errstate(over="ignore"):
             ceiling = numpy.maximum(_EXPLOSION * self.usual, _ABOVE_START * starts)
         self._is_exploding = self.peaks[:, LAYER_NORMS] > ceiling[:, None]
@@ -84,12 +84,12 @@ class Analysis:
         """Return a list for each kind of problem found, with the earliest and worst layer first."""
         with numpy.errstate(all="ignore"):
             kinds = self._explosions(), self._faults(), self._overshoots(), self._vanishings()
-            explosions, faults, leaps, vanishings = (
+            explosions, faults, overshoots, vanishings = (
                 [finding for *_, finding in sorted(kind)] for kind in kinds
             )
-        if faults and leaps and leaps[0].since < faults[0].since:  # the cause before the symptom
-            faults, leaps = leaps, faults
-        return [kind for kind in (explosions, faults, leaps, vanishings) if kind]
+        if faults and overshoots and overshoots[0].since < faults[0].since:
+            faults, overshoots = overshoots, faults  # the cause before the symptom
+        return [kind for kind in (explosions, faults, overshoots, vanishings) if kind]
 
     def _explosion_onsets(self) -> Iterator[tuple[int, int, int, float]]:
         """Yield a tuple for each layer that explodes.
@@ -134,8 +134,11 @@ class Analysis:
         """
         lengths = self.last - self.first + 1
         for number, levels in enumerate(self.levels[:, LAYER_RATIOS].T):
-            if lengths[leaps := levels > 1].sum() >= _FEW or self._has_huge_update[:, number].any():
-                onset = int(leaps.argmax())
+            if (
+                lengths[overshoots := levels > 1].sum() >= _FEW
+                or self._has_huge_update[:, number].any()
+            ):
+                onset = int(overshoots.argmax())
                 top = numpy.nanmax(self.peaks[:, LAYER_RATIOS][:, number])
                 detail = f"its updates were up to {top:.3g} times its weights"
                 since = int(self.first[onset])
@@ -144,8 +147,8 @@ class Analysis:
 
     def _vanishings(self) -> Iterator[tuple[int, float, Finding]]:
         # Cap the reference norm: next to an exploding layer, a healthy one would look negligible.
-        joint = numpy.fmin(self.levels[:, NORM], numpy.fmin(self.usual, _EXPLOSION * self._start))
-        floor = numpy.fmax(numpy.fmax(_NEGLIGIBLE * joint, _COLLAPSED * self._start), 0)
+        totals = numpy.fmin(self.levels[:, NORM], numpy.fmin(self.usual, _EXPLOSION * self._start))
+        floor = numpy.fmax(numpy.fmax(_NEGLIGIBLE * totals, _COLLAPSED * self._start), 0)
         for number, peaks in enumerate(self.peaks[:, LAYER_NORMS].T):
             spans = numpy.flatnonzero((peaks >= 0) & (self.peaks[:, NORM] >= 0))
             if not (is_low := peaks[spans] <= floor[spans])[-1:].any():
@@ -154,8 +157,8 @@ class Analysis:
             since = int(self.first[onset])
             if self.last[spans[-1]] - since + 1 >= _FEW:
                 level = median(self.levels[onset:, LAYER_NORMS][:, number])
-                whole = median(self.levels[: onset + 1, NORM])
-                detail = f"its norm is about {level:.3g}, and the whole gradient's was {whole:.3g}"
+                total = median(self.levels[: onset + 1, NORM])
+                detail = f"its norm is about {level:.3g}, and the whole gradient's was {total:.3g}"
                 detail = detail if level > 0 else "its gradient is zero"
                 finding = Finding(self.layers[number], "vanishes since", since, detail)
                 yield onset, level if level > 0 else 0, finding
@@ -171,11 +174,11 @@ class Analysis:
     def suggested_threshold(self) -> float | None:
         """Return a percentile of the global norms, excluding explosions and their aftermath."""
         is_healthy = ~self._is_exploding.any(axis=1)
-        joint = self.levels[:, NORM]
-        latest = median(joint[-_FEW:], math.inf)
+        totals = self.levels[:, NORM]
+        latest = median(totals[-_FEW:], math.inf)
         for _, start, onset, _ in self._explosion_onsets():
             calm = _RAISED * self.usual[onset]
-            is_healthy[onset:] &= numpy.logical_or.accumulate(joint[onset:] <= calm)
+            is_healthy[onset:] &= numpy.logical_or.accumulate(totals[onset:] <= calm)
             if start and latest > calm:
                 is_healthy[start:] = False
         # A gradient that is huge from the start is no outlier, but its updates dwarf the weights.

@@ -22,27 +22,27 @@ _REACH = 1e8
 def draw(stats: Analysis) -> Any:
     """Return a matplotlib Figure with four panels, each plotted against the step."""
     figure = require("matplotlib.figure", "plot").Figure(figsize=(12, 7), layout="constrained")
-    (joint, norms), (shares, ratios) = figure.subplots(2, 2, sharex=True)
-    blamed = next((kind[0] for kind in stats.findings()), None)
-    headline = str(blamed or NO_FINDINGS).replace(": ", ":\n", 1)
-    figure.suptitle(headline, color=_RED if blamed else _GREY, fontsize=12, linespacing=1.4)
+    (overall, norms), (shares, ratios) = figure.subplots(2, 2, sharex=True)
+    culprit = next((kind[0] for kind in stats.findings()), None)
+    headline = str(culprit or NO_FINDINGS).replace(": ", ":\n", 1)
+    figure.suptitle(headline, color=_RED if culprit else _GREY, fontsize=12, linespacing=1.4)
     figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.2)
         axes.set_axisbelow(True)
-    _joint_norm(joint, stats)
+    _global_norm(overall, stats)
     _shares(shares, stats)
-    _layers(norms, stats, LAYER_NORMS, "Gradient norm of each layer", blamed)
-    _layers(ratios, stats, LAYER_RATIOS, "Update over weights", blamed)
+    _layers(norms, stats, LAYER_NORMS, "Gradient norm of each layer", culprit)
+    _layers(ratios, stats, LAYER_RATIOS, "Update over weights", culprit)
     for axes in shares, ratios:
         axes.set(xlabel="step", xlim=(0.5, stats.steps + 0.5 + 0.01 * stats.steps))
         axes.xaxis.get_major_locator().set_params(integer=True)
         if (span := stats.last[0]) > 1:
             axes.set_xlabel(f"step, in spans of {span}")
-    if blamed is not None:
-        for axes in joint, norms, shares, ratios:
-            axes.axvline(blamed.since, color=_RED, linewidth=0.8, linestyle=":")
+    if culprit is not None:
+        for axes in overall, norms, shares, ratios:
+            axes.axvline(culprit.since, color=_RED, linewidth=0.8, linestyle=":")
     return figure
 
 
@@ -97,7 +97,7 @@ def _add_heading(axes: Any, title: str) -> None:
         axes.legend(ncols=columns, frameon=False, fontsize=9, columnspacing=1.2, **place)
 
 
-def _joint_norm(axes: Any, stats: Analysis) -> None:
+def _global_norm(axes: Any, stats: Analysis) -> None:
     _logarithmic(axes, *_limits(stats, slice(0, 2)))
     before, after = stats.levels[stats.taken > 0, :2].T
     is_changed = not numpy.array_equal(before, after, equal_nan=True)
@@ -131,16 +131,18 @@ def _shares(axes: Any, stats: Analysis) -> None:
     _add_heading(axes, "Share of the steps")
 
 
-def _layers(axes: Any, stats: Analysis, columns: slice, title: str, blamed: Finding | None) -> None:
+def _layers(
+    axes: Any, stats: Analysis, columns: slice, title: str, culprit: Finding | None
+) -> None:
     low, high = _limits(stats, columns)
     if len(stats.layers) > len(_COLOURS):
-        _layers_as_image(axes, stats, columns, (low, high), blamed)
+        _layers_as_image(axes, stats, columns, (low, high), culprit)
         _add_heading(axes, title)
         return
     _logarithmic(axes, low, high)
     numbers = range(stats.levels.shape[1])[columns]
     for layer, column, colour in zip(stats.layers, numbers, _COLOURS, strict=False):
-        if blamed is not None and layer == blamed.layer:
+        if culprit is not None and layer == culprit.layer:
             _series(axes, stats, column, _RED, layer, linewidth=1.4, zorder=3)
         else:
             _series(axes, stats, column, colour, layer)
@@ -148,7 +150,7 @@ def _layers(axes: Any, stats: Analysis, columns: slice, title: str, blamed: Find
 
 
 def _layers_as_image(
-    axes: Any, stats: Analysis, columns: slice, limits: tuple[float, float], blamed: Finding | None
+    axes: Any, stats: Analysis, columns: slice, limits: tuple[float, float], culprit: Finding | None
 ) -> None:
     count, edges = len(stats.layers), numpy.append(stats.first, stats.steps + 1) - 0.5
     scale = require("matplotlib.colors", "plot").LogNorm(*limits)
@@ -160,10 +162,10 @@ def _layers_as_image(
         style = {"color": _RED, "markersize": 3, "label": "not finite"}
         axes.plot(stats.last[spans], rows, "x", **style)
     stride = -(-count // 16)
-    marked = stats.layers.index(blamed.layer) if blamed else 0
+    marked = stats.layers.index(culprit.layer) if culprit else 0
     ticks = range(marked % stride, count, stride)
     axes.set_yticks(ticks, [stats.layers[number] for number in ticks], fontsize=8)
-    if blamed is not None:
+    if culprit is not None:
         axes.get_yticklabels()[ticks.index(marked)].set(color=_RED, fontweight="bold")
     axes.set_ylim(count - 0.5, -0.5)
     axes.grid(False)

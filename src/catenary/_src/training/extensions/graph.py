@@ -43,7 +43,7 @@ class _PendingDumps(threading.local):
             self._context.close()
 
 
-_waiting = _PendingDumps()
+_pending_dumps = _PendingDumps()
 
 
 class DumpGraph(Extension):
@@ -88,9 +88,9 @@ class DumpGraph(Extension):
 
     def initialize(self, trainer: Trainer) -> None:
         self._resumed_at = trainer.updater.iteration
-        _waiting.discard(self)
+        _pending_dumps.discard(self)
         if not self._is_done:
-            _waiting.add(self)
+            _pending_dumps.add(self)
 
     def __call__(self, trainer: Trainer) -> None:
         if self._is_done:
@@ -108,10 +108,10 @@ class DumpGraph(Extension):
             with atomic_write(picture) as file:
                 file.write(subprocess.check_output([dot, "-Tpng"], input=text))
         self._is_done = True
-        _waiting.discard(self)
+        _pending_dumps.discard(self)
 
     def finalize(self) -> None:
-        _waiting.discard(self)
+        _pending_dumps.discard(self)
 
     def serialize(self, serializer: Any) -> None:
         optional(serializer, "_original_flag", False)  # Chainer reads this key
