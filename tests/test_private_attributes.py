@@ -13,7 +13,7 @@ OF_OTHER_LIBRARIES = {
 }
 
 #: Attributes that are still used across packages.
-STILL_TO_MEND = {"_as_escaped", "_is_writeable", "_ledger", "_reports", "_storage", "_style"}
+STILL_TO_MEND = {"_as_escaped", "_is_writeable", "_storage"}
 
 
 def _is_on_self(node):

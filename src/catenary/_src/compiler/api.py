@@ -30,6 +30,7 @@ from catenary._src.compiler.runtime_info import print_runtime_info
 
 #: The names that load on first use, by the module that defines them.
 _LAZY = {
+    "capture.tail_calls": ["undoes_itself"],
     "capture.untracked": ["Untracked"],
     "kernel": ["Kernel"],
     "per_example.batch": ["Batch"],
@@ -41,6 +42,7 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:  # the same names again, for type checkers
+    from catenary._src.compiler.capture.tail_calls import undoes_itself
     from catenary._src.compiler.capture.untracked import Untracked
     from catenary._src.compiler.kernel import Kernel
     from catenary._src.compiler.per_example.batch import Batch
