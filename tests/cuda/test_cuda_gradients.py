@@ -63,3 +63,16 @@ def test_discarded_rows_branches_and_scores(cupy, wrap):
 def test_an_element_that_is_discarded_on_another_device(cupy):
     x = ct.Variable(np.array([0.0, 4.0]))
     assert ct.grad([F.copy(F.sqrt(x), 0)[1:]], [x])[0].array.tolist() == [0, 0.25]
+
+
+@both
+def test_the_curvature_of_a_kernel_at_its_centre(cupy, wrap):
+    def curvature(array):
+        r = F.clip(F.norm(x := ct.Variable(array), 1) / 16, 0, 5)
+        (slope,) = ct.grad([(1 + r) * F.exp(-r)], [x], enable_double_backprop=True)
+        return ct.grad([slope[0]], [x])[0].array
+
+    step = wrap(curvature)
+    for _ in range(3):
+        found = step(cupy.asarray([[0, 0], [1, 2]], np.float32))
+    np.testing.assert_allclose(found.get()[0], [-1 / 256] * 2, 1e-6)

@@ -204,6 +204,11 @@ def logging_hook(seen):
     return type("Log", (ct.FunctionHook,), {"forward_preprocess": lambda *a: seen.append(a[1])})()
 
 
+@pytest.mark.parametrize("method", [taylor, reverse])
+def test_a_fractional_power_is_flat_below_its_exponent(method):
+    assert_close(method(lambda x: 3 * abs(2 * x[0]) ** 4.5, 4)(POINT), [0] * 5)
+
+
 def test_where_no_derivative_exists_the_odd_part_adds_nothing():
     slopes = func.derivatives(lambda x: F.exp(abs(x)), 0.0, 4)
     assert [y.item() for y in slopes] == [1, 0, 1, 0, 1]

@@ -104,7 +104,8 @@ class Coefficient(Elementwise):
             factor /= math.perm(2 * k + is_odd, k + is_odd)
         with numpy.errstate(all="ignore"), force_backprop_mode(), using_config("debug", False):
             d = _partial_derivative(self.function, arrays[:count], orders, like)
-            return _finite(d * factor, like.dtype)
+            # A derivative that does not exist, as the third of `x**2.5`, is left to the chain rule.
+            return _finite(get_array_module(d).where(numpy.isfinite(d), d * factor, 0), like.dtype)
 
     def derivative(self, index: int, *values: Variable) -> Variable:
         orders = tuple([n + (i == index) for i, n in enumerate(self.orders)])
