@@ -1,5 +1,6 @@
 """The transforms of `catenary.func`.
 
 `reverse.py` builds `grad` and its relatives on reverse mode, and `forward.py` builds `jvp` and
-`derivatives` on the Taylor mode of `taylor.py`. Start with `reverse.py`.
+`derivatives` on the Taylor mode of `taylor.py`. `vmap` and `loops` trace a function once, in one of
+the compiler's subtraces. Start with `reverse.py`.
 """

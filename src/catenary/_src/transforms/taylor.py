@@ -259,8 +259,8 @@ class Series:
         initial = {i: or_zero(terms[i], loop.inputs[i], like) for i in varying}
         builder = LoopBuilder(scope, loop.reverse)
         with scope.entered():
-            for i, term in initial.items():
-                inner.given[loop.carries[i].start][k - 1 :] = [builder.carry(term)]
+            for i, first in initial.items():
+                inner.given[loop.carries[i].start][k - 1 :] = [builder.carry(first)]
             for (x, by_row), term in zip(loop.entries, terms[count:], strict=True):
                 inner.given[x][k - 1 :] = [None if term is None else scope.inside(term, by_row)]
             builder.close(

@@ -199,7 +199,7 @@ class BatchGraph:
         body.stacks = ys[loop.carries :]
         lines = inner.carried(loop.body.lines)
         finals, stacks, _ = body.close(loop.length, trips, loop.reverse, condition, lines)
-        results = [*(finals[x] for x in inputs[: loop.carries]), *map(stacks.get, body.stacks)]
+        results = [*(finals[x] for x in inputs[: loop.carries]), *(stacks[y] for y in body.stacks)]
         return [
             (y if i < loop.carries else _swapped(y))
             if flag

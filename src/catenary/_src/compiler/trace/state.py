@@ -26,7 +26,7 @@ class State(enum.Enum):
         self.is_finished, self.is_abandoned = is_finished, is_abandoned
 
     def finished(self) -> "State":
-        return State((True, self.is_abandoned))
+        return State.DISCARDED if self.is_abandoned else State.COMPLETE
 
     def abandoned(self) -> "State":
-        return State((self.is_finished, True))
+        return State.DISCARDED if self.is_finished else State.ABANDONED

@@ -176,6 +176,7 @@ class Loop(Enclosing):
         self.scope, self.reverse, self.carries, self.exits = scope, reverse, carries, exits
         self._final_supports = final_supports or [None] * len(carries)
         self._stacks: dict[VariableNode, weakref.ref[VariableNode]] = {}
+        self._own: set[int] = set()  # the ids of the inner functions that differ by iteration
         self.find_inputs()
         scope.loops.add(self)
 
@@ -212,7 +213,7 @@ class Loop(Enclosing):
         self._has_kink = any(map(has_kink, self.functions))
 
     @property
-    def label(self) -> str:  # type: ignore[override]
+    def label(self) -> str:
         return self.scope.transform
 
     def _stack_of(self, node: VariableNode) -> VariableNode:

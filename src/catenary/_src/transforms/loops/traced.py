@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import optree
+
 from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.modes import modes
@@ -30,13 +32,12 @@ def scan(
         functions: The user's functions that `step` calls, whose state must not change.
         saves_memory: Whether derivatives compute each iteration again from its carries.
     """
-    import optree
-
     scope = LoopScope(length, "scan", is_sequential=saves_memory)
     with scope.entered():
         rows = [scope.inside(x, True) for x in sequences]
         builder, _, ends, ys, reports = _trace_body(scope, step, functions, carries, rows, reverse)
-        leaves, structure = optree.tree_flatten([values for values, _ in reports])
+        nests: Any = [values for values, _ in reports]
+        leaves: list[Any] = optree.tree_leaves(nests)
         traced = {i: x for i, x in enumerate(leaves) if type(x) is Tracer or type(x) is Variable}
         reported = [x if type(x) is Variable else Variable(x[...]) for x in traced.values()]
         builder.close(ends, [(y, True) for y in [*ys, *reported]])
@@ -44,7 +45,8 @@ def scan(
     for (i, x), stack in zip(traced.items(), stacks[len(ys) :], strict=True):
         last = stack[0 if reverse else -1]  # each report replaces the one before it
         leaves[i] = last if type(x) is Variable else raw_array(last)
-    for values, (_, observer) in zip(structure.unflatten(leaves), reports, strict=True):
+    nests = optree.tree_structure(nests).unflatten(leaves)
+    for values, (_, observer) in zip(nests, reports, strict=True):
         report(values, observer)
     return finals, stacks[: len(ys)]
 

@@ -18,7 +18,7 @@ from catenary._src.compiler.trace.subtrace.subtrace import NotVectorisable, Subt
 from catenary._src.compiler.trace.tracer import Tracer
 from catenary._src.functions.array.joining import separate, stack
 from catenary._src.functions.array.shape import SumTo
-from catenary._src.reporting.reporter import Report, collecting, report
+from catenary._src.reporting.reporter import collecting, report
 from catenary._src.transforms.vmap.nodes import Results, VmapInput
 
 #: Takes one row of each batch, and returns its results.
@@ -65,9 +65,10 @@ def _vectorised(body: Body, batches: Sequence[Variable], add_up: bool) -> list[V
         with collecting() as reports:
             ys = body([VmapInput(examples)(x) for x in batches])
         results = Results(examples, [(y, not add_up) for y in ys])
-        means = [Report(optree.tree_map(mean, values), observer) for values, observer in reports]
-    for each in means:
-        report(*each)
+        nests: Any = [values for values, _ in reports]
+        means: Any = optree.tree_map(mean, nests)
+    for values, (_, observer) in zip(means, reports, strict=True):
+        report(values, observer)
     return results.outside()
 
 

@@ -184,7 +184,7 @@ class LoopTrace(Subtrace):
     def _close_batched(
         self, body: OpenLoop, wanted: list[tuple[Node, bool]], reverse: bool
     ) -> tuple[dict[Node, Node], list[Node]]:
-        finals = {}
+        finals: dict[Node, Node] = {}
         if body.carries:
             inside = self._find_boundary(body)
             operands = {x for node in inside if node.op is Op.MATMUL for x in node.inputs}
