@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import secrets
 import stat
 import sys
 import time
@@ -54,7 +53,7 @@ def atomic_write(path: Path | IO[bytes]) -> Iterator[IO[bytes]]:
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), name)
     target = os.path.realpath(name)
     folder, base = os.path.split(target)
-    temporary = os.path.join(folder, f".{base[:40]}.{secrets.token_hex(6)}.tmp")
+    temporary = os.path.join(folder, f".{base[:40]}.{os.urandom(6).hex()}.tmp")
     try:
         with open(temporary, "x+b") as file:
             if old is not None:

@@ -25,7 +25,6 @@ from catenary._src.base import gpu, object_graph
 from catenary._src.base.arrays import is_writeable
 from catenary._src.base.devices import overwrite
 from catenary._src.base.modes import modes
-from catenary._src.base.provenance import is_defined_in
 from catenary._src.io.protocol.random_state import global_generators
 
 #: The bytes spent on up-front copies of arrays, smallest first, in case a `serialize` method writes
@@ -156,7 +155,7 @@ def _has_plain_attributes(kind: type) -> bool:
 
     Most standard-library objects are skipped, since threads, queues and files change on their own.
     """
-    if getattr(kind, "_skips_load_rollback", False) or is_defined_in(kind, "compiler"):
+    if getattr(kind, "_skips_load_rollback", False):
         return False
     if hasattr(kind, "serialize") or kind.__name__ in _NAMESPACES:
         return True

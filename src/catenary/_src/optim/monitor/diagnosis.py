@@ -134,11 +134,9 @@ class Analysis:
         """
         lengths = self.last - self.first + 1
         for number, levels in enumerate(self.levels[:, LAYER_RATIOS].T):
-            if (
-                lengths[overshoots := levels > 1].sum() >= _FEW
-                or self._has_huge_update[:, number].any()
-            ):
-                onset = int(overshoots.argmax())
+            is_over = levels > 1
+            if lengths[is_over].sum() >= _FEW or self._has_huge_update[:, number].any():
+                onset = int(is_over.argmax())
                 top = numpy.nanmax(self.peaks[:, LAYER_RATIOS][:, number])
                 detail = f"its updates were up to {top:.3g} times its weights"
                 since = int(self.first[onset])
