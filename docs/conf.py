@@ -140,7 +140,7 @@ def as_markup(app, kind, name, value, options, lines):
 
 def public_bases(app, name, value, options, bases):
     """Show the nearest public class in place of a private base."""
-    bases[:] = [next(base for base in value.__mro__[1:] if id(base) in public_classes)]
+    bases[:] = [base for base in value.__mro__[1:] if id(base) in public_classes][:1] or bases
 
 
 def setup(app):
