@@ -12,9 +12,6 @@ OF_OTHER_LIBRARIES = {
     *("_ARRAY_API", "_SimpleCData", "_bit_generator"),
 }
 
-#: Attributes that are still used across packages.
-STILL_TO_MEND = {"_as_escaped", "_is_writeable", "_storage"}
-
 
 def _is_on_self(node):
     owner = node.value.func if isinstance(node.value, ast.Call) else node.value
@@ -69,4 +66,4 @@ def test_no_package_uses_a_private_attribute_of_another():
         path = file.relative_to(root)
         package = path.parts[1] if path.parts[0] == "_src" else path.parts[0]
         sources.append((package, path, file.read_text(encoding="utf-8")))
-    assert [use for use in trespasses(sources) if use[0] not in STILL_TO_MEND] == []
+    assert trespasses(sources) == []

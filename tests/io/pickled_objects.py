@@ -23,6 +23,8 @@ def public_objects():
     """Each public class and function, by its path."""
     inner = [x.name for x in pkgutil.walk_packages(ct.__path__, "catenary.") if "._" not in x.name]
     modules = map(importlib.import_module, ["catenary", *inner])
+    for name in ct.optimizer.__all__:  # its hooks are bound on first use
+        getattr(ct.optimizer, name)
     named = [(module, name) for module in modules for name in module.__all__]
     return {f"{m.__name__}.{name}": x for m, name in named if callable(x := vars(m).get(name))}
 

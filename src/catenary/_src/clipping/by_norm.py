@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array, force_array
+from catenary._src.base.dtypes import is_half
 from catenary._src.base.tracing_hooks import native
 from catenary._src.clipping.arithmetic import Arithmetic, Format
 from catenary._src.clipping.by_value import round_down
@@ -96,7 +97,7 @@ class Rescaling:
         """
         arithmetic, xp = self.arithmetic, self.arithmetic.xp
         dtypes = dict.fromkeys([x.dtype for x in arrays])
-        formats = {dtype: arithmetic.format(dtype) for dtype in dtypes if dtype != numpy.float16}
+        formats = {dtype: arithmetic.format(dtype) for dtype in dtypes if not is_half(dtype)}
         narrowest = min([*formats.values(), arithmetic.limits])
         least = narrowest.smallest_normal / narrowest.roundoff
         factor = limit / self._upper

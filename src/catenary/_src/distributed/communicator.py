@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array, force_array
-from catenary._src.base.dtypes import is_arithmetic
+from catenary._src.base.dtypes import is_arithmetic, is_half
 from catenary._src.distributed import cores, job, replicas, sums
 from catenary._src.nn.link import Link
 
@@ -67,7 +67,7 @@ class Communicator:
             data = force_array(data)
             if not is_arithmetic(data.dtype):
                 raise TypeError(f"allreduce adds integers and real numbers, not {data.dtype}")
-        wide = numpy.float32 if data.dtype == numpy.float16 else data.dtype  # MPI has no float16
+        wide = numpy.float32 if is_half(data.dtype) else data.dtype  # MPI has no float16
         operation = f"adding up an array of {data.dtype}{list(data.shape)}"
         (total,) = sums.sum_over_ranks(self._channel, operation, [data.astype(wide, copy=False)])
         return total.astype(data.dtype, copy=False)

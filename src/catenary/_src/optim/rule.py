@@ -12,7 +12,7 @@ from catenary._src.autograd.internals import loss_scale_of, set_loss_scale
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, is_array
 from catenary._src.base.copy_on_write import before_write
-from catenary._src.base.dtypes import at_least_single
+from catenary._src.base.dtypes import at_least_single, is_half
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.io.protocol.base import AbstractSerializer
 from catenary._src.nn.parameter import Parameter
@@ -173,7 +173,7 @@ class UpdateRule(Hookable):
                 hook(self, param)
 
     def _needs_master(self, param: Parameter) -> bool:
-        return self._use_fp32_update and param.grad is not None and param.dtype == numpy.float16
+        return self._use_fp32_update and param.grad is not None and is_half(param.dtype)
 
     @contextlib.contextmanager
     def _in_float32(self, param: Parameter) -> Iterator[None]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from catenary._src.base.arrays import is_array
+from catenary._src.base.dtypes import is_half
 from catenary._src.base.modes import modes, using_modes
 from catenary._src.io.protocol.base import AbstractSerializer, Deserializer, Owner, file_view
 from catenary._src.io.protocol.entries import optional
@@ -175,7 +176,7 @@ def _initial_state(rule: UpdateRule, parameter: Parameter | None) -> dict[str, A
     """
     if parameter is None or parameter.array is None:
         parameter = Parameter(numpy.zeros(1, "f" if parameter is None else parameter.dtype))
-    elif rule._use_fp32_update and parameter.dtype == numpy.float16:
+    elif rule._use_fp32_update and is_half(parameter.dtype):
         parameter = Parameter(parameter.array.astype(numpy.float32))
     probe = copy.copy(rule)
     probe._state = {}

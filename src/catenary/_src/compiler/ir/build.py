@@ -9,6 +9,7 @@ import numpy
 from numpy.typing import DTypeLike
 
 from catenary._src.base.arrays import Shape
+from catenary._src.base.dtypes import is_boolean, is_floating, is_machine_number
 from catenary._src.compiler.ir.graph import DType, Node
 from catenary._src.compiler.ir.ops import PREDICATES, Op
 from catenary._src.compiler.ir.view import View
@@ -18,7 +19,7 @@ INDEX: DType = numpy.dtype(numpy.int64)
 
 
 def is_supported(dtype: DType) -> bool:
-    return dtype.kind in "biuf" and dtype.itemsize <= 8 and dtype.isnative
+    return is_machine_number(dtype) and dtype.isnative
 
 
 def constant(value: Any, dtype: DTypeLike | None = None) -> Node:
@@ -118,9 +119,9 @@ def identity_of(op: Op, dtype: DType) -> Any:
     """The value that a reduction by `op` starts from."""
     if op in (Op.ADD, Op.MULTIPLY):
         return int(op is Op.MULTIPLY)
-    if dtype.kind == "f":
+    if is_floating(dtype):
         return math.inf if op is Op.MINIMUM else -math.inf
-    if dtype.kind == "b":
+    if is_boolean(dtype):
         return op is Op.MINIMUM
     return numpy.iinfo(dtype).max if op is Op.MINIMUM else numpy.iinfo(dtype).min
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.arrays import Array
+from catenary._src.base.dtypes import is_floating
 from catenary._src.base.primitives.sums import add_at, matrix_product, sum_along
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import FROM_SCIPY, MULTIPLE_RESULTS, Op
@@ -63,7 +64,7 @@ def _evaluate(node: Node, *xs: Any) -> Any:
             return _stored(xs[0], xs[1].clip(0, len(xs[0]) - 1), xs[2], node.detail)
         case Op.REDUCE:
             op, axes = node.detail
-            if op is Op.ADD and node.dtype.kind == "f":
+            if op is Op.ADD and is_floating(node.dtype):
                 return sum_along(xs[0], axes)
             return _ufunc(op).reduce(xs[0], axes, node.dtype, keepdims=True)
         case Op.SCAN:

@@ -13,6 +13,7 @@ import collections
 from dataclasses import dataclass, field
 
 from catenary._src.base.arrays import Shape
+from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir.call import results_of
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import ELEMENTWISE, Op
@@ -328,7 +329,7 @@ def _scattered(node: Node) -> tuple[Node, Node]:
     """The rows and values that a scatter reads. The kernel itself widens float32 values."""
     _, rows, values = node.inputs
     is_single = _is_widening(values) and values.inputs[0].dtype.char == "f"
-    return rows, values.inputs[0] if is_single and values.dtype.kind == "f" else values
+    return rows, values.inputs[0] if is_single and is_floating(values.dtype) else values
 
 
 def _is_slice(node: Node) -> bool:

@@ -7,7 +7,7 @@ from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
 from catenary._src.base.checks import check_choice
-from catenary._src.base.dtypes import is_integral
+from catenary._src.base.dtypes import is_half, is_integral
 from catenary._src.functions.math.casting import as_dtype, widened
 from catenary._src.functions.math.kinks import absolute
 from catenary._src.functions.math.power import square
@@ -84,7 +84,7 @@ def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
     if x0.dtype == numpy.float64:
         scale = 0.5 ** (x0.size.bit_length() // 2 + 1)
         return mean(square(x0 * scale - x1 * scale)) / scale**2
-    wide = numpy.float32 if x0.dtype == numpy.float16 else numpy.float64
+    wide = numpy.float32 if is_half(x0.dtype) else numpy.float64
     return as_dtype(mean(square(as_dtype(x0, wide) - as_dtype(x1, wide))), x0.dtype)
 
 

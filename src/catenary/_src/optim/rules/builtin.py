@@ -7,7 +7,7 @@ import numpy
 
 from catenary._src.autograd.internals import raw_array
 from catenary._src.base.arrays import Array, get_array_module, is_array
-from catenary._src.base.dtypes import at_least_single
+from catenary._src.base.dtypes import at_least_single, is_half
 from catenary._src.base.tracing_hooks import native, tracing
 from catenary._src.nn.parameter import Parameter
 from catenary._src.optim.markers import is_built_in, is_overridden
@@ -19,7 +19,7 @@ class BuiltinRule(UpdateRule):
     """An update rule whose `update_core_cpu` uses `param.xp`, and so runs on every device."""
 
     def update_core(self, param: Parameter) -> None:
-        if param.dtype.char == "e":  # in float16, a small rate or step would round to 0
+        if is_half(param.dtype):  # in float16, a small rate or step would round to 0
             with self._in_float32(param):
                 self._apply(param)
         else:

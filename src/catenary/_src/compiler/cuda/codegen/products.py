@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy
 
+from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.cuda.codegen import parts
 from catenary._src.compiler.cuda.codegen.expressions import c_type
 from catenary._src.compiler.cuda.codegen.loops import lower_loop
@@ -72,7 +73,7 @@ def _sizes(a: Access, b: Access) -> tuple[int, int, int, int]:
 
 def _suits_cublas(a: Access, b: Access) -> bool:
     sizes = _sizes(a, b)
-    return a.buffer.dtype.kind == "f" and math.prod(sizes) >= CUBLAS_WORK and max(sizes) < 2**31
+    return is_floating(a.buffer.dtype) and math.prod(sizes) >= CUBLAS_WORK and max(sizes) < 2**31
 
 
 def _matrix(x: Access) -> Matrix | None:

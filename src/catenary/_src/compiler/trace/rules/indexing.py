@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from catenary._src.base.dtypes import is_boolean
 from catenary._src.base.tracing_hooks.tracing import Traced
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler import errors
@@ -30,7 +31,7 @@ def is_basic(part: Any) -> bool:
 
 
 def is_mask(part: Any) -> bool:
-    return not is_basic(part) and numpy.asarray(map_leaves(concrete, part)).dtype.kind == "b"
+    return not is_basic(part) and is_boolean(numpy.asarray(map_leaves(concrete, part)).dtype)
 
 
 def without_masks(index: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.base.dtypes import is_boolean, is_floating, is_integral
 from catenary._src.base.primitives.scatters import add_scattered
 from catenary._src.base.primitives.sums import add_at
 from catenary._src.base.user_frames import user_line
@@ -79,7 +80,7 @@ def _expect_in_range(scalar: Any, dtype: DType) -> None:
 @writes(operator.setitem)
 def _setitem(x: Tracer, index: Any, value: Any) -> None:
     perform = _dry_run(operator.setitem, x, index, value)
-    if type(value) is Tracer and numpy.isscalar(value) and x.dtype.kind in "iu":
+    if type(value) is Tracer and numpy.isscalar(value) and is_integral(x.dtype):
         _expect_in_range(value, x.dtype)
         if x._recording.is_abandoned:
             x[index] = value
@@ -98,7 +99,7 @@ def _setitem(x: Tracer, index: Any, value: Any) -> None:
 def _accumulate(method: Any, ufunc: numpy.ufunc, x: Tracer, index: Any, value: Any) -> None:
     perform = _dry_run(method, x, index, value)
     node = as_node(value)
-    if x.dtype.kind == "b" or (node.dtype.kind == "f" and x.dtype.kind != "f"):
+    if is_boolean(x.dtype) or (is_floating(node.dtype) and not is_floating(x.dtype)):
         what = f"{method.__name__} of {node.dtype} on an array of {x.dtype}"
         x._recording.fail(errors.unsupported(user_line(), what))
     node = build.cast(node, x.dtype)
