@@ -134,19 +134,19 @@ def is_unobserved() -> bool:
     return not is_seen and modes.vmap_scope is None
 
 
-def bare(result: Array) -> Variable:
+def wrap_result(result: Array) -> Variable:
     """Wrap the result of a step that skipped its node, as a pass may while it `is_unobserved`."""
     return wrap(result if type(result) is numpy.ndarray else force_array(result), False, None, None)
 
 
-class Over(NamedTuple):
+class Reciprocal(NamedTuple):
     """The derivative `1 / divisor`, kept as a division because the reciprocal could overflow."""
 
     divisor: Variable
 
 
 #: A partial derivative. None is zero.
-Partial: TypeAlias = Variable | float | Over | None
+Partial: TypeAlias = Variable | float | Reciprocal | None
 #: What `elementwise` makes.
 Primitive: TypeAlias = Callable[..., Variable]
 
@@ -200,8 +200,8 @@ class Elementwise(Operation):
     def _times_partial(self, index: int, v: Variable) -> Variable | None:
         d = self.partial(index)
         if type(d) is Variable and d._array.dtype is v._array.dtype and is_unobserved():
-            return bare(v._array * d._array)
-        return None if d is None else v / d.divisor if isinstance(d, Over) else v * d
+            return wrap_result(v._array * d._array)
+        return None if d is None else v / d.divisor if isinstance(d, Reciprocal) else v * d
 
     def _leave_graph(self) -> None:
         super()._leave_graph()

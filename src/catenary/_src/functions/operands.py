@@ -127,7 +127,7 @@ def check_groups(name: str, groups: int, **channels: int) -> int:
     return groups
 
 
-def alike(name: str, **inputs: Operand) -> list[Variable]:
+def matching_floats(name: str, **inputs: Operand) -> list[Variable]:
     """Convert inputs to floating-point Variables, checking that shapes and dtypes match."""
     xs = [typed(name, x, role=role) for role, x in inputs.items()]
     for x in xs:

@@ -5,7 +5,7 @@ import weakref
 from typing import TypeAlias
 
 from catenary._src.autograd.casting import Cast
-from catenary._src.autograd.families import Linear, bare, is_unobserved
+from catenary._src.autograd.families import Linear, is_unobserved, wrap_result
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base.arrays import Array, force_array, get_array_module
@@ -22,7 +22,7 @@ def add_use(total: Variable | None, gradient: Variable | None) -> Variable | Non
     if total is None or gradient is None:
         return gradient if total is None else total
     if not is_half(gradient._array.dtype):
-        return bare(total._array + gradient._array) if is_unobserved() else total + gradient
+        return wrap_result(total._array + gradient._array) if is_unobserved() else total + gradient
     return (Cast(SINGLE)(total) if is_half(total.dtype) else total) + Cast(SINGLE)(gradient)
 
 
@@ -45,7 +45,7 @@ def add_partial_use(
     if node not in owned or owned[node]() is not total:
         array = get_array_module(gy._array).zeros(node.shape, dtype)
         array[...] = total._array
-        total = bare(array)
+        total = wrap_result(array)
         owned[node] = weakref.ref(total)
     function.add_transpose(total._array, gy._array.astype(dtype, copy=False))
     return total

@@ -69,12 +69,12 @@ def replaying(keys: Sequence[int], drawn_from: Callable[[], Any] | None = None) 
     finally:
         used = len(keys) - len(list(modes.replayed_keys))
         del modes.replayed_keys
-        if drawn_from and used < len(keys) and has_only_given(len(keys), start := drawn_from()):
+        if drawn_from and used < len(keys) and has_drawn_only(len(keys), start := drawn_from()):
             numpy.random.set_state(start)
             draw_keys(used)
 
 
-def has_only_given(count: int, since: Any) -> bool:
+def has_drawn_only(count: int, since: Any) -> bool:
     """Whether the global generator has produced just `count` keys since the `position` `since`."""
     twin = numpy.random.RandomState(type(numpy.random.mtrand.get_bit_generator())(0))
     twin.set_state(since)

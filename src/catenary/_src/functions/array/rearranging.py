@@ -16,7 +16,7 @@ from catenary._src.base.devices import Device, get_device
 from catenary._src.base.dtypes import is_integral
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.functions.array.indexing import along, get_item, scatter
-from catenary._src.functions.array.shape import Transpose, broadcast_to, own_node, reshaped
+from catenary._src.functions.array.shape import Transpose, broadcast_to, distinct_from, reshaped
 from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.operands import (
     Operand,
@@ -79,7 +79,7 @@ def cast(x: Operand, typ: DTypeLike) -> Variable:
     Returns:
         A Variable with the shape of `x` and the dtype `typ`.
     """
-    return own_node(as_dtype(x, typ), x)
+    return distinct_from(as_dtype(x, typ), x)
 
 
 def broadcast(*args: Operand) -> Any:

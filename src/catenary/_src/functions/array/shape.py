@@ -117,7 +117,7 @@ def reshaped(x: Variable, shape: Shape) -> Variable:
     return x if raw_array(x).shape == shape else Reshape(shape)(x)
 
 
-def own_node(y: Variable, *inputs: Any) -> Variable:
+def distinct_from(y: Variable, *inputs: Any) -> Variable:
     """Return `y`, behind a new identity node if it is one of `inputs`.
 
     A public function must not return its own input. The gradient of the result would then be that
@@ -133,7 +133,7 @@ def broadcast_for_grad(x: Variable, shape: Shape) -> Variable:
     return x
 
 
-def aligned(name: str, a: Variable, b: Variable) -> tuple[Variable, Variable]:
+def broadcast_pair(name: str, a: Variable, b: Variable) -> tuple[Variable, Variable]:
     """Broadcast `a` and `b` against each other, as the inputs of an elementwise node."""
     if a.shape == b.shape:
         return a, b

@@ -22,7 +22,7 @@ from catenary._src.base.primitives.contraction import (
     term_labels,
 )
 from catenary._src.functions.array.indexing import get_item
-from catenary._src.functions.array.shape import Transpose, broadcast_to, own_node, reshaped
+from catenary._src.functions.array.shape import Transpose, broadcast_to, distinct_from, reshaped
 from catenary._src.functions.linalg.products import MatMul, matmul
 from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.operands import Axes, Operand, common_shape, integers, some_axes, typed
@@ -137,7 +137,7 @@ def einsum(*operands: Any) -> Variable:
     before, dots, after = output.partition("...")
     if unnamed and not dots:
         raise ValueError(f"einsum: the output {output!r} has no '...' for {unnamed} unnamed axes")
-    return own_node(_contract(tensors, [*before, *range(-unnamed, 0), *after]), *operands)
+    return distinct_from(_contract(tensors, [*before, *range(-unnamed, 0), *after]), *operands)
 
 
 def tensordot(a: Operand, b: Operand, axes: int | Sequence[Axes] = 2) -> Variable:

@@ -4,7 +4,7 @@ import math
 
 import numpy
 
-from catenary._src.autograd.families import Bilinear, bare, is_unobserved
+from catenary._src.autograd.families import Bilinear, is_unobserved, wrap_result
 from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
@@ -53,7 +53,9 @@ class MatMul(Bilinear):
         return MatMul(not self.transa, False)._in_pass(a, gy)
 
     def _in_pass(self, a: Variable, b: Variable) -> Variable:
-        return bare(self.compute(raw_array(a), raw_array(b))) if is_unobserved() else self(a, b)
+        return (
+            wrap_result(self.compute(raw_array(a), raw_array(b))) if is_unobserved() else self(a, b)
+        )
 
 
 def _common_dtype(a: Variable, b: Variable) -> tuple[Variable, Variable]:

@@ -13,7 +13,13 @@ from catenary._src.functions.math.kinks import absolute
 from catenary._src.functions.math.power import square
 from catenary._src.functions.math.selection import Clip
 from catenary._src.functions.nn.activation import ReLU
-from catenary._src.functions.operands import Operand, alike, plain_number, typed, with_ndim
+from catenary._src.functions.operands import (
+    Operand,
+    matching_floats,
+    plain_number,
+    typed,
+    with_ndim,
+)
 from catenary._src.functions.reductions.l2_norm import norm
 from catenary._src.functions.reductions.reduction import mean, summed
 
@@ -33,7 +39,7 @@ def absolute_error(x0: Operand, x1: Operand) -> Variable:
     Returns:
         `abs(x0 - x1)`, with the shape of the inputs.
     """
-    x0, x1 = alike("absolute_error", x0=x0, x1=x1)
+    x0, x1 = matching_floats("absolute_error", x0=x0, x1=x1)
     return absolute(x0 - x1)
 
 
@@ -47,7 +53,7 @@ def mean_absolute_error(x0: Operand, x1: Operand) -> Variable:
     Returns:
         The scalar `mean(abs(x0 - x1))`.
     """
-    x0, x1 = alike("mean_absolute_error", x0=x0, x1=x1)
+    x0, x1 = matching_floats("mean_absolute_error", x0=x0, x1=x1)
     return as_dtype(mean(absolute(_difference(x0, x1))), x0.dtype)
 
 
@@ -61,7 +67,7 @@ def squared_error(x0: Operand, x1: Operand) -> Variable:
     Returns:
         `(x0 - x1)**2`, with the shape of the inputs.
     """
-    x0, x1 = alike("squared_error", x0=x0, x1=x1)
+    x0, x1 = matching_floats("squared_error", x0=x0, x1=x1)
     return square(x0 - x1)
 
 
@@ -79,7 +85,7 @@ def mean_squared_error(x0: Operand, x1: Operand) -> Variable:
         >>> F.mean_squared_error(numpy.array([1.0, 2.0]), numpy.array([0.0, 4.0]))
         variable(2.5)
     """
-    x0, x1 = alike("mean_squared_error", x0=x0, x1=x1)
+    x0, x1 = matching_floats("mean_squared_error", x0=x0, x1=x1)
     # Scale or widen first: a single square may overflow when the mean does not.
     if x0.dtype == numpy.float64:
         scale = 0.5 ** (x0.size.bit_length() // 2 + 1)
@@ -98,7 +104,7 @@ def squared_difference(x1: Operand, x2: Operand) -> Variable:
     Returns:
         `(x1 - x2)**2`, with the shape of the inputs.
     """
-    x1, x2 = alike("squared_difference", x1=x1, x2=x2)
+    x1, x2 = matching_floats("squared_difference", x1=x1, x2=x2)
     return square(x1 - x2)
 
 
@@ -126,7 +132,7 @@ def huber_loss(
     check_choice("huber_loss: reduce", reduce, "sum_along_second_axis", "no")
     if not delta >= 0:
         raise ValueError(f"huber_loss: delta must not be negative or NaN: {delta}")
-    (x, t), delta = alike("huber_loss", x=x, t=t), plain_number(delta)
+    (x, t), delta = matching_floats("huber_loss", x=x, t=t), plain_number(delta)
     d = widened(x) - widened(t)
     slope = Clip(-delta, delta)(d)
     losses = slope * (d - slope * 0.5)
@@ -201,7 +207,7 @@ def contrastive(
         A scalar, or losses of shape `(batch,)` with `reduce="no"`.
     """
     _check_margin("contrastive", margin, reduce)
-    x0, x1 = alike("contrastive", x0=x0, x1=x1)
+    x0, x1 = matching_floats("contrastive", x0=x0, x1=x1)
     close = as_dtype(_labels("contrastive", x0, y), numpy.float64)
     if not len(x0):
         raise invalid("contrastive", "the batch is empty")
@@ -231,7 +237,7 @@ def triplet(
         A scalar, or losses of shape `(batch,)` with `reduce="no"`.
     """
     _check_margin("triplet", margin, reduce)
-    a, p, n = alike("triplet", anchor=anchor, positive=positive, negative=negative)
+    a, p, n = matching_floats("triplet", anchor=anchor, positive=positive, negative=negative)
     excess = square(_difference(with_ndim("triplet", a, 2), p)) - square(_difference(a, n))
     losses = ReLU()(summed(excess, (1,)) + plain_number(margin))
     if reduce != "no":

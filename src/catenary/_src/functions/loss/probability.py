@@ -18,7 +18,7 @@ from catenary._src.functions.math.power import square
 from catenary._src.functions.math.selection import drop
 from catenary._src.functions.nn.activation import softplus
 from catenary._src.functions.nn.softmax import softmax
-from catenary._src.functions.operands import Operand, alike, plain_number, typed
+from catenary._src.functions.operands import Operand, matching_floats, plain_number, typed
 from catenary._src.functions.reductions.reduction import mean as average
 
 
@@ -54,7 +54,7 @@ def gaussian(
         >>> F.gaussian(numpy.array([1.0, 2.0]), numpy.zeros(2), eps=numpy.array([0.5, -0.5]))
         variable([1.5, 1.5])
     """
-    mean, ln_var = alike("gaussian", mean=mean, ln_var=ln_var)
+    mean, ln_var = matching_floats("gaussian", mean=mean, ln_var=ln_var)
     if eps is None:
         eps = distributions.normal(size=mean.shape, dtype=mean.dtype, device=mean.device)
     deviation = exp(widened(ln_var) * 0.5)

@@ -5,7 +5,7 @@ import numpy
 from catenary._src.autograd.families import Primitive, elementwise
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
-from catenary._src.functions.array.shape import aligned
+from catenary._src.functions.array.shape import broadcast_pair
 from catenary._src.functions.math.casting import as_dtype, widened
 from catenary._src.functions.math.selection import same_dtype_pair
 from catenary._src.functions.operands import Operand
@@ -49,4 +49,4 @@ def arctan2(x1: Operand, x2: Operand) -> Variable:
         Angles in radians from -pi to pi, with the broadcast shape of `x1` and `x2`.
     """
     x1, x2 = same_dtype_pair("arctan2", x1, x2)
-    return as_dtype(_arctan2(*aligned("arctan2", widened(x1), widened(x2))), x1.dtype)
+    return as_dtype(_arctan2(*broadcast_pair("arctan2", widened(x1), widened(x2))), x1.dtype)

@@ -11,11 +11,11 @@ from catenary._src.autograd.families import (
     Elementwise,
     Fixed,
     Linear,
-    Over,
     Partial,
-    bare,
+    Reciprocal,
     elementwise,
     is_unobserved,
+    wrap_result,
 )
 from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.type_check import invalid
@@ -25,13 +25,13 @@ from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.config import config
 from catenary._src.base.devices import check_devices
 from catenary._src.base.dtypes import SINGLE, is_arithmetic, is_floating, is_half, keeps_value
-from catenary._src.functions.array.shape import aligned, own_node
+from catenary._src.functions.array.shape import broadcast_pair, distinct_from
 from catenary._src.functions.operands import (
     Accepts,
     Operand,
-    alike,
     check_same_dtype,
     constant,
+    matching_floats,
     typed,
     variable,
 )
@@ -87,7 +87,7 @@ class Multiply(Bilinear):
         if not is_unobserved():
             return super().backward(indexes, grads)
         gy, factors = raw_array(grads[0]), self._retained_inputs
-        return [bare(gy * factors[1 - index]) for index in indexes]
+        return [wrap_result(gy * factors[1 - index]) for index in indexes]
 
     def transpose_left(self, gy: Variable, b: Variable) -> Variable:
         return Multiply()(gy, b)
@@ -107,7 +107,7 @@ class Divide(Elementwise):
     def derivative(self, index: int, *values: Variable) -> Partial:
         a, b, y = values
         if index == 0:
-            return Over(b)
+            return Reciprocal(b)
         # The square of the divisor would overflow or underflow long before the derivative does.
         return QuotientSlope(1)(a, b) if config.enable_backprop else -(y / b)
 
@@ -212,7 +212,7 @@ def operands(
             return a, b
         if type(b) is float and raw_array(a) is not None:
             return a, constant(b, a)
-    return aligned(name, *matched(name, a, b, accepts))
+    return broadcast_pair(name, *matched(name, a, b, accepts))
 
 
 def negative(x: Operand) -> Variable:
@@ -255,7 +255,7 @@ def add(*xs: Operand) -> Variable:
     terms = [head, *[matched("add", head, x, is_arithmetic)[1] for x in xs[_IN_SEQUENCE:]]]
     while len(terms) > 1:
         terms = [functools.reduce(plus, terms[i : i + 2]) for i in range(0, len(terms), 2)]
-    return own_node(terms[0], xs[0])
+    return distinct_from(terms[0], xs[0])
 
 
 def _quotient(x: Array, divisor: Array, remainder: Array) -> Array:
@@ -290,5 +290,5 @@ def linear_interpolate(p: Operand, x: Operand, y: Operand) -> Variable:
     Returns:
         `p * x + (1 - p) * y`.
     """
-    p, x, y = alike("linear_interpolate", p=p, x=x, y=y)
+    p, x, y = matching_floats("linear_interpolate", p=p, x=x, y=y)
     return p * x + (1 - p) * y

@@ -4,7 +4,7 @@ import math
 
 import numpy
 
-from catenary._src.autograd.families import Over, Primitive, elementwise
+from catenary._src.autograd.families import Primitive, Reciprocal, elementwise
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.dtypes import is_arithmetic
@@ -14,10 +14,10 @@ from catenary._src.functions.operands import Operand, typed
 _exp = elementwise("exp", numpy.exp, lambda x, y: y, vanishes_at_infinity=True)
 # The derivative is exp(x), not y + 1, which would round to zero for very negative x.
 _expm1 = elementwise("expm1", numpy.expm1, lambda x, y: exp(x), discards=True)
-_log = elementwise("log", numpy.log, lambda x, y: Over(x))
+_log = elementwise("log", numpy.log, lambda x, y: Reciprocal(x))
 _log2 = elementwise("log2", numpy.log2, lambda x, y: (1 / math.log(2)) / x)
 _log10 = elementwise("log10", numpy.log10, lambda x, y: (1 / math.log(10)) / x)
-_log1p = elementwise("log1p", numpy.log1p, lambda x, y: Over(x + 1))
+_log1p = elementwise("log1p", numpy.log1p, lambda x, y: Reciprocal(x + 1))
 
 _sin = elementwise("sin", numpy.sin, lambda x, y: cos(x))
 _cos = elementwise("cos", numpy.cos, lambda x, y: -sin(x))
@@ -31,7 +31,7 @@ _cosh = elementwise("cosh", numpy.cosh, lambda x, y: sinh(x))
 _tanh = elementwise("tanh", numpy.tanh, lambda x, y: _sech_squared(x, y))
 _arcsinh = elementwise("arcsinh", numpy.arcsinh, lambda x, y: _cos_arctan(x))
 _arccosh = elementwise("arccosh", numpy.arccosh, lambda x, y: rsqrt(x - 1) * rsqrt(x + 1))
-_arctanh = elementwise("arctanh", numpy.arctanh, lambda x, y: Over(_one_minus_square(x)))
+_arctanh = elementwise("arctanh", numpy.arctanh, lambda x, y: Reciprocal(_one_minus_square(x)))
 
 _sign = elementwise("sign", numpy.sign, None)
 _fix = elementwise("fix", numpy.trunc, None)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy
 
-from catenary._src.autograd.families import Elementwise, Over, Partial, elementwise
+from catenary._src.autograd.families import Elementwise, Partial, Reciprocal, elementwise
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.dtypes import SINGLE, is_half
@@ -14,7 +14,7 @@ from catenary._src.functions.operands import Operand, constant, plain_number, ty
 
 _square = elementwise("square", lambda x: x * x, lambda x, y: x * 2)
 _reciprocal = elementwise("reciprocal", lambda x: 1 / x, lambda x, y: -_square(y))
-_sqrt = elementwise("sqrt", numpy.sqrt, lambda x, y: Over(y * 2))
+_sqrt = elementwise("sqrt", numpy.sqrt, lambda x, y: Reciprocal(y * 2))
 # Multiply by the constant first, so that no intermediate overflows before the result does.
 _rsqrt = elementwise("rsqrt", lambda x: 1 / numpy.sqrt(x), lambda x, y: y * -0.5 * _square(y))
 _rcbrt = elementwise("rcbrt", lambda x: 1 / numpy.cbrt(x), lambda x, y: y / -3 * y * _square(y))

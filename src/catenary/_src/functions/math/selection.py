@@ -10,7 +10,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.dtypes import is_arithmetic, is_boolean, is_floating
 from catenary._src.base.tracing_hooks import native
-from catenary._src.functions.array.shape import aligned, broadcast_for_grad
+from catenary._src.functions.array.shape import broadcast_for_grad, broadcast_pair
 from catenary._src.functions.math.arithmetic import matched
 from catenary._src.functions.operands import (
     Accepts,
@@ -192,7 +192,7 @@ def maximum(x1: Operand, x2: Operand) -> Variable:
     Returns:
         A Variable with the broadcast shape of the inputs.
     """
-    return Maximum()(*aligned("maximum", *same_dtype_pair("maximum", x1, x2)))
+    return Maximum()(*broadcast_pair("maximum", *same_dtype_pair("maximum", x1, x2)))
 
 
 def minimum(x1: Operand, x2: Operand) -> Variable:
@@ -205,4 +205,4 @@ def minimum(x1: Operand, x2: Operand) -> Variable:
     Returns:
         A Variable with the broadcast shape of the inputs.
     """
-    return Minimum()(*aligned("minimum", *same_dtype_pair("minimum", x1, x2)))
+    return Minimum()(*broadcast_pair("minimum", *same_dtype_pair("minimum", x1, x2)))

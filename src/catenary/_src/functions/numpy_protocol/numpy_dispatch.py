@@ -16,7 +16,7 @@ import numpy
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, is_writeable
-from catenary._src.functions.array.shape import own_node
+from catenary._src.functions.array.shape import distinct_from
 
 _ADVICE = "Use catenary.functions, or pass the Variable's `array` if no gradient should flow"
 #: NumPy keywords that can be ignored when they have these default values.
@@ -92,7 +92,7 @@ def _array_function(self: Variable, function: Any, types: Any, args: Any, kwargs
 def _with_own_nodes(result: Any, arguments: Sequence[Any]) -> Any:
     if isinstance(result, list | tuple):
         return type(result)([_with_own_nodes(item, arguments) for item in result])
-    return own_node(result, *arguments) if isinstance(result, Variable) else result
+    return distinct_from(result, *arguments) if isinstance(result, Variable) else result
 
 
 def _array(self: Variable, dtype: Any = None, copy: bool | None = None) -> Array:

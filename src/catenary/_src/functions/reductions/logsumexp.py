@@ -8,7 +8,7 @@ from catenary._src.autograd.families import Fixed, elementwise
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.primitives.sums import sum_along
-from catenary._src.functions.array.shape import aligned, reshaped, transpose
+from catenary._src.functions.array.shape import broadcast_pair, reshaped, transpose
 from catenary._src.functions.differential import differential, needs_grad
 from catenary._src.functions.math.casting import as_dtype, widened
 from catenary._src.functions.math.selection import Clip, drop, same_dtype_pair
@@ -59,7 +59,7 @@ def logaddexp(x1: Operand, x2: Operand) -> Variable:
         A Variable with the broadcast shape of the inputs.
     """
     x1, x2 = same_dtype_pair("logaddexp", x1, x2)
-    return as_dtype(_logaddexp(*aligned("logaddexp", widened(x1), widened(x2))), x1.dtype)
+    return as_dtype(_logaddexp(*broadcast_pair("logaddexp", widened(x1), widened(x2))), x1.dtype)
 
 
 def _compute_logsumexp(x: Array) -> Array:

@@ -39,4 +39,4 @@ class Generators:
         return not has_other_threads() and self._gave_more_than(keys)
 
     def _gave_more_than(self, keys: int) -> bool:
-        return not bits.has_only_given(keys, self._numpys) or random.getstate() != self._pythons
+        return not bits.has_drawn_only(keys, self._numpys) or random.getstate() != self._pythons
