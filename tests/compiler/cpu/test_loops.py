@@ -83,3 +83,18 @@ def test_a_callback_that_fails_in_a_late_iteration_stores_nothing():
     assert program.run([state]) == [] and state == 4
     assert program.run([state]) is None and state == 4
     assert seen == [64, 32, 16, 8, 4, 2, 1]
+
+
+@pytest.mark.parametrize("same_trips", [True, False])
+def test_a_while_loop_clears_its_unused_rows_only_if_something_reads_them(same_trips, monkeypatch):
+    x, count = given(0, ()), given(2, (), "i8")
+    twice = apply(Op.ADD, x, x)
+    body = Graph((twice, apply(Op.LESS, twice, 20), apply(Op.ADD, count, 1), x))
+    starts = [x, build.constant(True), build.constant(0, "i8")]
+    (_, _, made, stack), _ = loop(body, starts, [], [], 50, condition=1)
+    adding = Graph((apply(Op.ADD, x, given(1, ())),))
+    trips = made if same_trips else apply(Op.ADD, made, 1)
+    (total,), _ = loop(adding, [x], [stack], [], 50, trips=trips, reverse=True)
+    plan = check_graph(Graph((total,)), [np.array(3, "f4")], 0, target.host(), monkeypatch)
+    first, _ = (x for x in plan.kernels if isinstance(x, PlannedRepeat))
+    assert bool(first.cleared) != same_trips

@@ -17,9 +17,11 @@ from catenary._src.compiler.cpu.tiling.stages import independent_rows, plan_stag
 from catenary._src.compiler.cpu.tiling.strips import lifetimes, rows_held
 from catenary._src.compiler.cpu.tiling.tiles import Stage
 from catenary._src.compiler.cpu.winograd.patterns import find_convolutions
-from catenary._src.compiler.ir.graph import Graph
+from catenary._src.compiler.ir.call import results_of
+from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.passes.long_sums import split_products
+from catenary._src.compiler.passes.unvisited import stacks_read_in_step
 from catenary._src.compiler.schedule.fuse import fuse
 from catenary._src.compiler.schedule.kernels import Access, Buffer, Kernel, Repeat
 from catenary._src.compiler.schedule.memory import assign_offsets, padded
@@ -73,10 +75,12 @@ class PlannedRepeat(Repeat):
     Attributes:
         groups: The number of tasks that each take some rows through all the iterations. If it is
             1, each stage of the body is shared among the threads instead.
+        cleared: The numbers of the stacks whose unvisited rows must be zero.
     """
 
     body: CpuPlan
     groups: int
+    cleared: list[int]
     table_bytes: int
     spare_offsets: list[int]
     arena_offset: int
@@ -91,15 +95,18 @@ def _kernels(graph: Graph, target: Target) -> list[Kernel]:
     """Fuse `graph`, and plan each of its loops."""
     kernels: list[Kernel] = []
     planned: dict[Kernel, Kernel] = {}
-    for kernel in find_convolutions(fuse(split_products(graph, LONGEST_PRODUCT)), target):
+    graph = split_products(graph, LONGEST_PRODUCT)
+    uncleared = stacks_read_in_step(graph)
+    for kernel in find_convolutions(fuse(graph), target):
         kernel.after = [planned.get(other, other) for other in kernel.after]
-        kernels += _plan_loop(kernel, target) if isinstance(kernel, Repeat) else [kernel]
+        kernels += _plan_loop(kernel, uncleared, target) if isinstance(kernel, Repeat) else [kernel]
         planned[kernel] = kernels[-1]
     return kernels
 
 
-def _plan_loop(kernel: Repeat, target: Target) -> list[Kernel]:
+def _plan_loop(kernel: Repeat, uncleared: set[Node], target: Target) -> list[Kernel]:
     """Return the copies that run once before a loop, followed by the planned loop."""
+    assert kernel.node is not None
     loop = kernel.loop
     kernels = prepare_operands(
         _kernels(loop.body, target), target, lambda b: loop.length if is_invariant(b, kernel) else 1
@@ -121,6 +128,7 @@ def _plan_loop(kernel: Repeat, target: Target) -> list[Kernel]:
         loop=loop,
         body=body,
         groups=groups,
+        cleared=[x.detail for x in results_of(kernel.node)[loop.carries :] if x not in uncleared],
         table_bytes=table_bytes,
         spare_offsets=spare_offsets,
         arena_offset=arena_offset,

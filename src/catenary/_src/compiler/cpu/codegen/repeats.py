@@ -95,7 +95,7 @@ class RepeatWriter:
             size = access.view.size * access.buffer.dtype.itemsize
             if number < loop.carries:
                 self._copy(result, self._carry(number, count), size)
-            else:
+            elif number in self.kernel.cleared:
                 pitch = size // loop.length
                 code.clear(result, _BYTES, code.times(first, pitch))
                 rest = code.times(code.minus(loop.length, end), pitch)
