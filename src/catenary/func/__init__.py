@@ -10,6 +10,7 @@ from catenary._src.base.provenance import publish as _publish
 from catenary._src.optim.solvers.minimize import minimize
 from catenary._src.transforms.forward import derivatives, jvp, laplacian
 from catenary._src.transforms.loops.control_flow import cond, scan, while_loop
+from catenary._src.transforms.ode import odeint
 from catenary._src.transforms.reverse import grad, hessian, hvp, jacobian, value_and_grad, vjp
 from catenary._src.transforms.vmap.vmap import vmap
 
@@ -23,6 +24,7 @@ __all__ = [
     "jvp",
     "laplacian",
     "minimize",
+    "odeint",
     "scan",
     "value_and_grad",
     "vjp",

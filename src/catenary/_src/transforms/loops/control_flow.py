@@ -57,7 +57,7 @@ def scan(
         >>> ct.func.scan(lambda total, x: (total + x, total * x), 0.0, numpy.array([1.0, 2.0, 3.0]))
         (variable(6.), variable([0., 2., 9.]))
     """
-    _require_functions("scan", body=body)
+    require_functions("scan", body=body)
     state, inputs = Tree(init, "scan: carry"), Tree(xs, "scan: xs")
     length = _length(inputs, length)
     first: Any = None
@@ -68,22 +68,22 @@ def scan(
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("scan: the body must return a pair (carry, y). Use None for no y.")
         carry, y = Tree(result[0], "scan: carry"), Tree(result[1], "scan: y")
-        _require_alike(state, carry, "in init", "after the body")
-        _require_alike(first := first or y, y, "in the first iteration", "in a later one")
+        require_alike(state, carry, "in init", "after the body")
+        require_alike(first := first or y, y, "in the first iteration", "in a later one")
         return carry.leaves, y.leaves
 
-    with _keeping_graphs():
+    with keeping_graphs():
         if not length:  # only the shapes of the stacks are needed
             carries, rows = state.leaves, [*inputs.leaves, wrap(force_array([]))]
             ys = over_rows(lambda row: step(carries, row[:-1])[1], rows)
         elif checkpoint and config.enable_backprop:
             carries, ys = _scan_in_chunks(step, body, state.leaves, inputs.leaves, length, reverse)
         else:
-            carries, ys = _scan(step, body, state.leaves, inputs.leaves, length, reverse)
+            carries, ys = scan_leaves(step, body, state.leaves, inputs.leaves, length, reverse)
     return state.holding(carries), first.holding(ys)
 
 
-def _scan(
+def scan_leaves(
     step: Step,
     body: Any,
     carries: Variables,
@@ -92,6 +92,7 @@ def _scan(
     reverse: bool,
     saves_memory: bool = False,
 ) -> tuple[list[Variable], list[Variable]]:
+    """Scan `step` over lists of leaves. The arguments are those of `traced.scan`."""
     if is_tracing_step():
         return traced.scan(step, body, carries, sequences, length, reverse, saves_memory)
     rows = list(zip(*map(separate, sequences), strict=True)) or [()] * length
@@ -110,7 +111,7 @@ def _scan_in_chunks(
     chunks, rest = divmod(length, size)
 
     def chunk(*leaves: Variable) -> tuple[Variable, ...]:
-        ends, ys = _scan(step, body, leaves[:count], leaves[count:], size, reverse)
+        ends, ys = scan_leaves(step, body, leaves[:count], leaves[count:], size, reverse)
         return *ends, *ys
 
     def outer_step(carries: Variables, rows: Variables) -> tuple[list[Variable], list[Variable]]:
@@ -123,10 +124,12 @@ def _scan_in_chunks(
     if reverse:
         whole, remainder = slice(rest, None), slice(rest)
     folded = [x[whole].reshape(chunks, size, *x.shape[1:]) for x in sequences]
-    carries, ys = _scan(outer_step, body, carries, folded, chunks, reverse, saves_memory=True)
+    carries, ys = scan_leaves(outer_step, body, carries, folded, chunks, reverse, saves_memory=True)
     ys = [y.reshape(chunks * size, *y.shape[2:]) for y in ys]
     if rest:
-        carries, more = _scan(step, body, carries, [x[remainder] for x in sequences], rest, reverse)
+        carries, more = scan_leaves(
+            step, body, carries, [x[remainder] for x in sequences], rest, reverse
+        )
         ys = [concat([b, a] if reverse else [a, b], 0) for a, b in zip(ys, more, strict=True)]
     return carries, ys
 
@@ -157,7 +160,7 @@ def while_loop(
         >>> ct.func.while_loop(lambda x: x.array < 100, lambda x: x * x, 2.0)
         variable(256.)
     """
-    _require_functions("while_loop", condition=condition, body=body)
+    require_functions("while_loop", condition=condition, body=body)
     max_steps = checked_count("while_loop: max_steps", max_steps, least=0)
     state = Tree(init, "while_loop: state")
 
@@ -166,10 +169,10 @@ def while_loop(
 
     def step(carries: Variables, _: Variables) -> tuple[list[Variable], list[Variable]]:
         following = Tree(body(state.holding(carries[1:])), "while_loop: state")
-        _require_alike(state, following, "in init", "after the body")
+        require_alike(state, following, "in init", "after the body")
         return [test(following.leaves), *following.leaves], []
 
-    with _keeping_graphs():
+    with keeping_graphs():
         carries = [test(state.leaves), *state.leaves]
         for remaining in range(max_steps, 0, -1):
             if is_tracing_step() or varies(raw_array(carries[0])):
@@ -208,7 +211,7 @@ def cond(
         >>> ct.func.vmap(ct.func.grad(root))(numpy.array([4.0, -1.0]))
         variable([ 0.25, -1.  ])
     """
-    _require_functions("cond", if_true=if_true, if_false=if_false)
+    require_functions("cond", if_true=if_true, if_false=if_false)
     flag, inputs = _predicate("cond: the predicate", predicate), Tree(operands, "cond: operands")
     results: list[Tree] = []
 
@@ -216,23 +219,23 @@ def cond(
         results.append(Tree(function(*inputs.holding(inputs.leaves)), "cond: result"))
         return results[-1].leaves
 
-    with _keeping_graphs():
+    with keeping_graphs():
         if not varies(raw_array(flag)):
             ys = call(if_true if raw_array(flag) else if_false)
         else:
             a = traced.branch(lambda *_: ([], call(if_true)), if_true, flag)
             b = traced.branch(lambda *_: ([], call(if_false)), if_false, wrap(~raw_array(flag)))
-            _require_alike(results[0], results[1], "from if_true", "from if_false")
+            require_alike(results[0], results[1], "from if_true", "from if_false")
             ys = [where(flag, *pair) for pair in zip(a, b, strict=True)]
     return results[0].holding(ys)
 
 
-def _keeping_graphs() -> using_modes:
+def keeping_graphs() -> using_modes:
     """The context for a body, in which a compiled function gives results that have graphs."""
     return using_modes(needs_graph=modes.needs_graph or config.enable_backprop)
 
 
-def _require_functions(name: str, **functions: Any) -> None:
+def require_functions(name: str, **functions: Any) -> None:
     for role, function in functions.items():
         if not callable(function):
             raise TypeError(f"{name}: {role} must be a function, not {type(function).__name__}")
@@ -264,7 +267,7 @@ def _predicate(name: str, value: Any) -> Variable:
     return wrap(raw_array(tree.leaves[0]).reshape(()))
 
 
-def _require_alike(old: Tree, new: Tree, before: str, after: str) -> None:
+def require_alike(old: Tree, new: Tree, before: str, after: str) -> None:
     """Raise unless two trees have the same structure, and their leaves the same shape and dtype."""
     if new.structure != old.structure:
         raise TypeError(
