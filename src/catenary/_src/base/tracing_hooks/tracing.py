@@ -8,6 +8,7 @@ here serve the code that does: branches on data, one-time work, and primitives w
 
 import functools
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, ParamSpec, Protocol, TypeVar
 
 from catenary._src.base.modes import modes
@@ -32,6 +33,13 @@ class Trace(Protocol):
 
     def draw_key(self) -> Any:
         """A uint64 array of shape (1,) that is drawn afresh on each call."""
+
+    def recomputing(self, after: Any) -> AbstractContextManager[None]:
+        """A context for a rerun by `F.forget`, which is no part of any `vmap` or loop that is open.
+
+        The generator has been rewound, so each key that is drawn is one of the first run's. It
+        passes through a `barrier` that waits for the array `after`.
+        """
 
     def expect(self, condition: Any, only_for: Any = None) -> bool:
         """See `expect`."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -26,6 +27,7 @@ from catenary._src.compiler.trace import callbacks, dispatch, formulas
 from catenary._src.compiler.trace.estimates import Estimates
 from catenary._src.compiler.trace.gpu.state import GpuState
 from catenary._src.compiler.trace.host import HostScalar
+from catenary._src.compiler.trace.rules.registry import as_node
 from catenary._src.compiler.trace.stand_ins import NUMPY
 from catenary._src.compiler.trace.state import State
 from catenary._src.compiler.trace.storage import Storage
@@ -130,6 +132,7 @@ class Recording(GpuState):
         self.state = State.RECORDING
         self.is_dry_run = False
         self._raising = _raising()
+        self._rerun_after: Node | None = None  # see `recomputing`
         self._subjects: dict[Node, Node] = {}  # the one value that each such check protects
         self._of_one_row: dict[Node, bool] = {}
         self._known: dict[Hashable, int] = {}
@@ -213,11 +216,24 @@ class Recording(GpuState):
         key = bits.next_key()
         if self.is_abandoned:
             return key
-        self.keys.append(int(key[0]))
-        node = self.input(Input(Origin.KEY, len(self.keys) - 1, key.shape, key.dtype))
+        if self._rerun_after is None or int(key[0]) not in self.keys:
+            self.keys.append(int(key[0]))
+            node = self.input(Input(Origin.KEY, len(self.keys) - 1, key.shape, key.dtype))
+        else:
+            first = Input(Origin.KEY, self.keys.index(int(key[0])), key.shape, key.dtype)
+            node = build.barrier(self.input(first), self._rerun_after)
         for subtrace in self.subtraces:
             node = subtrace.split_key(node)
         return self.tracer(key, node)
+
+    @contextlib.contextmanager
+    def recomputing(self, after: Array) -> Iterator[None]:
+        outer, self.subtraces = (self.subtraces, self._rerun_after), ()
+        self._rerun_after = as_node(after) if self.is_active else None
+        try:
+            yield
+        finally:
+            self.subtraces, self._rerun_after = outer
 
     def expect(self, condition: Any, only_for: Any = None) -> bool:
         if not isinstance(condition, Tracer) or condition._recording is not self:
