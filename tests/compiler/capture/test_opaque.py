@@ -435,3 +435,22 @@ def test_it_is_the_plain_function_eagerly_and_can_be_pickled():
     assert pickle.loads(pickle.dumps(ct.opaque(np.cbrt)))(8) == 2
     with pytest.raises(TypeError, match="takes a function, not int"):
         ct.opaque(3)
+
+
+def test_it_is_called_once_with_true_values_after_a_loop():
+    def scenario(wrap):
+        counted, seen = counting()
+        step = wrap(lambda a: counted(ct.func.scan(lambda y, x: (y + x, None), a[0], a)[0].array))
+        for i in range(SETTLE + 2):
+            yield step(X * i), seen
+
+    like_eager(scenario, compilations=1)
+
+
+def test_a_loop_that_calls_it_runs_eagerly():
+    def scenario(wrap):
+        step = wrap(lambda a: ct.func.scan(lambda y, x: (root(y + x), None), a[0], a)[0])
+        return (step(X * i) for i in range(1, SETTLE))
+
+    (message,) = warnings_like_eager(scenario)
+    assert "calls an opaque function inside scan" in message

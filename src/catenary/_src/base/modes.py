@@ -81,6 +81,9 @@ class _Modes(threading.local):
     #: Whether every call that can run natively does, from the first on, even in a variant that is
     #: used once. Rounding then does not depend on call counts, so a resumed run repeats to the bit.
     is_repeatable = False
+    #: Under `is_repeatable`, the `SavedShapes` that snapshots hold, if any. Steps then compile
+    #: only the shapes that repay it, and a resumed run still repeats to the bit.
+    saved_shapes: Any = None
     #: Whether a compiled step is running, so that any other step is inlined.
     is_in_step = False
     #: Whether the running step has entered `compiling_separately`, and so stays plain Python.

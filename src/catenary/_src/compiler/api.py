@@ -31,6 +31,7 @@ from catenary._src.compiler.runtime_info import print_runtime_info
 #: The names that load on first use, by the module that defines them.
 _LAZY = {
     "capture.tail_calls": ["undoes_itself"],
+    "capture.saved_shapes": ["SavedShapes"],
     "capture.untracked": ["Untracked"],
     "kernel": ["Kernel"],
     "per_example.batch": ["Batch"],
@@ -42,6 +43,7 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:  # the same names again, for type checkers
+    from catenary._src.compiler.capture.saved_shapes import SavedShapes
     from catenary._src.compiler.capture.tail_calls import undoes_itself
     from catenary._src.compiler.capture.untracked import Untracked
     from catenary._src.compiler.kernel import Kernel

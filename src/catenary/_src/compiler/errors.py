@@ -14,6 +14,18 @@ STAND_IN_NOTE = (
     "works with CATENARY_COMPILE=0, move that line out of the step."
 )
 NEEDS_REAL_NUMBER = "hands a number that changes between calls to code that takes no stand-in"
+MANY_SHAPES = (
+    "is called with many shapes{}, so each runs eagerly until compiling it will repay. Pad the "
+    "arrays to a few lengths."
+)
+SLOW_TO_COMPILE = (
+    "%s: this step takes seconds to compile, since it has %d array operations. If a Python loop "
+    "makes them, write it with ct.func.scan, whose body is compiled once."
+)
+TOO_LARGE = (
+    "has passed {:,} array operations, which is too many to compile. Write a Python loop with "
+    "ct.func.scan, whose body is compiled once"
+)
 
 
 class CompileError(RuntimeError):

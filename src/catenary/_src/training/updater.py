@@ -14,6 +14,7 @@ from catenary._src.compiler.api import (
     CompiledStep,
     CompileError,
     CompileWarning,
+    SavedShapes,
     describe_failure,
 )
 from catenary._src.data.base import conversion_context
@@ -110,6 +111,7 @@ class StandardUpdater(Updater):
 
     _compiled: CompiledStep[..., None] | None = None
     _compiles = False
+    _shapes: SavedShapes | None = None
     #: The batch of an unfinished `update_core`, and whether the next call must reuse that batch.
     _open_batch: Any = None
     _repeats_batch = False
@@ -196,8 +198,17 @@ class StandardUpdater(Updater):
 
     def update(self) -> None:
         """Call `update_core`, and increment `iteration`."""
-        self.update_core()
+        with using_modes(saved_shapes=self._saved_shapes()):
+            self.update_core()
         self.iteration += 1
+
+    def _saved_shapes(self) -> SavedShapes | None:
+        """Return the steps' counts of shapes, or None in a private run: they have no noise."""
+        if any(map(_is_private, self._optimizers.values())):
+            return None
+        self._shapes = self._shapes or SavedShapes()
+        self._shapes.begin(self.iteration)
+        return self._shapes
 
     def update_core(self) -> None:
         """Fetch and convert a batch, and step the main optimizer. Subclasses override this."""
@@ -269,11 +280,17 @@ class StandardUpdater(Updater):
             optimizer.target.serialize(serializer[f"model:{name}"])
             serialize_run_state(optimizer, serializer, name)
         self.iteration = serializer("iteration", self.iteration)
+        if (shapes := self._saved_shapes()) is not None:
+            shapes.serialize(serializer, "_shapes")
+
+
+def _is_private(optimizer: Any) -> bool:
+    return hasattr(optimizer, "noise_multiplier")
 
 
 def serialize_run_state(optimizer: Any, serializer: Any, name: str) -> None:
     """Save or load a model's recurrent state, except in a private run: that state has no noise."""
-    if not hasattr(optimizer, "noise_multiplier"):
+    if not _is_private(optimizer):
         serialize_recurrent_state(optimizer.target, serializer, f"_recurrent:{name}")
 
 

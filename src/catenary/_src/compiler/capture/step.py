@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from catenary._src.base import gpu
-from catenary._src.base.modes import modes
+from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.provenance import picklable
 from catenary._src.base.tracing_hooks import exchanges, native, tracing
 from catenary._src.base.user_frames import Line, user_line
@@ -39,7 +39,8 @@ def compiling_separately() -> Iterator[None]:
         raise _AbortTrace
     modes.is_in_step = False
     try:
-        yield
+        with using_modes(saved_shapes=None):
+            yield
     finally:
         modes.is_in_step = modes.step_stays_eager = is_in_step
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import logging
 import os
 import threading
 import time
@@ -28,16 +29,20 @@ from catenary._src.compiler.capture.eager_cases import EagerCases
 from catenary._src.compiler.capture.effects.snapshot import Backup
 from catenary._src.compiler.capture.guards import guards
 from catenary._src.compiler.capture.opaque import journal
+from catenary._src.compiler.capture.shapes import Choice, ShapePolicy, shapes_of, size_arguments
 from catenary._src.compiler.capture.trace_lock import try_trace_lock
 from catenary._src.compiler.capture.tracing import Trace, trace, unrepeatable
 from catenary._src.compiler.capture.variant import CheckFailed, Variant
 from catenary._src.compiler.errors import CompileError, CompileWarning, NoNativeCode, UnsafeInputs
+from catenary._src.compiler.ir.graph import Graph
 
 MAX_VARIANTS = 32
 #: The number of traces that a step may spend on new variants, and the number of calls that add one
 #: trace back to that budget.
 BUDGET = 16
 CALLS_PER_TRACE = 200
+#: A step that has spent this long on graphs of this many nodes is told about `scan`.
+NOTICE_SECONDS, LONG_GRAPH = 5.0, 2000
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
@@ -81,6 +86,10 @@ class Variants:
         self._missed: set[Any] = set()  # what traces used, although discovery had left it out
         self._eager_cases = EagerCases(retry_after=CALLS_PER_TRACE)
         self._budget = float(BUDGET)
+        self._shapes = ShapePolicy()
+        self._sizes: set[int | str] = set()  # the int arguments that count as shapes
+        self._paid_for: set[str] = set()  # the chosen shapes that have had their share of budget
+        self._seconds_compiling = 0.0
         self._warned: set[str] = set()
         self._fallback_reason: str | None = None  # why the last trace was abandoned, if it was
         self._why_no_native_code = backends.LOAD_FAILURE  # "" if native code works
@@ -90,25 +99,84 @@ class Variants:
 
     def call(self, call: Call) -> Any:
         """Run `(function, args, kwargs)` natively if a variant fits, or else traced or eagerly."""
-        with self.lock, self.absorption:
+        with self.lock, self.absorption, interrupts.Hold():
             self._earn_budget()
-            with interrupts.Hold():
+            if not modes.is_repeatable:
+                if self._shapes.calls:
+                    return self._run_as_chosen(self._shapes, call)
                 variant, registers = self._lookup(call)
-                if self._why_no_native_code and (variant is None or variant.program is None):
-                    return self._run_without_native_code(call)
-                if variant is None and (known := self._eager_cases.find(call)):
-                    return _run_eagerly(*known)
-                if (variant is None or variant.needs_trace) and self._may_trace(variant):
-                    with try_trace_lock() as is_locked:
-                        # Look again: under the lock, no other thread has stand-ins installed.
-                        variant, registers = self._lookup(call)
-                        if is_locked and variant is None:
-                            return self._begin_variant(call)
-                        if is_locked and variant is not None and variant.needs_trace:
-                            return self._retrace(variant, call, registers)
-                if variant is not None and variant.program is not None:
-                    return self._run_natively(variant, registers)
-                return self._eager.run(call)
+                if (variant is None or variant.program is None) and self._must_wait(call):
+                    return self._eager.run(call)
+                return self._dispatch(call, variant, registers)
+            if (saved := modes.saved_shapes) is None:  # a resumed run would not have the counts
+                return self._dispatch(call, *self._lookup(call))
+            name = getattr(call[0], "__qualname__", type(call[0]).__qualname__)
+            policy = ShapePolicy(**saved[name]).copy()
+            result = self._run_as_chosen(policy, call)
+            # A call that has raised is not counted. Nor is a private one, whose size is secret.
+            if not modes.step_stays_eager:
+                saved[name] = vars(policy)
+            return result
+
+    def _dispatch(self, call: Call, variant: Variant | None, registers: tuple[Any, ...]) -> Any:
+        """Run a call that may be native, given the result of `_lookup`."""
+        if self._why_no_native_code and (variant is None or variant.program is None):
+            return self._run_without_native_code(call)
+        if variant is None and (known := self._eager_cases.find(call)):
+            return _run_eagerly(*known)
+        if (variant is None or variant.needs_trace) and self._may_trace(variant):
+            with try_trace_lock() as is_locked:
+                # Look again: under the lock, no other thread has stand-ins installed.
+                variant, registers = self._lookup(call)
+                if is_locked and variant is None:
+                    return self._begin_variant(call)
+                if is_locked and variant is not None and variant.needs_trace:
+                    return self._retrace(variant, call, registers)
+        if variant is not None and variant.program is not None:
+            return self._run_natively(variant, registers)
+        return self._eager.run(call)
+
+    def _must_wait(self, call: Call) -> bool:
+        """Count a call that is not native yet, and say whether it is too early to trace its shapes.
+
+        Until a step has compiled, shapes that have come only once may never come again.
+        """
+        policy, key = self._shapes, shapes_of(*call[1:], self._sizes)
+        if key in policy.native:
+            return False
+        count = policy.count(key)
+        if not policy.calls and count >= (2 if self.reasons else 3):
+            policy.make_native(key)
+        return bool(policy.calls) or (count == 1 and not self.reasons and self._layout is not None)
+
+    def _run_as_chosen(self, policy: ShapePolicy, call: Call) -> Any:
+        key = shapes_of(*call[1:], self._sizes)
+        choice = policy.choose(key)
+        if choice is Choice.NATIVE:
+            if key not in self._paid_for:  # the policy has a budget of its own
+                self._paid_for = {key, *self._paid_for.intersection(policy.native)}
+                self._budget = max(self._budget, 2)
+            return self._dispatch(call, *self._lookup(call))
+        if choice is Choice.ESTIMATE and not self._why_no_native_code:
+            with try_trace_lock() as is_locked, contextlib.suppress(CompileError):
+                if is_locked:
+                    return self._estimate_costs(policy, call)
+        if policy.shapes > BUDGET and "shapes" not in self._warned:
+            self.warn_once("shapes", errors.MANY_SHAPES.format(self._describe_change(call)))
+        return self._eager.run(call)
+
+    def _estimate_costs(self, policy: ShapePolicy, call: Call) -> Any:
+        """Make a call by tracing it, only to tell `policy` what compiling would cost."""
+        traced = self._trace_first(*self._discover(call)[:2])
+        if traced.graph is None:
+            return self._finish_eagerly(traced)
+        policy.estimate(traced.graph)
+        return traced.commit()
+
+    def _describe_change(self, call: Call) -> str:
+        """Name an argument whose shape differs from an earlier call's, if one is known."""
+        cause = self._discover(call)[2]
+        return f" ({cause})" if "changed" in cause else ""
 
     def call_eagerly(self, call: Call) -> Any:
         with self.lock, interrupts.Hold():
@@ -192,10 +260,29 @@ class Variants:
                 return self._add_variant(layout, values, "")
         return _run_eagerly(layout, values)
 
-    def _add_variant(self, layout: Layout, values: tuple[Any, ...], cause: str) -> Any:
+    def _trace_first(self, layout: Layout, values: tuple[Any, ...]) -> Trace:
+        """Trace a call that no variant admits, and keep what the trace has learned."""
+        began = time.perf_counter()
         traced = trace(layout, values, self.line, True)
         self._missed = merge_hints(self._missed, traced.unwatched)
+        self._sizes |= size_arguments(layout, traced.recording)
         self._fallback_reason = None
+        self._note_compile_time(began, traced.graph)
+        return traced
+
+    def _note_compile_time(self, began: float, graph: Graph | None) -> None:
+        """Add the time since `began`, and point to `scan` once long graphs have taken a while.
+
+        That depends on the machine, so it is logged: a warning may have been made an error.
+        """
+        if graph is not None and (size := len(graph.nodes())) >= LONG_GRAPH:
+            before = self._seconds_compiling
+            self._seconds_compiling += time.perf_counter() - began
+            if before < NOTICE_SECONDS <= self._seconds_compiling:
+                logging.getLogger("catenary").warning(errors.SLOW_TO_COMPILE, self.line, size)
+
+    def _add_variant(self, layout: Layout, values: tuple[Any, ...], cause: str) -> Any:
+        traced = self._trace_first(layout, values)
         if traced.graph is None:
             if not cause:  # a first call may do one-time setup, so do not warn or remember it
                 return traced.commit()
@@ -249,6 +336,7 @@ class Variants:
 
     def _retrace(self, variant: Variant, call: Call, registers: tuple[Any, ...]) -> Any:
         """Retrace the call, check that the trace matches `variant`, and then run it natively."""
+        is_new, start = variant.program is None, time.perf_counter()
         self._begin_building(variant)
         with variant.builder.in_background() if variant.builder else contextlib.nullcontext():
             began = time.perf_counter()
@@ -265,7 +353,9 @@ class Variants:
             if traced.recording.objection is None and traced.signature() != variant.signature:
                 traced.recording.objection = unrepeatable(variant.lines, traced, self.line)
             seconds = time.perf_counter() - began
-        return self._redo_natively(variant, traced, call, seconds)
+        result = self._redo_natively(variant, traced, call, seconds)
+        self._note_compile_time(start, variant.graph if is_new else None)
+        return result
 
     @_without_collections()
     def _begin_building(self, variant: Variant) -> None:

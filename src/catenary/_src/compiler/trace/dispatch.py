@@ -34,6 +34,8 @@ from catenary._src.compiler.trace.tracer import Tracer
 if TYPE_CHECKING:
     from catenary._src.compiler.trace.recording import Recording
 
+#: A step with more array operations would take minutes to compile, and so runs eagerly.
+MAX_NODES = 250_000
 #: Functions whose results depend only on shapes, dtypes and memory addresses, not on values.
 _METADATA = named(
     "can_cast common_type iscomplexobj isrealobj may_share_memory ndim result_type shape "
@@ -64,9 +66,16 @@ def _call_plainly(ufunc: Any, inputs: tuple[Any, ...]) -> Any:
             values.append(x)
         else:
             return None
+    _limit_size(recording)
     if ufunc.nout != 1 or recording.is_abandoned:
         return None
     return new_arrays(recording, ufunc, inputs, {}, recording.attempt(ufunc, *values), inputs)[0]
+
+
+def _limit_size(recording: Any) -> None:
+    is_large = recording is not None and len(recording.lines) > MAX_NODES
+    if is_large and recording.is_active and not recording.is_eager:
+        recording.abandon(errors.TOO_LARGE.format(MAX_NODES), is_lasting=True)
 
 
 def is_plain(x: Any, recording: Recording) -> bool:
@@ -78,6 +87,7 @@ def is_plain(x: Any, recording: Recording) -> bool:
 @placing
 def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run a NumPy function on the concrete values, record it, and return traced results."""
+    _limit_size(modes.trace)
     arguments = leaves((args, kwargs))
     traced = [x for x in arguments if isinstance(x, Traced)]
     if not all(x._recording.is_active for x in traced):  # type: ignore[attr-defined]
