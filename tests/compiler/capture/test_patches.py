@@ -4,7 +4,10 @@ import abc
 import collections
 import collections.abc
 import functools
+import inspect
 import numbers
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -48,7 +51,11 @@ PATCHES = {
     "call that hides the base's": lambda _: (L.Linear, "__call__", scaling),
     "call that hides it in between": lambda _: (ct.Chain, "__call__", scaling),
     "operator": lambda _: (ct.Variable, "__mul__", replacing(ct.Variable.__add__)),
-    "function that a link calls": lambda _: (F, "linear", scaling),
+    "function that a link calls": lambda _: (
+        inspect.getmodule(L.Linear.forward),
+        "linear",
+        scaling,
+    ),
     "update of a parameter": lambda _: (ct.Parameter, "update", repeating),
     "rule without a name": lambda m: (type(m.out.W.update_rule), "update_core", repeating),
     "numpy": lambda _: (np, "exp", replacing(np.exp2)),
@@ -172,3 +179,71 @@ def test_an_unrelated_registration_leaves_a_step_native():
         numbers.Real.register(type("Other", (), {}))
         step(X)
     assert step.compilations == 1
+
+
+LIBRARY = """
+_GAIN, _calls = 2.0, 0
+
+def _helper(x, power=1, *, shift=0.0):
+    return x**power * _GAIN + shift
+
+class _Base:
+    _offset = 1.0
+
+    def _apply(self, x):
+        return _helper(x) + self._offset
+
+class _Derived(_Base):
+    def run(self, x):
+        return self._apply(x)
+
+def decorated(function):
+    return functools.wraps(function)(lambda *args: function(*args))
+
+@decorated
+def public(x, scale=1.0):
+    global _calls
+    _calls += 1
+    return _Derived().run(x) * scale
+"""
+PRIVATE_PATCHES = [
+    "lib._helper = lambda x: x * 5",
+    "lib._GAIN = 3.0",
+    "lib._Base._offset = 4.0",
+    "lib._Base._apply = lambda self, x: x * 5",
+    "lib._Derived._apply = lambda self, x: x * 5",
+    "lib._Derived = type('Other', (), {'run': lambda self, x: x * 5})",
+    "lib._helper.__defaults__ = (2,)",
+    "lib._helper.__kwdefaults__ = {'shift': 1.0}",
+    "lib._helper.__kwdefaults__['shift'] = 1.0",
+    "lib._helper.__code__ = (lambda x, power=1, *, shift=0: x * 5).__code__",
+    "lib.public.__wrapped__.__defaults__ = (3.0,)",
+]
+
+
+@pytest.mark.parametrize("package", ["catenary._src.functions", "scipy.special"])
+@pytest.mark.parametrize("patch", PRIVATE_PATCHES)
+def test_a_patch_of_a_private_name_or_a_default_is_seen_at_once(patch, package, monkeypatch):
+    def scenario(wrap):
+        lib = types.ModuleType(f"{package}._made_up")
+        lib.__file__, lib.functools = "made_up.py", functools
+        monkeypatch.setitem(sys.modules, lib.__name__, lib)
+        exec(LIBRARY, vars(lib))
+        public = lib.public
+        step = wrap(lambda x: public(x))
+        for _ in range(SETTLE):
+            yield (before := step(X)), public(X)
+        assert getattr(step, "compilations", 1) == 1
+        exec(patch, {"lib": lib, "__name__": __name__})
+        assert not np.allclose(public(X), before)
+        yield [step(X) for _ in range(SETTLE)]
+
+    like_eager(scenario)
+
+
+def test_a_new_default_of_a_real_function_is_seen_at_once(monkeypatch):
+    step = ct.compile(lambda x: F.leaky_relu(x))
+    for _ in range(SETTLE):
+        step(X)
+    monkeypatch.setattr(inspect.unwrap(F.leaky_relu), "__defaults__", (0.5,))
+    np.testing.assert_allclose(step(X).array, np.where(X < 0, X / 2, X))

@@ -185,8 +185,9 @@ def _parts(value: Any, skipped: Collection[str], most: int) -> list[Any] | None:
 
 def _attributes(value: Any, skipped: Collection[str]) -> list[Any]:
     """List the values of an instance's attributes, including the public data of its classes."""
+    kind: Any = type(value)
     own = vars(value) if isinstance(value, threading.local) else object_graph.attributes(value)
-    found = {name: vars(base).get(name) for base, name in _class_data(type(value))} | own
+    found = {name: vars(base).get(name) for base, name in _class_data(kind)} | own
     return [item for name, item in found.items() if name not in skipped]
 
 

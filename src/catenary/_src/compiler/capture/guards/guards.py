@@ -7,7 +7,7 @@ from typing import Any
 from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.proxy import real_container
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
-from catenary._src.compiler.capture.guards.readings import Reading, entry_of
+from catenary._src.compiler.capture.guards.readings import Reading
 from catenary._src.compiler.trace.tape import define, exact
 
 Guard = Callable[[tuple[Any, ...]], tuple[Any, ...] | None]
@@ -65,15 +65,11 @@ def compile_guard(layout: Layout, readings: Sequence[Reading] = ()) -> Guard:
 
 
 def _test(reading: Reading, name: str, constants: dict[str, Any]) -> str:
-    """Return the source line that tests a reading, and add the names it uses to `constants`.
-
-    Most readings are unchanged module entries, so those get an inline identity test first.
-    """
+    """Return the source line that tests a reading, and add the names it uses to `constants`."""
     constants[name] = reading
-    if reading.function is not entry_of:
+    if reading.shortcut is None:
         return f" if not {name}.holds(): return None"
-    constants[f"{name}d"], constants[f"{name}k"] = reading.args
-    constants[f"{name}e"] = reading.value
+    constants[f"{name}d"], constants[f"{name}k"], constants[f"{name}e"] = reading.shortcut
     return f" if {name}d.get({name}k) is not {name}e and not {name}.holds(): return None"
 
 

@@ -9,12 +9,20 @@ import numpy
 from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.discovery import is_immutable
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
+from catenary._src.compiler.capture.guards import numpy_settings
 from catenary._src.compiler.capture.observation import purity
 from catenary._src.compiler.capture.observation.patches import LibraryGuard
 from catenary._src.compiler.capture.variant import Variant
 
 #: Places that only lead to other slots, and are not listed since they tell a user nothing.
 _STRUCTURAL = (places.ROOT, places.NAMESPACE, places.SIZE, places.CELL, places.CREATOR)
+#: The functions of the guards whose values would tell a user nothing.
+_SUMMARIES = (
+    LibraryGuard.holds,
+    numpy_settings.traps_errors,
+    numpy_settings.scalar_format,
+    numpy_settings.array_format,
+)
 #: Places of a Variable that are listed only when their value differs from this default.
 _USUAL = {places.LOSS_SCALE: None, places.REQUIRES_GRAD: True}
 
@@ -29,7 +37,7 @@ def _lines(variant: Variant) -> Iterator[str]:
         if _is_listed(slot):
             yield f"{slot.name} {_requirement(slot, variant.layout)}"
     for reading in variant.readings:
-        if reading.function is LibraryGuard.holds:
+        if reading.function in _SUMMARIES:
             yield f"{reading.name} is unchanged"
         elif isinstance(reading.value, numpy.ndarray | list):
             yield f"{reading.name} has the same contents"

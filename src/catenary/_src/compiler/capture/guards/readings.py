@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,10 @@ class Reading:
 
     Attributes:
         name: The value's name in messages.
-        value: The result during the trace. A module entry that is this same object passes with no
-            further comparison.
+        value: The result during the trace.
         key: `exact(value)`, which `holds` compares.
+        shortcut: None, or `(source, key, found)`. The guard then holds with no call of `function`
+            while `source.get(key)` is the object `found`.
     """
 
     name: str
@@ -24,11 +26,21 @@ class Reading:
     args: tuple[Any, ...]
     value: Any
     key: Hashable
+    shortcut: tuple[Any, Any, Any] | None
 
     @classmethod
-    def take(cls, name: str, function: Callable[..., Any], *args: Any) -> "Reading":
+    def take(
+        cls,
+        name: str,
+        function: Callable[..., Any],
+        *args: Any,
+        variable: ContextVar[Any] | None = None,
+    ) -> "Reading":
+        """Call `function(*args)`. Give `variable` if the result depends on nothing else."""
         value = function(*args)
-        return cls(name, function, args, value, exact(value))
+        shortcut = (*args, value) if function is entry_of else None
+        shortcut = (variable, None, variable.get(None)) if variable else shortcut
+        return cls(name, function, args, value, exact(value), shortcut)
 
     def holds(self) -> bool:
         return exact(self.function(*self.args)) == self.key

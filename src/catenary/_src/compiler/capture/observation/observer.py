@@ -17,10 +17,13 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+import numpy
+
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.provenance import is_in_package
 from catenary._src.compiler import errors
 from catenary._src.compiler.capture.discovery import cached, code
+from catenary._src.compiler.capture.guards import numpy_settings
 from catenary._src.compiler.capture.guards.readings import entry_of
 from catenary._src.compiler.capture.observation import lookups, purity, references
 from catenary._src.compiler.capture.observation.instruction_events import InstructionEvents
@@ -44,7 +47,8 @@ class Observer:
         #: Maps the `id` of each code object that has run to the object and its call handler.
         self._callees: dict[int, tuple[CodeType, _Handler | None]] = {}
         self._ours: set[int] = set()  # the keys of `_callees` that need no handler
-        self._called_by_user: set[int] = set()  # the keys of library code that user code led to
+        #: The keys of the other libraries' code, each with whether user code led to it.
+        self._library_code: set[tuple[int, bool]] = set()
         self._checked_lines: set[tuple[int, int]] = set()
         self._checked_offsets: set[tuple[int, int]] = set()
         #: Maps each name that an import binds to the module, and the attributes loaded from it.
@@ -57,6 +61,7 @@ class Observer:
         """Run and observe the call. A debugger's or coverage's trace function is suspended."""
         if not references.KNOWS_THIS_PYTHON:
             self._reads.stay_eager("is run by a Python that this release of catenary does not know")
+        self._reads.read_numpy_settings()
         self._reads.read_arguments()
         if self._recording.is_abandoned:
             return function(*args, **kwargs)
@@ -129,6 +134,8 @@ class Observer:
                 reads.library.note_call(frame)
                 reads.read_on_our_objects(frame.f_code.co_names)
             return None
+        if frame.f_globals is numpy.get_printoptions.__globals__:  # an array becomes text
+            reads.read_print_options(numpy_settings.array_format)
         if name.startswith(("importlib._bootstrap", "_frozen_importlib")):
             return self._skip
         if name in ("abc.ABCMeta.__instancecheck__", "abc.ABCMeta.__subclasscheck__"):
@@ -153,7 +160,7 @@ class Observer:
         given = frame.f_locals
         cls = given["subclass"] if "subclass" in given else given["instance"].__class__
         if isinstance(cls, type):
-            self._reads.library.note_question(cls, given["cls"])
+            self._reads.library.note_subclass_test(cls, given["cls"])
 
     def _on_library_call(self, frame: FrameType) -> _TraceFunction | None:
         """Check the purity of a call into NumPy, SciPy or the standard library."""
@@ -169,10 +176,11 @@ class Observer:
         if origin is None or purity.is_machinery(origin.f_globals.get("__name__")):
             return None
         name, is_users = _name(frame), self._reads.is_walked(origin.f_code)
-        if is_users and id(frame.f_code) not in self._called_by_user:
-            self._called_by_user.add(id(frame.f_code))
-            self._reads.read_code(frame.f_code)
+        if (id(frame.f_code), is_users) not in self._library_code:
+            self._library_code.add((id(frame.f_code), is_users))
             self._reads.library.note_call(frame)
+            if is_users:
+                self._reads.read_code(frame.f_code)
         if code.package_of(name) in sys.stdlib_module_names and (callers or not is_users):
             is_judged = purity.may_be_callback(name, _name(callers[0] if callers else origin))
         else:

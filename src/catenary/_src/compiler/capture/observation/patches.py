@@ -1,26 +1,28 @@
 """Guards against changes to the library code that a trace ran: monkey patches and `ABC.register`.
 
 User code is guarded by the layout. Library code is too large to compare before each call, so these
-guards cover only the public names that the trace used.
+guards cover the functions that ran, and the names that those functions use.
 """
 
 import abc
 import builtins
-import collections
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy
 
+from catenary._src.base import object_graph
 from catenary._src.compiler.capture.discovery import code
+from catenary._src.compiler.capture.guards.stamps import HAS_DICT_VERSIONS, Stamps
+from catenary._src.compiler.capture.observation import references
 
 _IS_IMMUTABLE_TYPE = 1 << 8  # a bit of `type.__flags__`
 
-#: A module's or a class's namespace, and some of its names.
-Entries = tuple[Mapping[str, Any], list[str]]
+#: The namespace of a module or a class, and some of its names.
+Entries = tuple[dict[str, Any], list[str]]
 
 
 class LibraryUse:
@@ -29,42 +31,45 @@ class LibraryUse:
     def __init__(self) -> None:
         #: Maps the `id` of a module's namespace to the namespace and the names looked up in it.
         self._modules: dict[int, tuple[dict[str, Any], set[str]]] = {}
-        #: Maps each class to whether the step holds an instance, which exposes even a private
-        #: class.
-        self._classes: dict[type, bool] = {}
+        self._classes: dict[type, None] = {}
         self._names: set[str] = set()
-        self._questions: dict[tuple[type, type], None] = {}
+        self._variables: set[str] = set()  # the globals that the code assigns, such as counters
+        self._subclass_tests: dict[tuple[type, type], None] = {}
 
     def note_call(self, frame: types.FrameType) -> None:
-        """Record the modules and classes that a library function names, and its own class."""
-        names = frame.f_code.co_names
+        """Record a library function or its class, and the modules and classes that it names."""
+        names, own = frame.f_code.co_names, frame.f_code.co_qualname.partition(".")[0]
         self._names.update(names)
-        owner = frame.f_globals.get(frame.f_code.co_qualname.partition(".")[0])
-        if isinstance(owner, type):
-            self._classes.setdefault(owner, False)
+        self._variables.update(references.assigned_globals(frame.f_code))
+        if isinstance(owner := frame.f_globals.get(own), type):
+            self._classes[owner] = None
+        elif own in frame.f_globals:
+            self._used_in(frame.f_globals).add(own)
         pending = [frame.f_globals, vars(numpy)]  # NumPy is often in a local variable, `xp`
         for namespace in pending:
             used = namespace.keys() & names
-            self._modules.setdefault(id(namespace), (namespace, set()))[1].update(used)
+            self._used_in(namespace).update(used)
             for value in map(namespace.get, used):
                 self.note_class(value)
                 if type(value) is types.ModuleType and all(x is not vars(value) for x in pending):
                     pending.append(vars(value))
 
-    def note_builtin(self, name: str) -> None:
-        self._names.add(name)
-        self._modules.setdefault(id(vars(builtins)), (vars(builtins), set()))[1].add(name)
+    def _used_in(self, namespace: dict[str, Any]) -> set[str]:
+        return self._modules.setdefault(id(namespace), (namespace, set()))[1]
 
-    def note_class(self, cls: Any, is_held: bool = False) -> None:
+    def note_builtin(self, name: str) -> None:
+        self._used_in(vars(builtins)).add(name)
+
+    def note_class(self, cls: Any) -> None:
         """Record a class and its bases. A standard-library class waits until a method runs."""
-        if issubclass(type(cls), type) and not self._classes.get(cls):
+        if issubclass(type(cls), type) and cls not in self._classes:
             for base in cls.__mro__:
                 if code.package_of(base.__module__) not in sys.stdlib_module_names:
-                    self._classes[base] = self._classes.get(base) or (is_held and base is cls)
+                    self._classes[base] = None
 
-    def note_question(self, cls: type, abstract: type) -> None:
+    def note_subclass_test(self, cls: type, abstract: type) -> None:
         """Note that the trace asked whether `cls` is a subclass of an abstract base class."""
-        self._questions[cls, abstract] = None
+        self._subclass_tests[cls, abstract] = None
 
     def guard(
         self, has_run: Callable[[types.CodeType], bool], is_walked: Callable[[type], bool]
@@ -75,54 +80,41 @@ class LibraryUse:
             has_run: Tells whether the trace ran a code object. Other Python functions get no guard.
             is_walked: Tells whether a class is in the layout, and so has guards already.
         """
-
-        def is_used(name: str, value: Any) -> bool:
-            if functions := _functions_in(value):
-                return _is_public(name) and any(has_run(x.__code__) for x in functions)
-            if name.startswith("_"):
-                return _is_public(name) and callable(value)
-            return name in self._names and type(value) is not types.MemberDescriptorType
-
-        is_exported = _export_test()
         classes = [
-            cls
-            for cls, is_held in self._classes.items()
+            object_graph.contents(vars(cls))[0]  # the dict behind the read-only view
+            for cls in self._classes
             if not (cls.__flags__ & _IS_IMMUTABLE_TYPE or is_walked(cls))
-            and (is_held or is_exported(cls))
         ]
-        candidates: list[tuple[Mapping[str, Any], Any]] = [(vars(x), vars(x)) for x in classes]
+        candidates = [
+            (x, [name for name in x if self._may_be_used(name, x[name])]) for x in classes
+        ]
         for namespace, names in self._modules.values():
-            # Guard only a module's callables, since its data may be a cache or a counter.
-            if _is_public(str(namespace.get("__name__"))):
-                candidates.append((namespace, [x for x in names if callable(namespace.get(x))]))
-        entries = [
-            (x, [name for name in names if is_used(name, x[name])]) for x, names in candidates
-        ]
-        return LibraryGuard([each for each in entries if each[1]], classes, list(self._questions))
+            candidates.append((namespace, [*(names & namespace.keys()) - self._variables]))
+        functions: dict[types.FunctionType, None] = {}
+
+        def is_used(value: Any) -> bool:
+            inside = list(_functions_in(value))
+            functions.update(ran := {x: None for x in inside if has_run(x.__code__)})
+            return bool(ran) or not inside
+
+        entries = [(x, [name for name in names if is_used(x[name])]) for x, names in candidates]
+        return LibraryGuard(entries, classes, list(functions), list(self._subclass_tests))
+
+    def _may_be_used(self, name: str, member: Any) -> bool:
+        """Whether a class's member is code, or is data that the library code names."""
+        if name.startswith("__") or any(_functions_in(member)):
+            return callable(member) or any(_functions_in(member))
+        return name in self._names and type(member) is not types.MemberDescriptorType
 
 
-def _is_public(name: str) -> bool:
-    """Whether no part of a dotted name is private. Special methods are public."""
-    return name.endswith("__") or "._" not in f".{name}"
-
-
-def _export_test() -> Callable[[type], bool]:
-    """Return a predicate for whether a class is exported by a public module of its package."""
-    namespaces = collections.defaultdict(list)
-    for name, module in list(sys.modules.items()):
-        if _is_public(name) and type(module) is types.ModuleType:
-            namespaces[code.package_of(name)].append(vars(module))
-    return lambda cls: any(
-        x.get(cls.__name__) is cls for x in namespaces[code.package_of(cls.__module__)]
-    )
-
-
-def _functions_in(value: Any) -> list[types.FunctionType]:
-    """List the Python functions that make up a function, a method or a property."""
+def _functions_in(value: Any) -> Iterator[types.FunctionType]:
+    """Yield the Python functions that make up a function, a method or a property."""
     kind = type(value)
     parts = (value.fget, value.fset) if kind is property else (value,)
-    parts = (value.__func__,) if kind in (classmethod, staticmethod) else parts
-    return [part for part in parts if type(part) is types.FunctionType]
+    for part in (value.__func__,) if kind in (classmethod, staticmethod) else parts:
+        if type(part) is types.FunctionType:
+            yield part
+            yield from _functions_in(getattr(part, "__wrapped__", None))
 
 
 class LibraryGuard:
@@ -130,36 +122,56 @@ class LibraryGuard:
 
     Args:
         entries: The namespaces and names whose values must not change.
-        classes: The classes that must gain no member, since a new member could hide an inherited
-            one.
-        questions: Pairs of a class and an abstract base class, whose `issubclass` must not change.
+        classes: The namespaces of the classes that must gain no member, since a new member could
+            hide an inherited one.
+        functions: The functions whose code and default arguments must not change.
+        subclass_tests: Pairs of a class and an abstract base class, whose `issubclass` must not
+            change.
     """
 
     def __init__(
-        self, entries: list[Entries], classes: list[type], questions: list[tuple[type, type]]
+        self,
+        entries: list[Entries],
+        classes: list[dict[str, Any]],
+        functions: list[types.FunctionType],
+        subclass_tests: list[tuple[type, type]],
     ) -> None:
-        self._entries, self._questions = entries, questions
-        self._namespaces = [*(namespace for namespace, _ in entries), *map(vars, classes)]
+        self.functions, self._subclass_tests = functions, subclass_tests
+        self._keywords = [(x, dict(x.__kwdefaults__)) for x in functions if x.__kwdefaults__]
+        self._function_stamps = Stamps.of_functions(functions)
+        self._pointers = self._function_stamps.read()
+        entries = [(namespace, names) for namespace, names in entries if names]
+        self._namespaces = [*(namespace for namespace, _ in entries), *classes]
         self._readers: list[Any] = [operator.itemgetter(*names) for _, names in entries]
         self._readers += [len] * len(classes)
+        self._dict_stamps = Stamps.of_dicts(self._namespaces) if HAS_DICT_VERSIONS else None
+        self._versions = b""  # the dicts' stamps when their entries were last found unchanged
         self._values = list(map(operator.call, self._readers, self._namespaces))
-        self._token, self._answers = abc.get_cache_token(), self._ask()
+        self._token, self._answers = abc.get_cache_token(), self._test_subclasses()
 
-    def _ask(self) -> list[bool]:
-        return [issubclass(*question) for question in self._questions]
+    def _test_subclasses(self) -> list[bool]:
+        return [issubclass(*pair) for pair in self._subclass_tests]
 
     def holds(self) -> bool:
         if (token := abc.get_cache_token()) != self._token:  # some class has been registered
-            if self._ask() != self._answers:
+            if self._test_subclasses() != self._answers:
                 return False
             self._token = token
         try:
-            return list(map(operator.call, self._readers, self._namespaces)) == self._values
+            return self._are_functions_unchanged() and self._are_entries_unchanged()
         except (KeyError, ValueError):  # an entry is gone, or has become an array
             return False
 
-    def functions(self) -> Iterator[types.FunctionType]:
-        """Yield the guarded Python functions, which include any patches by the user."""
-        for namespace, names in self._entries:
-            for name in names:
-                yield from _functions_in(namespace[name])
+    def _are_functions_unchanged(self) -> bool:
+        for function, defaults in self._keywords:
+            if function.__kwdefaults__ != defaults:
+                return False
+        return self._function_stamps.read() == self._pointers
+
+    def _are_entries_unchanged(self) -> bool:
+        versions = self._dict_stamps.read() if self._dict_stamps else b""
+        if not versions or versions != self._versions:
+            if list(map(operator.call, self._readers, self._namespaces)) != self._values:
+                return False
+            self._versions = versions
+        return True

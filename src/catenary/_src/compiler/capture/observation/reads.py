@@ -23,6 +23,7 @@ from catenary._src.compiler.capture.discovery import code, places
 from catenary._src.compiler.capture.discovery.discovery import PLAIN_OBJECTS, is_immutable
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.discovery.walk import REFLECTION
+from catenary._src.compiler.capture.guards import numpy_settings
 from catenary._src.compiler.capture.guards.readings import Reading, entry_of, logger_level
 from catenary._src.compiler.capture.observation import clock, purity, references
 from catenary._src.compiler.capture.observation.patches import LibraryGuard, LibraryUse
@@ -90,7 +91,7 @@ class Reads:
         elif slot.place is places.CELL_CONTENTS and purity.is_module_or_class(held):
             self._cells[slot.name].append(held)
         self.library.note_class(value)
-        self.library.note_class(type(value), is_held=True)
+        self.library.note_class(type(value))
         if slot.kind is Kind.OBJECT:
             for cls in filter(code.is_catenarys, slot.expected.__mro__):
                 self._our_classes.setdefault(cls, vars(cls))
@@ -116,10 +117,12 @@ class Reads:
 
     # Verdicts
 
-    def guard(self, name: str, function: Callable[..., Any], *args: Any) -> None:
+    def guard(
+        self, name: str, function: Callable[..., Any], *args: Any, variable: Any = None
+    ) -> None:
         """Have each native call check that `function(*args)` gives what it gives now."""
         if (key := (function, exact(args))) not in self.readings:
-            self.readings[key] = Reading.take(name, function, *args)
+            self.readings[key] = Reading.take(name, function, *args, variable=variable)
 
     def forbid_changes(self, name: str, read: Callable[..., Any], value: object) -> None:
         """Stay eager if the step changes `read(value)`, which native code would not do again."""
@@ -139,7 +142,7 @@ class Reads:
         if self.recording.is_abandoned:
             return
         guard, in_layout = self.library.guard(has_run, self.is_walked), set(map(id, self._values))
-        for function in guard.functions():
+        for function in guard.functions:
             if self.is_walked(function.__code__) and id(function) not in in_layout:
                 # A user's patch, whose closure is not in the layout.
                 self.miss(function.__qualname__, function)
@@ -191,6 +194,17 @@ class Reads:
         # `singledispatch` and `match` depend on `ABC.register` without a visible subclass test.
         if "get_cache_token" in called.co_names or references.matches_container(called):
             self.guard("the number of calls of ABC.register", abc.get_cache_token)
+
+    def read_numpy_settings(self) -> None:
+        """Guard the settings that any step depends on. Native code cannot trap an overflow."""
+        traps, state = numpy_settings.traps_errors, numpy_settings.ERROR_STATE
+        self.guard("whether numpy.errstate traps errors", traps, variable=state)
+        self.read_print_options(numpy_settings.scalar_format)
+        if traps():
+            self.stay_eager("runs under a numpy.errstate that does more than warn")
+
+    def read_print_options(self, options: Callable[[], object]) -> None:
+        self.guard("NumPy's print format", options, variable=numpy_settings.PRINT_OPTIONS)
 
     def read_arguments(self) -> None:
         """Check the values that the step can reach without loading a name, such as arguments."""

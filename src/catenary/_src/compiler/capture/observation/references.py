@@ -176,6 +176,14 @@ def callee(steps: Sequence[Instruction], index: int) -> tuple[str, Any]:
     return steps[index][:2]
 
 
+def assigned_globals(code: CodeType) -> list[str]:
+    """List the globals that `code` assigns. Most code assigns none, and needs no decoding."""
+    may_assign = dis.opmap["STORE_GLOBAL"] in code.co_code[::2]
+    return (
+        [x.argument for x in instructions(code) if x.name == "STORE_GLOBAL"] if may_assign else []
+    )
+
+
 def has_docstring(code: CodeType) -> bool:
     """Whether the first constant of `code` is the place of a function's docstring."""
     if sys.version_info >= (3, 14):
