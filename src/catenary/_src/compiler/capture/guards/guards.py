@@ -1,7 +1,8 @@
 """Generating the function that tests a whole layout, and describing how two layouts differ."""
 
+import collections
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from catenary._src.compiler.capture.discovery import places
@@ -13,7 +14,7 @@ from catenary._src.compiler.trace.tape import define, exact
 Guard = Callable[[tuple[Any, ...]], tuple[Any, ...] | None]
 
 #: For each kind, the condition under which a slot's value `v` fails. `e` is `Slot.expected`, and
-#: `a`, `b` and `c` are the items of `e`.
+#: `a`, `b` and `c` are the items of `e`. `first` is the value that an alias must be.
 _FAILS = {
     Kind.VALUE: "{v} is not {e} and exact({v}) != exact({e})",
     Kind.NUMBER: "type({v}) is not {e}",
@@ -21,7 +22,7 @@ _FAILS = {
     Kind.BYTES: "exact({v}) != {e}",
     Kind.ITEMS: "type({v}) is not {a} or not has_items({v}, {b})",
     Kind.IDENTITY: "{v} is not {e}",
-    Kind.ALIAS: "{v} is not v{number}",
+    Kind.ALIAS: "{v} is not {first}",
     Kind.OBJECT: "type({v}) is not {e}",
     Kind.SEQUENCE: "type({v}) is not {a} or len({v}) != {b}",
     Kind.MAPPING: "type({v}) is not {a} or not has_items({v}, {b})",
@@ -31,37 +32,64 @@ _FAILS = {
 }
 
 
+#: A larger layout is tested by loops over tables. Python needs kilobytes to compile each line.
+MAX_UNROLLED = 2000
+
+
 def compile_guard(layout: Layout, readings: Sequence[Reading] = ()) -> Guard:
     """Generate a guard, which maps a call to its slot values, or to None if any test fails."""
     constants: dict[str, Any] = {**places.HELPERS, "exact": exact, "has_items": _has_items}
     constants["real_container"] = real_container
-    lines, aliases = ["def run(v0):"], []
-    for slot in layout[1:]:
-        n = slot.number
-        constants[f"k{n}"], constants[f"e{n}"] = slot.key, slot.expected
-        if slot.kind in (Kind.ARRAY, Kind.ITEMS, Kind.SEQUENCE, Kind.MAPPING):
-            constants.update(zip((f"a{n}", f"b{n}", f"c{n}"), slot.expected, strict=False))
-        owners = slot.operands or ([slot.parent.number] if slot.parent else [])
-        source = _source(slot).format(owner=", ".join(f"v{x}" for x in owners), key=f"k{n}")
-        if (layout[slot.expected] if slot.kind is Kind.ALIAS else slot).is_long:
-            source = f"real_container({source})"  # another call may have put a proxy there
-        lines.append(f" v{n} = {source}")
-        names = {letter: f"{letter}{n}" for letter in "veabc"}
-        number = slot.expected if slot.kind is Kind.ALIAS else None
-        test = f" if {_failure(slot).format(**names, number=number)}: return None"
-        if slot.kind is Kind.ALIAS:
-            aliases.append(test)
-        elif slot.parent is not None or slot.kind is not Kind.IDENTITY:
-            lines.append(test)
+    generate = _unrolled if len(layout) <= MAX_UNROLLED else _looped
+    lines = ["def run(v0):", *generate(layout, constants)]
     # Objects that were distinct must stay distinct, since the trace assumed no aliasing.
-    distinct = [f"v{slot.number}," for slot in layout if slot.is_distinct]
-    lines += [
-        *aliases,
-        f" if len({{*map(id, ({''.join(distinct)}))}}) != {len(distinct)}: return None",
-    ]
+    if len(distinct := [slot.number for slot in layout if slot.is_distinct]) > 1:
+        constants["distinct"] = operator.itemgetter(*distinct)
+        lines.append(f" if len({{*map(id, distinct(values))}}) != {len(distinct)}: return None")
     lines += [_test(reading, f"r{i}", constants) for i, reading in enumerate(readings)]
-    lines.append(f" return ({''.join(f'v{slot.number},' for slot in layout)})")
-    return define(lines, constants)
+    return define([*lines, " return values"], constants)
+
+
+def _unrolled(layout: Layout, constants: dict[str, Any]) -> Iterator[str]:
+    """Yield the lines that test one slot after another, and set `values`."""
+    for slot in sorted(layout[1:], key=lambda slot: slot.kind is Kind.ALIAS):
+        n = slot.number
+        names = {letter: f"{letter}{n}" for letter in "vkeabc"}
+        constants.update(zip((names[letter] for letter in "keabc"), _row(slot), strict=True))
+        owner = ", ".join(f"v{x}" for x in _owners(slot))
+        first = f"v{slot.expected}" if slot.kind is Kind.ALIAS else ""
+        yield f" v{n} = {_source(slot, layout).format(owner=owner, key=names['k'])}"
+        yield f" if {_failure(slot).format(**names, first=first)}: return None"
+    yield f" values = ({''.join(f'v{slot.number},' for slot in layout)})"
+
+
+def _looped(layout: Layout, constants: dict[str, Any]) -> Iterator[str]:
+    """Yield a loop for each set of slots with the same depth and the same test; set `values`."""
+    depths, tables = [0], collections.defaultdict(list)
+    for slot in layout[1:]:
+        owners = _owners(slot)
+        depths.append(1 + max((depths[x] for x in owners), default=0))
+        owner = "*map(found.__getitem__, p)" if slot.operands else "found[p]"
+        group = slot.kind is Kind.ALIAS, depths[-1], _source(slot, layout), owner, _failure(slot)
+        tables[group].append((slot.number, slot.operands or max(owners, default=0), *_row(slot)))
+    yield f" found = [v0] * {len(layout)}"
+    for i, (*_, source, owner, failure) in enumerate(groups := sorted(tables)):
+        constants[f"table{i}"] = tables[groups[i]]
+        yield f" for n, p, k, e, a, b, c in table{i}:"
+        yield f"  v = found[n] = {source.format(owner=owner, key='k')}"
+        yield f"  if {failure.format(**{x: x for x in 'veabc'}, first='found[e]')}: return None"
+    yield " values = tuple(found)"
+
+
+def _owners(slot: Slot) -> tuple[int, ...]:
+    """Return the numbers of the slots from whose values a slot's value is read."""
+    return slot.operands or ((slot.parent.number,) if slot.parent else ())
+
+
+def _row(slot: Slot) -> tuple[Any, ...]:
+    """Return a slot's key, and what `_FAILS` calls `e`, `a`, `b` and `c`."""
+    has_items = slot.kind in (Kind.ARRAY, Kind.ITEMS, Kind.SEQUENCE, Kind.MAPPING)
+    return (slot.key, slot.expected, *(slot.expected if has_items else ()), None, None, None)[:5]
 
 
 def _test(reading: Reading, name: str, constants: dict[str, Any]) -> str:
@@ -73,12 +101,14 @@ def _test(reading: Reading, name: str, constants: dict[str, Any]) -> str:
     return f" if {name}d.get({name}k) is not {name}e and not {name}.holds(): return None"
 
 
-def _source(slot: Slot) -> str:
+def _source(slot: Slot, layout: Layout) -> str:
     """Return the template that reads a slot, with plain indexing if the key is known to exist."""
     owner = slot.parent
     is_checked = owner is not None and owner.kind is Kind.MAPPING and owner.expected[0] is dict
     is_entry = slot.place in (places.ATTRIBUTE, places.DICT_ITEM)
-    return (places.ITEM if is_checked and is_entry else slot.place).source
+    source = (places.ITEM if is_checked and is_entry else slot.place).source
+    may_be_proxy = (layout[slot.expected] if slot.kind is Kind.ALIAS else slot).is_long
+    return f"real_container({source})" if may_be_proxy else source  # as in another thread's call
 
 
 def _failure(slot: Slot) -> str:

@@ -45,7 +45,7 @@ class Stamps:
     def __init__(self, addresses: list[int], owners: object) -> None:
         self._owners = owners
         first, last = min(addresses, default=id(self)), max(addresses, default=id(self))
-        span = (ctypes.c_size_t * 1).from_address(first)
+        span: Any = (ctypes.c_size_t * 1).from_address(first)
         # Most of this view is not valid memory, so nothing but the gather may get hold of it.
         self._gather = as_strided(
             numpy.frombuffer(span, numpy.uintp), [(last - first) // _WORD + 1]
