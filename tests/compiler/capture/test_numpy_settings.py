@@ -43,6 +43,26 @@ def test_a_handler_hears_of_each_overflow(action):
     assert heard.getvalue().count("overflow") == SETTLE
 
 
+@pytest.mark.parametrize("action", ["raise", "call"])
+def test_an_errstate_inside_a_step_traps_on_each_call(action):
+    def refuse(kind, _):
+        raise FloatingPointError(kind)
+
+    def scenario(wrap):
+        @wrap
+        def step(x, scale):
+            try:
+                with np.errstate(over=action, call=refuse):
+                    return np.exp(x * scale)
+            except FloatingPointError:
+                return -x
+
+        yield [step(x, 1.0) for x in [SMALL] * SETTLE + [LARGE, SMALL, LARGE]]
+
+    (warning,) = warnings_like_eager(scenario)
+    assert "errstate" in warning
+
+
 TEXTS = {
     "a scalar": (lambda: repr(np.float64(0.5)), {"legacy": "1.25"}),
     "a scalar, by a method": (lambda: np.float64(0.5).__repr__(), {"legacy": "1.25"}),

@@ -153,17 +153,6 @@ def test_a_step_may_catch_an_error_of_a_host_scalar():
         assert_alike(step(np.ones(2), r), function(np.ones(2), r))
 
 
-def test_floating_point_errors_cannot_be_asked_for():
-    def function(v):
-        with np.errstate(over="raise"):
-            return np.exp(v)
-
-    step = ct.compile(function)
-    step(np.ones(2))
-    with pytest.raises(ct.CompileError, match=r"test_refusals\.py.*errstate"):
-        step(np.ones(2))
-
-
 def test_a_shape_that_depends_on_data_is_checked_even_when_it_was_empty():
     def function(j):
         return np.delete(j, j).sum()

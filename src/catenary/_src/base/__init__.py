@@ -3,3 +3,5 @@
 Start with `arrays.py` and `config.py`. `tracing_hooks` is the interface through which eager code
 cooperates with the compiler.
 """
+
+__role__ = "machinery"  # see `base.provenance.Role`

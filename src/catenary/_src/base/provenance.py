@@ -2,9 +2,14 @@
 
 A pickle names a class by its `__module__`. That attribute is therefore set to a public path, which
 stays the same when the source is rearranged. Code that needs the real module asks this file.
+
+A definition's `Role` tells the compiler how to treat it in a step. The marker stands with the code,
+so that moving or renaming the code changes nothing.
 """
 
+import enum
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any, ForwardRef, TypeVar
 
@@ -74,11 +79,49 @@ def defining_module(definition: Any) -> str:
     return _real_modules.get(id(definition)) or str(getattr(definition, "__module__", ""))
 
 
-def is_in_package(module: object, package: str) -> bool:
-    """Whether `module` is the name of a module in `package` of `_src`, such as "optim.hooks"."""
-    return isinstance(module, str) and f"{module}.".startswith(f"catenary._src.{package}.")
-
-
 def is_defined_in(definition: Any, package: str) -> bool:
     """Whether the source of a class or a function is in `package` of `_src`."""
-    return is_in_package(defining_module(definition), package)
+    return f"{defining_module(definition)}.".startswith(f"catenary._src.{package}.")
+
+
+class Role(enum.Enum):
+    """How a compiled step may use a part of the library.
+
+    A module or a package states its role as `__role__ = "impure"`, and a class or a function as
+    `@Role.IMPURE.mark`. The innermost marker decides.
+    """
+
+    #: The default. Results and effects depend only on arguments, so the code can be traced.
+    PURE = "pure"
+    #: Uses files, clocks or `numpy.random`. A step that calls such code stays eager.
+    IMPURE = "impure"
+    #: Supports a trace. No result depends on its calls of other libraries, so any is allowed.
+    MACHINERY = "machinery"
+    #: Machinery that native code calls back into, so its objects need no guards.
+    CALLBACK = "callback"
+    #: The compiler. Its objects are caches and stand-ins, which are no part of a step's state.
+    COMPILER = "compiler"
+
+    def mark(self, definition: T) -> T:
+        _roles[_dotted_name(definition)] = self
+        return definition
+
+
+_roles: dict[str, Role] = {}
+
+
+def _dotted_name(definition: Any) -> str:
+    return f"{defining_module(definition)}.{definition.__qualname__}"
+
+
+def role_of(code: object) -> Role | None:
+    """Return the role of a class, or of the code with a dotted name; None if it is not ours."""
+    name = code if isinstance(code, str) else _dotted_name(code)
+    if name.partition(".")[0] != "catenary":
+        return None
+    while name:
+        marker = _roles.get(name) or getattr(sys.modules.get(name), "__dict__", {}).get("__role__")
+        if marker:
+            return Role(marker)
+        name = name.rpartition(".")[0]
+    return Role.PURE

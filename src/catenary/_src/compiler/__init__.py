@@ -5,3 +5,5 @@ The folders follow the pipeline: `capture` finds the step's state, `trace` recor
 the code. Outside code imports only `api.py`. Start with `capture/step.py`, and
 docs/architecture.md.
 """
+
+__role__ = "compiler"  # see `base.provenance.Role`

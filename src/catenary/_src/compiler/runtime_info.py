@@ -8,6 +8,8 @@ from typing import TextIO
 from catenary._src.base import gpu
 from catenary._src.base.version import __version__
 
+__role__ = "impure"  # see `base.provenance.Role`
+
 _REQUIRED = "NumPy", "SciPy", "llvmlite"
 _OPTIONAL = "h5py", "matplotlib", "mpi4py", "safetensors", "tensorboardX"
 

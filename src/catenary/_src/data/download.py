@@ -6,6 +6,8 @@ import shutil
 
 from catenary._src.io.protocol.files import Path, atomic_write
 
+__role__ = "impure"  # see `base.provenance.Role`
+
 _TIMEOUT = 60
 _root: str | None = None
 

@@ -2,3 +2,5 @@
 
 The three files are independent of each other. `catenary/__init__.py` uses all of them.
 """
+
+__role__ = "machinery"  # see `base.provenance.Role`

@@ -11,6 +11,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, force_array
 from catenary._src.base.checks import checked_count
+from catenary._src.base.provenance import Role
 from catenary._src.compiler.api import (
     Batch,
     ClippedSums,
@@ -418,6 +419,7 @@ class PrivateOptimizer:
     # Accounting
 
     @property
+    @Role.IMPURE.mark
     def _ledger(self) -> Ledger:
         return self._books.get()
 

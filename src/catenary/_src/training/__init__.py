@@ -3,3 +3,5 @@
 Start with `trainer.py`, which calls an updater (`updater.py`) and then the extensions whose
 triggers fire.
 """
+
+__role__ = "impure"  # see `base.provenance.Role`

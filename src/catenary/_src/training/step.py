@@ -10,6 +10,8 @@ from typing import Any
 
 from catenary._src.base.provenance import pickled_as
 
+__role__ = "pure"  # see `base.provenance.Role`
+
 
 @pickled_as("Step")
 class UpdateStep:

@@ -18,6 +18,8 @@ from catenary._src.io.protocol.files import atomic_write, size_limit_message
 from catenary.compat._mxnet.base import MXNetError
 from catenary.compat._mxnet.ndarray import NDArray, from_array
 
+__role__ = "impure"  # see `base.provenance.Role`
+
 _FILE_MAGIC = 0x112
 _VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DTYPES = [numpy.dtype(code) for code in "<f4 <f8 <f2 u1 <i4 i1 <i8 ?".split()]

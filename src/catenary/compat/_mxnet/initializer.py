@@ -8,6 +8,8 @@ import numpy
 from catenary import initializers
 from catenary.compat._mxnet.ndarray import NDArray
 
+__role__ = "impure"  # see `base.provenance.Role`
+
 __all__ = """Constant Initializer MSRAPrelu Normal One Orthogonal Uniform Xavier Zero create
 register""".split()
 

@@ -6,12 +6,14 @@ from typing import Any
 import numpy
 
 from catenary import random
+from catenary._src.base.provenance import Role
 from catenary.compat._mxnet.base import require_cpu
 from catenary.compat._mxnet.ndarray import NDArray, from_array
 
 __all__ = ["exponential", "multinomial", "normal", "randint", "randn", "seed", "shuffle", "uniform"]
 
 
+@Role.IMPURE.mark
 def seed(seed_state: int, ctx: Any = "all") -> None:
     require_cpu(None if ctx == "all" else ctx)
     numpy.random.seed(seed_state % 2**32)

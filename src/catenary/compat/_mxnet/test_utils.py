@@ -9,6 +9,8 @@ from catenary.compat._mxnet.base import Context, cpu
 from catenary.compat._mxnet.creation import array
 from catenary.compat._mxnet.ndarray import NDArray
 
+__role__ = "impure"  # see `base.provenance.Role`
+
 __all__ = """almost_equal assert_allclose assert_almost_equal default_context default_dtype
 list_gpus rand_ndarray rand_shape_2d rand_shape_3d rand_shape_nd random_arrays random_uniform_arrays
 same""".split()

@@ -4,6 +4,8 @@ import sys
 import time
 from typing import Any, ClassVar, TextIO
 
+__role__ = "impure"  # see `base.provenance.Role`
+
 _UNITS = {"sec": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 

@@ -15,6 +15,7 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, Shape
 from catenary._src.base.modes import modes
+from catenary._src.base.provenance import role_of
 from catenary._src.base.random import bits
 from catenary._src.base.tracing_hooks.exchanges import EndOfDryRun
 from catenary._src.base.user_frames import Line, user_line
@@ -131,7 +132,7 @@ class Recording(GpuState):
         self.has_numbers = self.has_loops = False
         self.state = State.RECORDING
         self.is_dry_run = False
-        self._raising = _raising()
+        self._trapped = _trapped()
         self._rerun_after: Node | None = None  # see `recomputing`
         self._subjects: dict[Node, Node] = {}  # the one value that each such check protects
         self._of_one_row: dict[Node, bool] = {}
@@ -166,8 +167,8 @@ class Recording(GpuState):
         An error that may depend on the data abandons the trace, since the step could catch it and
         so branch on the data.
         """
-        if "raise" in numpy.geterr().values() and not _raising() <= self._raising:
-            self.fail(errors.unsupported(user_line(), "an errstate that raises"))
+        if not _trapped() <= self._trapped:
+            self.abandon("has a numpy.errstate that does more than warn", is_lasting=True)
         try:
             if self.estimates or self._is_in_loop():  # a warning would not be about the data
                 with numpy.errstate(all="ignore"):
@@ -458,8 +459,11 @@ class _Assumption:
             raise Changed(self.line)
 
 
-def _raising() -> set[str]:
-    return {kind for kind, action in numpy.geterr().items() if action == "raise"}
+def _trapped() -> set[str]:
+    """The floating-point errors that raise or call the user's handler. Native code does neither."""
+    found = {kind for kind, action in numpy.geterr().items() if action not in ("ignore", "warn")}
+    is_backward_pass = found and role_of(type(numpy.geterrcall())) is not None
+    return found - {"invalid"} if is_backward_pass else found  # a pass notes those for itself
 
 
 def _require_identical(value: object, expected: object, line: Line) -> None:

@@ -2,3 +2,5 @@
 
 Start with `combined.py`.
 """
+
+__role__ = "impure"  # see `base.provenance.Role`

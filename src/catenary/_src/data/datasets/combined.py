@@ -5,6 +5,8 @@ from typing import Any
 
 from catenary._src.data.base import DatasetMixin
 
+__role__ = "pure"  # see `base.provenance.Role`
+
 
 class TupleDataset:
     """Zips data sets: example `i` is the tuple of each data set's example `i`.

@@ -9,9 +9,11 @@ from typing import Any
 import numpy
 
 from catenary._src.base.checks import checked_count
+from catenary._src.base.provenance import Role
 from catenary._src.data.base import DatasetMixin
 
 
+@Role.PURE.mark
 class SubDataset(DatasetMixin):
     """A view of the examples `start` to `finish - 1` of a data set, optionally after reordering.
 

@@ -2,3 +2,5 @@
 
 Start with `serial.py`, on which the prefetching iterators build.
 """
+
+__role__ = "impure"  # see `base.provenance.Role`

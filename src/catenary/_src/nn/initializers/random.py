@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from catenary._src.base.arrays import Array, Shape
 from catenary._src.base.checks import check_choice
+from catenary._src.base.provenance import Role
 from catenary._src.nn.initializers.base import Initializer, get_fans
 
 Generator: TypeAlias = "numpy.random.Generator | numpy.random.RandomState | None"
@@ -21,9 +22,11 @@ class _Random(Initializer):
         self.scale = scale
         self.rng = rng
 
+    @Role.IMPURE.mark
     def _normal(self, deviation: float, shape: Shape) -> Array:
         return (self.rng or numpy.random).normal(0.0, deviation, shape)
 
+    @Role.IMPURE.mark
     def _uniform(self, bound: float, shape: Shape) -> Array:
         return (self.rng or numpy.random).uniform(-bound, bound, shape)
 

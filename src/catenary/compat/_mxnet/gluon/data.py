@@ -11,6 +11,8 @@ import numpy
 
 from catenary.compat._mxnet.ndarray import NDArray, from_array
 
+__role__ = "impure"  # see `base.provenance.Role`
+
 __all__ = """ArrayDataset BatchSampler DataLoader Dataset RandomSampler SequentialSampler
 SimpleDataset""".split()
 

@@ -24,7 +24,7 @@ from catenary._src.autograd.function import Function
 from catenary._src.autograd.function_node import FunctionNode
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu, object_graph
-from catenary._src.base.provenance import defining_module, is_defined_in
+from catenary._src.base.provenance import Role, defining_module, role_of
 from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.compiler.capture.discovery import code, foreign, places
 from catenary._src.compiler.capture.discovery.places import Place
@@ -315,7 +315,7 @@ class Discovery(Walk):
         """Add a class's code to the walk if it is the user's or catenary's; return whether so."""
         if not isinstance(cls.__module__, str):  # as for Cython's metaclass
             return False
-        if is_defined_in(cls, "compiler"):  # do not walk the cache of an inner compiled step
+        if role_of(cls) is Role.COMPILER:  # do not walk the cache of an inner compiled step
             return False
         if code.package_of(cls.__module__) == "catenary":
             self.names |= code.library_names(defining_module(cls))

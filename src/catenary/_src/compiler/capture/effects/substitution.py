@@ -8,7 +8,7 @@ from typing import Any
 
 from catenary._src.autograd.internals import raw_array, set_raw_array
 from catenary._src.autograd.variable import Variable
-from catenary._src.base.provenance import is_defined_in
+from catenary._src.base.provenance import Role, role_of
 from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.discovery import VALUES
 from catenary._src.compiler.capture.discovery.proxy import unless_closed
@@ -137,7 +137,7 @@ class Removal:
                 old = places.CELL_CONTENTS.read(cell, None)
                 if (new := self(old, depth - 1)) is not old:
                     cell.cell_contents = new
-        elif not issubclass(kind, type | types.ModuleType) and not is_defined_in(kind, "compiler"):
+        elif not issubclass(kind, type | types.ModuleType) and role_of(kind) is not Role.COMPILER:
             attributes = getattr(value, "__dict__", None)
             if type(attributes) is dict:
                 self.within(attributes, depth)

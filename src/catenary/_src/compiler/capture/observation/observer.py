@@ -20,7 +20,7 @@ from typing import Any
 import numpy
 
 from catenary._src.autograd.variable import Variable
-from catenary._src.base.provenance import is_in_package
+from catenary._src.base.provenance import Role, role_of
 from catenary._src.compiler import errors
 from catenary._src.compiler.capture.discovery import cached, code
 from catenary._src.compiler.capture.guards import numpy_settings
@@ -130,7 +130,7 @@ class Observer:
         if code.is_users(frame.f_globals, reads.package):
             return self._on_unwalked_call
         if package == "catenary" and purity.is_pure_name(name):
-            if not is_in_package(name, "compiler"):
+            if role_of(name) is not Role.COMPILER:
                 reads.library.note_call(frame)
                 reads.read_on_our_objects(frame.f_code.co_names)
             return None

@@ -1,7 +1,7 @@
 """Lists of pure library code, whose results and effects depend only on its arguments.
 
 A step that uses any other library code stays eager. User code is not listed here, since `observer`
-checks each line of user code that runs.
+checks each line of user code that runs. Neither is catenary's code, which states its own `Role`.
 """
 
 import builtins
@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy
 
-from catenary._src.base.provenance import is_in_package
+from catenary._src.base.provenance import Role, role_of
 from catenary._src.compiler.capture.discovery import code
 from catenary._src.compiler.trace.stand_ins import StandIn
+from catenary._src.reporting.reporter import get_current_reporter
 
 #: Modules, classes and functions, by dotted name. The longest name that matches decides.
 _PURE = """
@@ -39,9 +40,7 @@ _PURE = """
     scipy.ndimage scipy.signal scipy.sparse scipy.spatial scipy.special scipy.stats
     cuda cupy cupy_backends cupyx optree six
 
-    catenary chainer chainermn chainerx mxnet
-    catenary._src.data.datasets.combined catenary._src.data.datasets.splits.SubDataset
-    catenary._src.training.step
+    chainer chainermn chainerx mxnet
 """
 _IMPURE = """
     builtins.__import__ builtins.breakpoint builtins.compile builtins.eval builtins.exec
@@ -58,22 +57,11 @@ _IMPURE = """
     numpy._core.arrayprint.get_printoptions numpy._core.arrayprint.set_printoptions
     scipy.sparse._matrix_io
     cupy._io cupy.random cupyx.profiler
-
-    catenary._src.autograd.inspection.timing catenary._src.compiler.runtime_info
-    catenary._src.data.datasets catenary._src.data.download catenary._src.data.iterators
-    catenary._src.io catenary._src.testing catenary._src.training
-    catenary._src.nn.initializers.random._Random._normal
-    catenary._src.nn.initializers.random._Random._uniform
-    catenary._src.privacy.optimizer.PrivateOptimizer._ledger
-    catenary.compat._mxnet.files catenary.compat._mxnet.gluon.data
-    catenary.compat._mxnet.initializer catenary.compat._mxnet.random.seed
-    catenary.compat._mxnet.test_utils
 """
 _VERDICTS = dict.fromkeys(_PURE.split(), True) | dict.fromkeys(_IMPURE.split(), False)
 
 #: The packages that catenary itself calls during a trace, for work that no result depends on.
 PLUMBING = frozenset({"llvmlite", "mpi4py", "threadpoolctl"})
-_MACHINERY = ("base", "compiler", "distributed", "exports")
 #: Attributes of otherwise pure objects that give access to files or to arbitrary state.
 IMPURE_ATTRIBUTES = frozenset({"__builtins__", "__globals__", "__subclasses__", "tofile"})
 #: The methods of a logger that do nothing while their level is off.
@@ -94,11 +82,13 @@ def _public(name: str) -> str:
 
 def is_machinery(module: object) -> bool:
     """Whether `module` names a part of catenary whose library calls are exempt from the lists."""
-    return any(is_in_package(module, package) for package in _MACHINERY)
+    return role_of(str(module)) in (Role.MACHINERY, Role.CALLBACK, Role.COMPILER)
 
 
 def is_pure_name(name: str) -> bool:
     """Whether a dotted name is listed as pure."""
+    if (role := role_of(name)) is not None:
+        return role is not Role.IMPURE
     name = _public(name)
     while name and name not in _VERDICTS:
         name = name.rpartition(".")[0]
@@ -174,7 +164,7 @@ def is_pure(value: Any) -> bool:
     # Catenary's functions are checked when called. `get_current_reporter` is refused here instead,
     # because `report`, which is allowed, calls it too.
     if name.startswith("catenary."):
-        return not name.endswith(".get_current_reporter")
+        return value is not get_current_reporter
     return is_pure_name(name)
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy
 
-from catenary._src.base.provenance import is_defined_in
+from catenary._src.base.provenance import Role, role_of
 from catenary._src.base.user_frames import Line
 from catenary._src.compiler.capture.discovery import code, places
 from catenary._src.compiler.capture.discovery.discovery import PLAIN_OBJECTS, is_immutable
@@ -255,8 +255,7 @@ class Reads:
         for name in self._routes.by_attribute.keys() & names:
             for found, _, owner in self._routes.by_attribute[name]:
                 ours = [x for x in type(owner).__mro__ if code.is_catenarys(x)]
-                # Distributed objects are exempt: native code calls back into Python to use them.
-                if ours and not is_defined_in(ours[0], "distributed"):
+                if ours and role_of(ours[0]) is not Role.CALLBACK:
                     self._reach(found)
 
     def read_whole_namespaces(self) -> None:

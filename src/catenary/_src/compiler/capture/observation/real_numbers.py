@@ -18,7 +18,7 @@ import traceback
 from types import CodeType, FrameType
 from typing import Any
 
-from catenary._src.base.provenance import is_in_package
+from catenary._src.base.provenance import Role, role_of
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.base.tracing_hooks.exchanges import EndOfDryRun
 from catenary._src.base.user_frames import Line
@@ -61,7 +61,7 @@ class RealNumbers:
         # Do not displace a debugger's trace function.
         may_watch = recording.reads is not None or sys.gettrace() is None
         for frame in frames:
-            if not is_in_package(frame.f_globals.get("__name__"), "compiler"):
+            if role_of(str(frame.f_globals.get("__name__"))) is not Role.COMPILER:
                 _rewrite_locals(frame, self._remove)
             if may_watch and not _is_catenarys(frame):
                 frame.f_trace = self._on_event
