@@ -15,6 +15,7 @@ from catenary._src.compiler.per_example.capture import chunk_variants
 from catenary._src.compiler.per_example.capture.chunking import Chunking, chunking_for
 from catenary._src.compiler.per_example.rounding import sensitivity
 from catenary._src.privacy.mechanism import mechanism, randomness
+from catenary.func import cond, while_loop
 from tests.privacy.models import MODELS, SIZE, chain
 from tests.privacy.reference import private
 
@@ -190,6 +191,29 @@ def test_a_gradient_has_the_same_bits_in_every_place_of_a_chunk(name, before_noi
         optimizer._ledger.steps.clear()  # for the same dropout
         found.add((before_noise(optimizer, loss, *(x[:1] for x in batch)) + 0.0).tobytes())
     assert len(found) == 1 and optimizer._each_example.compilations == 1
+
+
+def test_how_long_other_examples_loop_changes_no_bit_of_a_gradient(before_noise):
+    """The others count for nothing, but they keep the loop running and take its branches."""
+    model, rng = L.Linear(8, 8), np.random.default_rng(0)
+
+    def loss(x, trips, weight):
+        def body(state):
+            count, h = state
+            return count + 1, cond(count.array < 2, lambda: F.tanh(model(h)), lambda: model(h * h))
+
+        start = np.zeros((), "i"), x
+        _, h = while_loop(lambda state: state[0].array < trips[0], body, start, max_steps=9)
+        return F.sum(h * weight)
+
+    optimizer, x = noisy(model, 4, max_norm=0.01), rng.normal(size=(4, 8)).astype("f")
+    found = set()
+    for trips, scale in (0, 1), (1, 1), (9, 1), (9, 1e30), (5, np.nan):
+        batch = x * np.float32([[1], [scale], [1], [1]]), np.int32([2, trips, 0, trips])
+        total = before_noise(optimizer, loss, *batch, np.float32([[1], [0], [0], [0]]))
+        found.add((total + 0.0).tobytes())
+    assert len(found) == 1 and np.linalg.norm(total) == pytest.approx(0.01, 1e-5)
+    assert optimizer._each_example.compilations == 1
 
 
 @pytest.mark.parametrize("draws", [0, 1])
