@@ -9,6 +9,7 @@ import numpy
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
+from catenary._src.base.object_graph import walk
 from catenary._src.base.provenance import is_defined_in
 from catenary._src.data.base import DatasetMixin
 from catenary._src.data.datasets.splits import SubDataset
@@ -35,17 +36,12 @@ def with_items(value: Any) -> Iterator[Any]:
 
 def dataset_parts(dataset: Any) -> Iterator[Any]:
     """A data set, and the data sets, lists and arrays that it takes its examples from."""
-    seen, queue = set(), [dataset]
-    while queue:
-        part = queue.pop()
-        if id(part) in seen:
-            continue
-        seen.add(id(part))
-        if is_array(part) or isinstance(part, list | tuple):
-            yield from with_items(part)
-        else:
-            yield part
-            queue += _sources(part)
+    for part in walk([dataset], lambda x: () if _is_storage(x) else _sources(x)):
+        yield from with_items(part) if _is_storage(part) else [part]
+
+
+def _is_storage(value: object) -> bool:
+    return is_array(value) or isinstance(value, list | tuple)
 
 
 def _sources(dataset: Any) -> Iterator[Any]:
@@ -96,17 +92,14 @@ def _is_vocabulary(value: object) -> bool:
 
 def _names_read_for_an_example(kind: type) -> set[str]:
     """The names in the code of `__getitem__`, and of the methods and properties that it names."""
-    names, queue = set(), ["__getitem__"]
-    while queue:
-        if (name := queue.pop()) in names:
-            continue
-        names.add(name)
-        for base in kind.__mro__:
-            member = vars(base).get(name)
+
+    def named_by(name: str) -> Iterator[str]:
+        for member in (vars(base).get(name) for base in kind.__mro__):
             function = member.fget if isinstance(member, property) else member
             if callable(function) and hasattr(inner := inspect.unwrap(function), "__code__"):
-                queue += _names_in(inner.__code__)
-    return names
+                yield from _names_in(inner.__code__)
+
+    return set(walk(["__getitem__"], named_by))
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:

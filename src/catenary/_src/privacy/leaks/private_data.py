@@ -19,7 +19,7 @@ from catenary._src.nn.link import Link
 from catenary._src.privacy.leaks.contents import dataset_parts, is_array, with_items
 from catenary._src.privacy.leaks.dependence import DependenceSearch, is_centred
 from catenary._src.privacy.leaks.lengths import LengthWatch
-from catenary._src.privacy.leaks.rows import RowSearch
+from catenary._src.privacy.leaks.rows import RowSearch, single_on_host
 from catenary._src.privacy.leaks.taint import Taint
 
 #: An allocation with more private views than this is private as a whole.
@@ -268,8 +268,7 @@ def _is_copy(a: Array, b: Array) -> bool:
     if abs(last - other_last) > 1e-6 * abs(last) + 1e-37:  # a cheap test that rejects most arrays
         return False
     step = -(-len(a) // _COMPARED_ROWS)
-    with numpy.errstate(all="ignore"):
-        a, b = (numpy.asarray(gpu.to_host(x[::step]), numpy.float32) for x in (a, b))
+    a, b = single_on_host(a[::step]), single_on_host(b[::step])
     is_varied = len(a) > 1 and (a != a[0]).any()
     is_range = a.size == len(a) and (numpy.diff(a.ravel()) == step).all()
     is_equal = numpy.array_equal(a.ravel(), b.ravel(), equal_nan=True)

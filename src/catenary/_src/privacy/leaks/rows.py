@@ -105,14 +105,14 @@ def is_numeric(value: Any) -> bool:
     return is_array(value) and value.ndim > 0 and value.size > 0 and is_real(value.dtype)
 
 
-def _single(array: Array) -> numpy.ndarray:
+def single_on_host(array: Array) -> numpy.ndarray:
     """Convert to float32 on the host, so that copies compare equal whatever their dtypes."""
     with numpy.errstate(all="ignore"):
         return numpy.asarray(gpu.to_host(array), numpy.float32)
 
 
 def _flat(rows: Array) -> numpy.ndarray:
-    return _single(rows).reshape(len(rows), -1)
+    return single_on_host(rows).reshape(len(rows), -1)
 
 
 def _spaced(rows: Array, count: int) -> numpy.ndarray:
@@ -125,12 +125,14 @@ def _is_in(row: numpy.ndarray, rows: Array) -> bool:
     for index in numpy.argsort(-abs(row))[:32]:
         if numpy.isnan(row[index]):
             break
-        agrees = _single(rows[(left, *numpy.unravel_index(index, rows.shape[1:]))]) == row[index]
+        agrees = (
+            single_on_host(rows[(left, *numpy.unravel_index(index, rows.shape[1:]))]) == row[index]
+        )
         left = numpy.flatnonzero(agrees) if isinstance(left, slice) else left[agrees]
         if len(left) <= _PROBES:
             break
     numbers = range(len(rows)) if isinstance(left, slice) else left
-    candidates = (_single(rows[int(number)]).ravel() for number in numbers[:_SURVEYED])
+    candidates = (single_on_host(rows[int(number)]).ravel() for number in numbers[:_SURVEYED])
     return any(numpy.array_equal(row, other, equal_nan=True) for other in candidates)
 
 

@@ -1,9 +1,7 @@
 """Seeding the generators that examples draw from with a secret, and restoring them afterwards."""
 
-import collections
 import contextlib
-import functools
-import gc
+import itertools
 import random
 import types
 from collections.abc import Iterator, Sequence
@@ -11,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from catenary._src.base import object_graph
 from catenary._src.base.arrays import Array
 from catenary._src.compiler.capture.discovery import code
 from catenary._src.compiler.trace.stand_ins import GENERATORS
@@ -58,13 +57,8 @@ def generators_near(*roots: object) -> list[Any]:
 
     Unlike discovery, this takes a bounded time, however many examples a data set holds.
     """
-    seen, queue = {id(root): root for root in roots}, collections.deque(roots)
-    while queue and len(seen) < _SEARCHED:
-        for part in _referents(queue.popleft()):
-            if id(part) not in seen:
-                seen[id(part)] = part
-                queue.append(part)
-    return [x for x in seen.values() if issubclass(type(x), GENERATORS)]
+    near = itertools.islice(object_graph.walk(roots, _referents), _SEARCHED)
+    return [x for x in near if issubclass(type(x), GENERATORS)]
 
 
 def _referents(value: Any) -> list[Any]:
@@ -74,18 +68,17 @@ def _referents(value: Any) -> list[Any]:
             return [*(value.__closure__ or ())]
         named = map(value.__globals__.get, code.mentions(value.__code__).globals)
         return [*named, value.__closure__, value.__defaults__, value.__kwdefaults__]
-    if kind is types.CellType:
-        return gc.get_referents(value)
+    if kind in object_graph.WRAPPERS:
+        return object_graph.contents(value)
     if issubclass(kind, list | tuple | dict):
         items = value.values() if issubclass(kind, dict) else value
         return [*items] if len(value) <= _LONGEST else []
-    if kind is functools.partial:
-        return [value.func, value.args, value.keywords]
     if issubclass(kind, type):
         is_users = code.package_of(value.__module__) not in ("builtins", "catenary", "numpy")
         return [*vars(value).values(), *value.__bases__] if is_users else []
     if issubclass(kind, (types.ModuleType, *GENERATORS)):
         return []
-    if callable(value) and hasattr(kind, "__self__"):  # a bound method
-        return [value.__self__, getattr(value, "__func__", None)]
-    return [kind, *vars(value).values()] if kind.__dictoffset__ else []
+    if callable(value) and hasattr(kind, "__self__"):  # a bound method of an extension type
+        return [value.__self__]
+    attributes = object_graph.attributes(value)
+    return [kind, *attributes.values()] if attributes or kind.__dictoffset__ else []

@@ -16,6 +16,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
 from catenary._src.autograd.variable import Variable
+from catenary._src.base.object_graph import walk
 from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.discovery import is_number
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
@@ -136,8 +137,8 @@ class Tripwires:
         if not (slot.is_foreign or type(value) is _CACHE):
             return False
         own = (self._values[other.number] for other in self._layout if other.holder is slot)
-        skipped = {id(x) for x in own if x is not getattr(value, "__dict__", None)}
-        parts = itertools.islice(_parts(value, skipped), _SEARCHED)
+        skipped = {id(x): x for x in own if x is not getattr(value, "__dict__", None)}
+        parts = itertools.islice(walk(_data_in(value), _data_in, skipped), _SEARCHED)
         return any(is_private((slot.path, n), x) for n, x in enumerate(parts) if not is_number(x))
 
     @contextlib.contextmanager
@@ -186,12 +187,5 @@ class Tripwires:
         raise self._error
 
 
-def _parts(value: object, skipped: set[int]) -> Iterator[Any]:
-    """Yield the objects inside `value` breadth first, except code and the ids in `skipped`."""
-    queue = collections.deque([value])
-    while queue:
-        for part in gc.get_referents(queue.popleft()):
-            if id(part) not in skipped and not issubclass(type(part), _CODE):
-                skipped.add(id(part))
-                queue.append(part)
-                yield part
+def _data_in(value: object) -> list[Any]:
+    return [x for x in gc.get_referents(value) if not issubclass(type(x), _CODE)]
