@@ -67,7 +67,8 @@ def propagate(function: Any, inputs: Terms, wants_terms: bool) -> Terms:
     if isinstance(function, Select):
         return [_selected(function, inputs)]
     if isinstance(function, Bilinear) and function.is_pointwise:
-        return [_product(*function.get_retained_inputs(), *inputs)]
+        a, b = function.get_retained_inputs()
+        return [_product(a, b, *inputs)]
     if isinstance(function, MatMul):
         return [_matrix_product(function, *inputs)]
     if isinstance(function, Differential):
@@ -201,7 +202,7 @@ def _nudged(x: Array, slope: Array) -> Array:
 def _linear(function: Linear, inputs: Terms) -> Terms:
     outputs: list[list[Term]] = [[] for _ in function.outputs]
     # The terms at one position in each input's list become one, so a long stack has few terms.
-    groups: dict[tuple[int, int], list[Term | None]] = {}
+    groups: dict[tuple[int, int, int], list[Term | None]] = {}
     for index, terms in enumerate(inputs):
         for position, term in enumerate(terms):
             key = index if _is_aligned(function) else 0, position, len(term.squares)
