@@ -30,6 +30,13 @@ from catenary._src.compiler.runtime_info import print_runtime_info
 
 #: The names that load on first use, by the module that defines them.
 _LAZY = {
+    "capture.function_state": [
+        "Assignments",
+        "FunctionState",
+        "invalidate",
+        "own_generators",
+        "refusing_assignments",
+    ],
     "capture.tail_calls": ["undoes_itself"],
     "capture.saved_shapes": ["SavedShapes"],
     "capture.untracked": ["Untracked"],
@@ -40,9 +47,20 @@ _LAZY = {
     "per_example.results": ["ClippedSums"],
     "per_example.rounding": ["sensitivity"],
     "per_example.runner": ["PerExample"],
+    "trace.subtrace.eager": ["shared_draws_error"],
+    "trace.subtrace.loops": ["LoopTrace", "is_tracing_step", "varies"],
+    "trace.subtrace.subtrace": ["NotVectorisable", "Subtrace"],
+    "trace.tracer": ["Tracer"],
 }
 
 if TYPE_CHECKING:  # the same names again, for type checkers
+    from catenary._src.compiler.capture.function_state import (
+        Assignments,
+        FunctionState,
+        invalidate,
+        own_generators,
+        refusing_assignments,
+    )
     from catenary._src.compiler.capture.saved_shapes import SavedShapes
     from catenary._src.compiler.capture.tail_calls import undoes_itself
     from catenary._src.compiler.capture.untracked import Untracked
@@ -53,6 +71,10 @@ if TYPE_CHECKING:  # the same names again, for type checkers
     from catenary._src.compiler.per_example.results import ClippedSums
     from catenary._src.compiler.per_example.rounding import sensitivity
     from catenary._src.compiler.per_example.runner import PerExample
+    from catenary._src.compiler.trace.subtrace.eager import shared_draws_error
+    from catenary._src.compiler.trace.subtrace.loops import LoopTrace, is_tracing_step, varies
+    from catenary._src.compiler.trace.subtrace.subtrace import NotVectorisable, Subtrace
+    from catenary._src.compiler.trace.tracer import Tracer
 else:
 
     def __getattr__(name: str) -> Any:

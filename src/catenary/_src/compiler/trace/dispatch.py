@@ -17,7 +17,7 @@ from catenary._src.compiler import errors
 from catenary._src.compiler.ir.call import leaves, map_leaves
 from catenary._src.compiler.trace import library_calls, python_numbers
 from catenary._src.compiler.trace.complex_tracer import ComplexTracer
-from catenary._src.compiler.trace.gpu.devices import placing
+from catenary._src.compiler.trace.gpu.devices import tracking_devices
 from catenary._src.compiler.trace.results import new_arrays, trace_results
 from catenary._src.compiler.trace.rules import (  # noqa: F401 (importing a module registers its rules)
     contractions,
@@ -84,7 +84,7 @@ def is_plain(x: Any, recording: Recording) -> bool:
     return is_ours and x._storage.gpu is None and not x._storage.is_python_number
 
 
-@placing
+@tracking_devices
 def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run a NumPy function on the concrete values, record it, and return traced results."""
     _limit_size(modes.trace)

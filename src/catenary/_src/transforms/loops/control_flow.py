@@ -12,7 +12,7 @@ from catenary._src.base.config import config
 from catenary._src.base.dtypes import is_boolean
 from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks import tracing
-from catenary._src.compiler.trace.subtrace.loops import is_tracing_step, varies
+from catenary._src.compiler.api import is_tracing_step, varies
 from catenary._src.functions.array.joining import concat, separate, stack
 from catenary._src.functions.forget import forget
 from catenary._src.functions.math.selection import where

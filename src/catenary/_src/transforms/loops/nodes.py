@@ -23,7 +23,7 @@ from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.config import config
 from catenary._src.base.dtypes import is_floating
 from catenary._src.base.modes import modes
-from catenary._src.compiler.trace.subtrace.loops import LoopTrace
+from catenary._src.compiler.api import LoopTrace
 from catenary._src.transforms.vmap.nodes import VmapInput
 
 #: An inner node and a flag: true if it has a row for each iteration outside, and false if it is

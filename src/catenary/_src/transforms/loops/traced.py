@@ -8,8 +8,7 @@ import optree
 from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.modes import modes
-from catenary._src.compiler.capture.function_state import refusing_assignments
-from catenary._src.compiler.trace.tracer import Tracer
+from catenary._src.compiler.api import Tracer, refusing_assignments
 from catenary._src.reporting.reporter import Report, collecting, report
 from catenary._src.transforms.loops.nodes import LoopBuilder, LoopScope
 

@@ -17,7 +17,7 @@ from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
 from catenary._src.base.arrays import Array, get_array_module
 from catenary._src.base.config import config
-from catenary._src.compiler.trace.subtrace.subtrace import Subtrace
+from catenary._src.compiler.api import Subtrace
 from catenary._src.functions.array.shape import broadcast_to
 from catenary._src.functions.math.selection import keep
 

@@ -13,9 +13,14 @@ from catenary._src.autograd.variable import Variable, as_array
 from catenary._src.base.arrays import is_array
 from catenary._src.base.dtypes import is_floating
 from catenary._src.base.modes import modes
-from catenary._src.compiler.capture.function_state import Assignments, FunctionState, invalidate
-from catenary._src.compiler.trace.subtrace.subtrace import NotVectorisable, Subtrace
-from catenary._src.compiler.trace.tracer import Tracer
+from catenary._src.compiler.api import (
+    Assignments,
+    FunctionState,
+    NotVectorisable,
+    Subtrace,
+    Tracer,
+    invalidate,
+)
 from catenary._src.functions.array.joining import separate, stack
 from catenary._src.functions.array.shape import SumTo
 from catenary._src.reporting.reporter import collecting, report

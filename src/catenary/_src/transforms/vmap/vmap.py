@@ -11,8 +11,7 @@ from typing import Any
 
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.modes import modes, using_modes
-from catenary._src.compiler.capture.function_state import own_generators
-from catenary._src.compiler.trace.subtrace.eager import shared_draws_error
+from catenary._src.compiler.api import own_generators, shared_draws_error
 from catenary._src.functions.array.shape import transpose
 from catenary._src.functions.operands import one_axis
 from catenary._src.transforms.trees import Tree, with_module_of

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Dispatch = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
-def placing(dispatch: Dispatch) -> Dispatch:
+def tracking_devices(dispatch: Dispatch) -> Dispatch:
     """Wrap `dispatch` so that the arrays a call creates or fills get its operands' GPU."""
 
     @functools.wraps(dispatch)
