@@ -296,9 +296,10 @@ def run_in_both_modes(make, calls=5):
     return step, [str(each.message) for each in caught]
 
 
-def test_training_a_link_that_the_body_initialises():
+@pytest.mark.parametrize("inputs", [None, 7])
+def test_training_a_link_that_the_body_may_initialise(inputs):
     def make():
-        cell = L.Linear(None, 4)
+        cell = L.Linear(inputs, 4)
         optimizer = ct.optimizers.Adam().setup(cell)
 
         def step(xs):
@@ -704,3 +705,18 @@ def test_an_opaque_function_sees_only_true_values(is_inside):
     expected = np.add.outer(range(6), range(3)) if is_inside else np.arange(3, 19, 3)
     assert seen() == expected.ravel().tolist()
     assert step.compilations == (not is_inside)
+
+
+def test_no_call_of_a_training_step_runs_each_iteration_in_python():
+    runs, cell = hidden([]), L.Linear(3, 3)
+    optimizer = ct.optimizers.Adam().setup(cell)
+
+    def body(h, x):
+        runs().append(None)
+        return F.tanh(cell(h) + x), None
+
+    step = ct.compile(lambda xs: optimizer.update(lambda: F.sum(scan(body, xs[0], xs)[0])))
+    for _ in range(4):
+        step(np.ones((100, 2, 3)))
+    assert len(runs()) < 100
+    assert (optimizer.t, cell.W.update_rule.t, step.compilations) == (4, 4, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -79,6 +80,10 @@ class Optimizer(Hookable):
         if self.target is None:
             raise RuntimeError(f"this {type(self).__name__} has no target: call setup(model) first")
         return self.target
+
+    def _set_up(self, parameters: list[Parameter]) -> None:
+        """Create in advance what the first update of `parameters` would."""
+        record_initial_settings(self)
 
     def _own_rules(self, parameters: Iterable[Parameter] | None = None) -> contextlib.ExitStack:
         """Return a context in which each parameter's `update_rule` is this optimizer's rule.
@@ -227,6 +232,10 @@ class GradientMethod(Optimizer):
             rule.use_fp32_update()
         return rule
 
+    def _set_up(self, parameters: list[Parameter]) -> None:
+        """Create in advance what the first update of `parameters` would."""
+        record_initial_settings(self)
+
     def _own_rules(self, parameters: Iterable[Parameter] | None = None) -> contextlib.ExitStack:
         target = self._require_target()
         if self._owned is None:  # a pickle of version 0.1, or a subclass that made the rules itself
@@ -316,6 +325,7 @@ class GradientMethod(Optimizer):
                     for _, parameter in group:
                         unscale_gradient(parameter)
             if self._starting_settings is None:
+                tracing.abandon(functools.partial(self._set_up, [p for _, p in named]))
                 record_initial_settings(self)
             # A hook with `_watch_update` wraps the whole step, and is called back once the 'pre'
             # hooks have passed.

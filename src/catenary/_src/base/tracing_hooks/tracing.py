@@ -22,6 +22,8 @@ class Trace(Protocol):
 
     #: Whether the trace has used placeholders for an exchange's results. See `exchanges.py`.
     is_dry_run: bool
+    #: See `abandon`.
+    setup: Callable[[], object] | None
 
     @property
     def namespace(self) -> Any:
@@ -108,6 +110,12 @@ class StateOwner:
     _dynamic_scalars: ClassVar[bool] = False
 
 
+class RunsLoops:
+    """Marks the library's classes that call `scan`, so that a step traces even its first call."""
+
+    __slots__ = ()
+
+
 def has_owner(kinds: Iterable[type]) -> bool:
     """Whether the operand types of a NumPy call include a Variable, which then handles the call."""
     return any(issubclass(kind, StateOwner) for kind in kinds)
@@ -149,10 +157,16 @@ def real_array(array: Any) -> Any:
     return array._memory if issubclass(type(array), Traced) else array
 
 
-def abandon() -> None:
-    """Stop tracing, so that this call finishes eagerly. Call it before one-time initialisation."""
+def abandon(setup: Callable[[], object] | None = None) -> None:
+    """Stop tracing, so that this call finishes eagerly. Call it before one-time initialisation.
+
+    Args:
+        setup: Does that initialisation from outside the step. A step with loops, whose eager call
+            is slow, is then undone, set up and traced again.
+    """
     modes.abandon_count += 1
     if modes.trace is not None:
+        modes.trace.setup = setup
         modes.trace.abandon()
 
 

@@ -21,6 +21,7 @@ from catenary._src.base.user_frames import Line
 from catenary._src.compiler import backends, errors
 from catenary._src.compiler.backends import Builder, Placement, Program
 from catenary._src.compiler.capture import blas, interrupts, nested
+from catenary._src.compiler.capture.discovery.code import mentions_loop
 from catenary._src.compiler.capture.discovery.discovery import discover, is_number
 from catenary._src.compiler.capture.discovery.queries import merge_hints
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, foreign_namespaces
@@ -253,11 +254,13 @@ class Variants:
     def _first_call(self, layout: Layout, values: tuple[Any, ...]) -> Any:
         """Run the step's first call eagerly, so that it may set up state by any means.
 
-        Under `modes.is_repeatable`, even the first call is traced if it can be.
+        Even the first call is traced, if it can be, under `modes.is_repeatable` and in a step that
+        seems to have a loop. That loop's eager time and memory would grow with its length.
         """
-        if modes.is_repeatable:
+        if modes.is_repeatable or mentions_loop(values):
             with contextlib.suppress(CompileError):
                 return self._add_variant(layout, values, "")
+            layout, values, _ = self._discover(values[0])
         return _run_eagerly(layout, values)
 
     def _trace_first(self, layout: Layout, values: tuple[Any, ...]) -> Trace:
@@ -283,6 +286,12 @@ class Variants:
 
     def _add_variant(self, layout: Layout, values: tuple[Any, ...], cause: str) -> Any:
         traced = self._trace_first(layout, values)
+        if traced.recording.has_loops and traced.recording.setup is not None:
+            traced.backup.restore()
+            traced.generators.rewind()
+            traced.recording.setup()
+            with journal.replaying(traced.opaque.outcomes):
+                return self._add_variant(*self._discover(values[0])[:2], cause)
         if traced.graph is None:
             if not cause:  # a first call may do one-time setup, so do not warn or remember it
                 return traced.commit()
@@ -295,7 +304,7 @@ class Variants:
             traced.backup.restore()
             raise
         self._keep(variant)
-        if not (modes.is_repeatable or traced.recording.meets_gpu):
+        if not (modes.is_repeatable or traced.recording.meets_gpu or traced.recording.has_loops):
             return traced.commit()
         traced.backup.restore()
         with journal.replaying(traced.opaque.outcomes):

@@ -99,6 +99,7 @@ class Recording(GpuState):
             itself ran correctly.
         on_abandon: Called when a running step that uses host scalars abandons the trace.
         fallback_reason: Why the trace was abandoned, if it was.
+        setup: What would do the initialisation that abandoned the trace, if that is known.
         reads: While the trace is observed, the object that vets each value that a stand-in returns.
             Otherwise None.
     """
@@ -127,6 +128,7 @@ class Recording(GpuState):
         self.error: CompileError | None = None
         self.objection: CompileError | None = None
         self.fallback_reason: FallbackReason | None = None
+        self.setup: Callable[[], object] | None = None
         self.reads: object = None
         self.on_abandon: Callable[[Recording], None] | None = None
         self.has_numbers = self.has_loops = False

@@ -1,5 +1,6 @@
 """The base classes of the built-in optimizers and rules, with float16 and native paths."""
 
+import copy
 from types import SimpleNamespace
 from typing import Any
 
@@ -37,6 +38,13 @@ class BuiltinRule(UpdateRule):
 
     def update_core_gpu(self, param: Parameter) -> None:
         self.update_core_cpu(param)
+
+    def _create_state_early(self, param: Parameter) -> None:
+        if self.enabled and self._state is None:
+            twin = copy.copy(self)  # so that an error leaves this rule without state
+            twin._state = {}
+            twin.init_state(param)
+            self._state = twin._state
 
     def _has_stale_state(self, param: Parameter) -> bool:
         moment: Array = next(iter(self._state.values())) if self._state else None
@@ -78,6 +86,19 @@ class BuiltinOptimizer(GradientMethod):
 
     def create_update_rule(self) -> UpdateRule:
         return self._rule_class(self.hyperparam)
+
+    def _set_up(self, parameters: list[Parameter]) -> None:
+        super()._set_up(parameters)
+        with self._own_rules(parameters):
+            for parameter in parameters:
+                rule = parameter.update_rule
+                # A user's `init_state` may read the gradient, and a half may get a master copy.
+                if (
+                    is_built_in(type(rule))
+                    and parameter.array is not None
+                    and not is_half(parameter.dtype)
+                ):
+                    rule._create_state_early(parameter)
 
 
 class SquaringRule(BuiltinRule):

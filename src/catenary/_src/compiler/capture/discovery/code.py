@@ -12,6 +12,7 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from catenary._src.base.provenance import defining_module
+from catenary._src.base.tracing_hooks.tracing import RunsLoops
 from catenary._src.compiler.capture.observation import references
 
 OUR_PACKAGES = ("catenary", "chainer", "chainermn", "mxnet")
@@ -38,6 +39,9 @@ _NAMED_CALL = re.compile(rf"{_OPERAND}LOAD_CONST ({_OPERAND})?CALL ")
 _FORMATTED = re.compile(r"\.(\w+)(?=[\w.]*[!:}\[])")
 #: Code that mentions one of these may make an instance of a class that it does not name.
 _CONSTRUCTIVE = frozenset({"type", "__class__", "replace", "__init__"})
+
+
+_LOOPS = frozenset({"scan", "while_loop", "odeint"})
 
 
 class Mentions(NamedTuple):
@@ -92,6 +96,16 @@ def names_in(code: CodeType) -> Iterator[str]:
     for part in with_nested(code):
         yield from part.co_names
         yield from names_in_strings(part)
+
+
+def mentions_loop(values: Iterable[object]) -> bool:
+    """Whether the code or the objects among a step's `values` seem to use one of our loops."""
+    return any(
+        not _LOOPS.isdisjoint(names_in(value))
+        if type(value) is CodeType
+        else issubclass(type(value), RunsLoops)
+        for value in values
+    )
 
 
 def names_in_strings(code: CodeType) -> Iterator[str]:
