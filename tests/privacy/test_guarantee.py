@@ -330,3 +330,28 @@ def test_a_gradient_that_is_all_rounding_error_is_clipped_as_it_is_summed(loss):
     for example in zip(x, y, x * y, strict=True):
         found = summed(optimizer, lambda *xs: loss(layer, *xs), *example)
         assert np.linalg.norm(found) <= 1 + 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::catenary.CompileWarning")
+def test_an_opaque_function_is_watched_on_every_example():
+    """A trace shows what it does with one example, and it may do something else with the next."""
+    model, x = L.Linear(1, 1, nobias=True), np.array([[1], [2], [3], [90]], "f")
+
+    @ct.opaque
+    def peeking(row):
+        return row + x.mean() if row.max() > 50 else row + 0
+
+    with pytest.raises(ValueError, match="the loss reads x"):
+        private(model, noise_multiplier=1).update(lambda row: F.sum(model(peeking(row))), x)
+
+
+def test_the_draws_of_an_opaque_function_ignore_the_global_seed():
+    model, found = L.Linear(1, 1, nobias=True), set()
+    jitter = ct.opaque(lambda row: row * np.float32(np.random.rand()))
+    optimizer = private(model, noise_multiplier=1e-12)
+    with pytest.warns(ct.CompileWarning, match="opaque"):
+        for _ in range(3):
+            np.random.seed(0)
+            total = summed(optimizer, lambda row: F.sum(model(jitter(row))), np.ones((4, 1), "f"))
+            found.add(round(total.item(), 6))
+    assert len(found) == 3

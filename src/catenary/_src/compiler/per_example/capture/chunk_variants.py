@@ -290,6 +290,8 @@ class ChunkVariants(Variants):
 
     def _build(self, variant: _ChunkVariant, call: Call, job: Job) -> None:
         """Retrace, check that the trace matches the variant's, and compile any missing programs."""
+        if job.policy.has_noise and variant.opaque_sites:
+            raise _Untraceable("the loss calls an opaque function, which must be watched each time")
         began = time.perf_counter()
         traced = self._trace(variant.layout, self._admitted(variant, call)[: len(variant.layout)])
         if traced is None:
