@@ -25,6 +25,12 @@ class Settings:
         return self.scale + self.shift
 
 
+def cyclic():
+    items = [2.0]
+    items.append(items)
+    return items
+
+
 def rename(table):
     table["longer"] = table.pop("a")
 
@@ -43,6 +49,7 @@ CASES = {
         lambda c: c.scale,
         lambda c: setattr(c, "scale", 3.0),
     ),
+    "a cycle": (cyclic, lambda c: c[1][0], lambda c: c.__setitem__(0, 3.0)),
     "a field": (Settings, lambda c: c.factor(), lambda c: setattr(c, "scale", 3.0)),
     "a class's attribute": (Settings, lambda c: c.shift, lambda c: setattr(type(c), "shift", 3.0)),
 }
@@ -80,11 +87,10 @@ def test_a_step_that_writes_into_a_cached_result_does_so_on_each_call():
     assert "changes the cached result" in warning
 
 
-@pytest.mark.parametrize("is_cyclic", [False, True])
-def test_a_cached_result_that_cannot_be_compared_is_eager(is_cyclic):
+def test_a_cached_result_that_cannot_be_compared_is_eager():
     def scenario(wrap):
         cached = functools.cache(lambda: argparse.Namespace(scale=2.0))
-        cached().other = cached() if is_cyclic else io.StringIO()
+        cached().other = io.StringIO()
         step = wrap(lambda x: x * cached().scale)
         yield [step(X) for _ in range(SETTLE)]
 

@@ -41,12 +41,23 @@ class Words(ct.dataset.DatasetMixin):
     def get_example(self, i):
         return self.rows[i]
 
+    def doubled(self, i):
+        return self.pick(self.rows, i) * 2
+
+    def pick(self, rows, i):
+        return rows[i][0]
+
+
+def first_of(scale, rows, i):
+    return scale * rows[i][0] if i >= 0 else first_of(scale, rows, len(rows) + i)
+
 
 def world(size):
     """Globals with containers of `size` items."""
     pairs = [(np.full(3, i, "f"), i % 7) for i in range(size)]
     return {
         "__name__": __name__,
+        "first_of": first_of,
         "pairs": pairs,
         "frozen": tuple(pairs),
         "queue": collections.deque(pairs),
@@ -90,6 +101,8 @@ return x * ("k3" in vocabulary) + ("absent" in table)
 return x + records[i]["x"] * records[i]["t"][0]
 return x + examples[i].weighted()
 return x / len(splits["train"]) + holder.train[i][0]
+return x + first_of(2, pairs, i) / first_of(1, given, 5).sum()
+return x + words.doubled(i)
 rows = pairs; return x / len(rows) + rows[i][0]
 return x / len(words) + words[i][0]
 return x / len(subset) + subset[3][0]
@@ -149,7 +162,7 @@ def costs(step, calls):
     [
         "return x / len(pairs)",
         "a, t = pairs[i]; return x + a * t",
-        "return x + subset[i][0]",
+        "return x + subset[i][0] + first_of(2, pairs, -1) + words.doubled(3)",
         "return x * table[given] + examples[i].weighted() / len(zipped)",
     ],
 )
@@ -261,6 +274,12 @@ def test_a_write_to_an_item_is_undone(body, earlier_calls):
         "return x * helpers[i % 2]() + numbers[1]",
         "return x * sum(sum(t for _, t in part) for part in [subset[:4]])",
         "return ct.func.vmap(lambda a: a * numbers[0])(x)",
+        "return x * boxed[0][0] + numbers[1]",
+        "return x * helper(v=numbers) + numbers[1]",
+        "return ct.func.scan(lambda c, _: (c + numbers[6], None), x, length=3)[0] + numbers[0]",
+        "return ct.func.grad(lambda a: (a * a * numbers[6]).sum())(x)",
+        "return ct.compile(lambda a: a * numbers[i * 6])(x)",
+        "return solve(x) + numbers[6]",
         "return x * defaults[i] + len(defaults)",
     ],
 )
@@ -268,6 +287,9 @@ def test_any_other_use_of_a_long_container_is_current(body):
     def scenario(wrap):
         names = world(SIZE) | {"np": np, "json": json, "ct": ct, "helper": lambda v: sum(v)}
         numbers = names["numbers"]
+        names["boxed"] = np.empty(1, object)
+        names["boxed"][0] = numbers
+        names["solve"] = ct.opaque(lambda a: a * numbers[0])
         names["box"] = types.SimpleNamespace(items=numbers)
         names["helpers"] = [lambda: sum(numbers)] * SIZE
         names["defaults"] = collections.defaultdict(float, dict.fromkeys(range(3, SIZE), 2.0))

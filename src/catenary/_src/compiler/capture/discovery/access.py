@@ -10,7 +10,7 @@ import functools
 import inspect
 from collections.abc import Collection, Iterator, Sequence
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from catenary._src.autograd.function import Function
 from catenary._src.autograd.function_node import FunctionNode
@@ -33,6 +33,15 @@ _INTROSPECTIVE = frozenset({"eval", "exec", "globals", "locals", "vars"})
 _READ_ONLY_METHODS = ("__eq__", "__repr__")
 
 
+class _Passed(NamedTuple):
+    """A use as an argument of the function that is spelled `name`, loaded by `load`."""
+
+    load: str
+    name: str
+    position: int
+    subscripts: int
+
+
 class Analysis:
     """Finds the `Access` to containers in a layout.
 
@@ -47,7 +56,10 @@ class Analysis:
         functions = {x.__code__ for x in values if type(x) is FunctionType}
         self._code = [x for x in functions if x.co_name not in _READ_ONLY_METHODS]
         self._aliases: dict[int, list[Slot]] = collections.defaultdict(list)
+        self._named: dict[tuple[str, str], list[Slot]] = collections.defaultdict(list)
         for slot in layout:
+            if slot.place in _LOADS:
+                self._named[_LOADS[slot.place], slot.key].append(slot)
             if slot.kind is Kind.ALIAS:
                 self._aliases[slot.expected].append(slot)
 
@@ -66,9 +78,7 @@ class Analysis:
             elif each.place in _LOADS:
                 found |= self._by_name(each, parent, len(outer))
             elif name := _parameter_name(each, parent, self._values):
-                step = self._values[0][0].__code__
-                load = "LOAD_DEREF" if name in step.co_cellvars else "LOAD_FAST"
-                found |= _access_in(step, load, name, len(outer))
+                found |= self._by_parameter(self._values[0][0].__code__, name, len(outer), set())
             else:
                 found |= (
                     self.access(parent, (*outer, parent)) if each.place in _ITEMS else Access.ANY
@@ -84,8 +94,38 @@ class Analysis:
         elif slot.place is places.CELL_CONTENTS and parent.place is not places.CELL:
             return Access.ANY
         for function in self._code:
-            found |= _access_in(function, _LOADS[slot.place], slot.key, subscripts)
+            found |= self._total(
+                _uses_in(function, _LOADS[slot.place], slot.key, subscripts), set()
+            )
         return found
+
+    def _by_parameter(
+        self, function: CodeType, name: str, subscripts: int, seen: set[_Passed]
+    ) -> Access:
+        load = "LOAD_DEREF" if name in function.co_cellvars else "LOAD_FAST"
+        return self._total(_uses_in(function, load, name, subscripts), seen)
+
+    def _total(self, uses: Collection[Access | _Passed], seen: set[_Passed]) -> Access:
+        """Combine uses, following arguments into Python functions, except those in `seen`."""
+        found = Access.NONE
+        for use in uses:
+            if isinstance(use, Access):
+                found |= use
+            elif use not in seen:
+                seen.add(use)
+                for slot in self._named.get(use[:2]) or [None]:
+                    found |= self._by_call(slot, use, seen)
+        return found
+
+    def _by_call(self, callee: Slot | None, use: _Passed, seen: set[_Passed]) -> Access:
+        function = callee and self._values[callee.number]
+        if callee is None or type(function) is not FunctionType:
+            return Access.ANY
+        position = use.position + (callee.place is places.CLASS_ATTRIBUTE)  # `self` comes first
+        parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
+        if position >= len(parameters):
+            return Access.ANY
+        return self._by_parameter(function.__code__, parameters[position], use.subscripts, seen)
 
 
 def _access_by_catenary(kind: type, attribute: str) -> Access:
@@ -116,15 +156,16 @@ def _parameter_name(slot: Slot, parent: Slot, values: Sequence[Any]) -> str | No
 
 
 @functools.lru_cache(maxsize=4096)
-def _access_in(function: CodeType, load: str, name: str, subscripts: int) -> Access:
-    """Return one function's access to the container that it spells `name`, and then subscripts."""
-    found = Access.NONE
+def _uses_in(
+    function: CodeType, load: str, name: str, subscripts: int
+) -> frozenset[Access | _Passed]:
+    """Return one function's uses of the container that it spells `name`, and then subscripts."""
+    found: set[Access | _Passed] = set()
     for part in code.with_nested(function):
         if _may_reach_without_a_load(part, load, name):
-            return Access.ANY
-        for access in _uses(references.instructions(part), load, name, subscripts, ()):
-            found |= access
-    return found
+            found.add(Access.ANY)
+        found.update(_uses(references.instructions(part), load, name, subscripts, ()))
+    return frozenset(found)
 
 
 def _may_reach_without_a_load(part: CodeType, load: str, name: str) -> bool:
@@ -140,8 +181,8 @@ def _uses(
     name: str,
     subscripts: int,
     followed: Collection[str],
-) -> Iterator[Access]:
-    """Yield the access after each load of `name`, and of the locals that are assigned from it."""
+) -> Iterator[Access | _Passed]:
+    """Yield the use after each load of `name`, and of the locals that are assigned from it."""
     for index in (i for i, step in enumerate(steps) if step[:2] == (load, name)):
         left = subscripts
         end, depth = references.consumer(steps, index)
@@ -151,8 +192,8 @@ def _uses(
         match steps[end].name, steps[end].argument, depth:
             case "STORE_FAST", local, 0 if local not in followed:
                 yield from _uses(steps, "LOAD_FAST", local, left, (*followed, local))
-            case "CALL", 1, 0 if references.callee(steps, index) == ("LOAD_GLOBAL", "len"):
-                yield Access.NONE if left else Access.LENGTH
+            case "CALL", count, _ if depth < count and steps[end - 1].name != "KW_NAMES":
+                yield _argument_use(steps, index, count - 1 - depth, left)
             case jump, _, 0 if jump.startswith(("POP_JUMP", "TO_BOOL", "UNARY_NOT")):
                 yield Access.NONE if left else Access.LENGTH
             case ("STORE_SUBSCR", _, 1) | ("LOAD_ATTR", "append" | "extend", 0) if left:
@@ -169,3 +210,16 @@ def _uses(
                 yield Access.STORE
             case _:
                 yield Access.ANY
+
+
+def _argument_use(
+    steps: Sequence[references.Instruction], index: int, position: int, subscripts: int
+) -> Access | _Passed:
+    """Describe the use of the value of instruction `index` as a call's argument at `position`."""
+    start = references.callee(steps, index, position + 1)
+    load, name = steps[start][:2]
+    if (load, name) == ("LOAD_GLOBAL", "len"):
+        return Access.NONE if subscripts else Access.LENGTH
+    # A method of an unknown object may only share its name with a method in the layout.
+    is_known = load != "LOAD_ATTR" or steps[start - 1].argument == "self"
+    return _Passed(load, name, position, subscripts) if is_known else Access.ANY

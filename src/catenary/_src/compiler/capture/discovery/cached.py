@@ -7,9 +7,9 @@ import dataclasses
 import functools
 import pathlib
 import types
-from collections.abc import Iterator, Sequence
 from typing import Any
 
+from catenary._src.base import object_graph
 from catenary._src.base.arrays import is_array
 from catenary._src.base.modes import using_modes
 from catenary._src.compiler.capture.discovery import foreign
@@ -41,7 +41,8 @@ class CachedFunction(StandIn):
         with using_modes(trace=None):  # the cache outlives the trace, and must keep no tracer
             result = self._real(*args, **kwargs)
         if reads is not None:
-            name, parts = f"the cached result of {self._real.__name__}", _state(result)
+            name = f"the cached result of {self._real.__name__}"
+            parts = [x.kind if type(x) is object_graph.Inner else x for x in _state(result)]
             if not all(isinstance(part, type) or _can_be_compared(part) for part in parts):
                 reads.stay_eager(f"uses {name}, whose state no guard can read")
                 return result
@@ -68,35 +69,16 @@ def _state_of_call(function: Any, args: Any, keywords: Any) -> tuple[Any, ...]:
 
 
 def _state(value: Any) -> tuple[Any, ...]:
-    return tuple(_flattened(value))
+    return tuple(object_graph.flatten(value, _parts, _is_leaf))
 
 
-def _flattened(value: Any, outer: tuple[int, ...] = ()) -> Iterator[Any]:
-    """Yield a value's leaves, with each container's type and length before its contents."""
-    parts = _parts(value)
-    # A cycle is yielded as a leaf, which `_can_be_compared` rejects.
-    if parts is None or id(value) in outer:
-        yield value
-        return
-    yield from (type(value), len(parts))
-    for part in parts:
-        yield from _flattened(part, (*outer, id(value)))
-
-
-def _parts(value: Any) -> Sequence[Any] | None:
-    """List the keys, items and attributes of a container or record; None for other values."""
+def _is_leaf(value: Any) -> bool:
+    """Whether `value` is neither a container nor a record, whose parts can be compared."""
     kind = type(value)
-    if issubclass(kind, dict):
-        parts = [*value, *value.values()]
-    elif issubclass(kind, tuple | list):
-        parts = [*value]
-    elif kind is slice:
-        parts = [value.start, value.stop, value.step]
-    elif dataclasses.is_dataclass(kind) and not foreign.hides_state(kind):
-        parts = [getattr(value, field.name, None) for field in dataclasses.fields(kind)]
-    elif kind in PLAIN_OBJECTS:
-        parts = []
-    else:
-        return None
-    attributes = vars(value) if kind.__dictoffset__ else {}
-    return parts if attributes is value else [*parts, *attributes, *attributes.values()]
+    is_record = dataclasses.is_dataclass(kind) and not foreign.hides_state(kind)
+    return not (is_record or kind in PLAIN_OBJECTS or issubclass(kind, dict | tuple | list | slice))
+
+
+def _parts(value: Any) -> list[Any]:
+    attributes = object_graph.attributes(value)
+    return [*object_graph.contents(value), *attributes, *attributes.values()]

@@ -138,10 +138,8 @@ class Walk(abc.ABC):
             if container is None or container.kind is not Kind.CLOSED:
                 continue
             slots = [container, *(x for x in operands if x and x.kind in _KEY_PARTS)]
-            if (
-                len(slots) == len(query.paths)
-                and (container.path, places.QUERY, query) not in by_path
-            ):
+            is_new = (container.path, places.QUERY, query) not in by_path
+            if is_new and len(slots) == len(query.paths):
                 answer = query.answer(*(self.values[x.number] for x in slots))
                 name = query.spelling(*(x.name for x in slots))
                 added = self.add(container, places.QUERY, query, answer, name)
@@ -161,8 +159,9 @@ class Walk(abc.ABC):
             self.root(value, f"an object in {name}")
 
     def root(self, value: Any, name: str) -> None:
-        """Add `value` as a slot with no parent, unless the walk has already met it."""
-        if id(value) not in self.first and id(value) not in self.roots:
+        """Add `value` as a slot with no parent, unless the walk has already entered it."""
+        known = self.first.get(id(value))
+        if (known is None or known.kind is Kind.CLOSED) and id(value) not in self.roots:
             self.roots.add(id(value))
             self.add(None, places.ROOT, value, value, name)
 

@@ -16,6 +16,7 @@ from catenary._src.compiler.capture.effects.bindings import Bindings
 from catenary._src.compiler.trace.undo_log import UndoLog
 
 _PLAIN_DATA = (tuple, frozenset, list, dict, set, bytearray, collections.deque)
+_WRITES = Access.APPEND | Access.STORE
 _ACCESS_BY_METHOD = {"append": Access.APPEND, "extend": Access.APPEND, "__setitem__": Access.STORE}
 
 
@@ -97,9 +98,7 @@ class ItemSaver:
         access = self.slot.access
         if Access.ANY in access:
             self.use("")
-        elif access & (Access.APPEND | Access.STORE) and isinstance(
-            self._container, MUTABLE_CONTAINERS
-        ):
+        elif access & _WRITES and isinstance(self._container, MUTABLE_CONTAINERS):
             is_appended_to = Access.STORE not in access and hasattr(self._container, "append")
             self._items.save_container(self._container, is_appended_to)
         return Access.LOOKUP in access and Access.ANY not in access

@@ -134,7 +134,8 @@ class Reads:
         for reading in self._unchanging.values():
             if not reading.holds():
                 self.stay_eager(f"changes {reading.name}")
-        values = (x for n, x in enumerate(self._values) if self._layout[n].kind is not Kind.CLOSED)
+        closed = {id(self._values[x.number]) for x in self._layout if x.kind is Kind.CLOSED}
+        values = (value for value in self._values if id(value) not in closed)
         if clock.may_be_read(
             [*values, *self._constants, *(x.value for x in self.readings.values())]
         ):

@@ -168,12 +168,12 @@ def consumer(steps: Sequence[Instruction], index: int) -> tuple[int, int]:
     return len(steps) - 1, depth
 
 
-def callee(steps: Sequence[Instruction], index: int) -> tuple[str, Any]:
-    """Return the name and argument of the instruction before the expression ending at `index`."""
+def callee(steps: Sequence[Instruction], index: int, arguments: int) -> int:
+    """Return the index of the instruction before the `arguments` expressions ending at `index`."""
     height = 0
-    while height < 1 and index > 0:
+    while height < arguments and index > 0:
         height, index = height + steps[index].effect, index - 1
-    return steps[index][:2]
+    return index
 
 
 def assigned_globals(code: CodeType) -> list[str]:
