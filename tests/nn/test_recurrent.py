@@ -96,6 +96,28 @@ def test_a_training_step_compiles_whole():
     assert "call" not in like_eager(scenario, compilations=1).graph()
 
 
+@pytest.mark.parametrize("name", ["NStepGRU", pytest.param("NStepBiLSTM", marks=pytest.mark.slow)])
+def test_long_sequences_compile_to_loops(name):
+    def graph_lines(length):
+        def scenario(wrap):
+            link = getattr(L, name)(1, 2, 3, 0.0)
+            states = [None] * link.n_cells
+
+            @wrap
+            def step(xs):
+                hy, *_, ys = link(*states, xs)
+                link.cleargrads()
+                (F.sum(hy) + F.mean(F.concat(ys, 0) ** 2)).backward()
+                return [p.grad for p in link.params()]
+
+            for _ in range(4):
+                yield step(sequences(length, 2 * length, length + 1))
+
+        return like_eager(scenario, compilations=1).graph().count("\n")
+
+    assert graph_lines(40) < 1.1 * graph_lines(4)
+
+
 def test_a_gru_continues_from_a_state_and_forgets_it():
     link, (x,) = L.GRU(2, 3), sequences(4)
     first, second = link(x).array, link(x).array

@@ -1,12 +1,14 @@
 """Stacks of recurrent layers, run over a batch of whole sequences.
 
 The rows of all time steps are packed into one matrix, step after step. So each layer multiplies by
-its input weights once, and only the recurrent product is left inside the loop.
+its input weights once, and only the recurrent product is left inside the loop. Consecutive steps
+with the same number of rows form one `scan`.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
@@ -22,6 +24,14 @@ from catenary._src.functions.operands import Operand, check_same_dtype, typed
 Weights: TypeAlias = Sequence[Sequence[Operand]]
 #: `h`, and then `c` if the cell has one.
 State: TypeAlias = tuple[Variable, ...]
+
+_scan: Callable[..., Any]
+
+
+def set_scan(scan: Callable[..., Any]) -> None:
+    """Register `scan_leaves`, which lives in the higher package `transforms`."""
+    global _scan
+    _scan = scan
 
 
 class Cell(NamedTuple):
@@ -150,11 +160,23 @@ class Stack(NamedTuple):
         )
         U = self._joined("ws", index, gates, (units, units))
         bias = self._joined("bs", index, gates, (units,))
-        order = slice(None, None, -1 if index % self.directions else 1)
-        outputs = []
-        for from_x in Split(0, sizes).apply((linear(x, W, b),))[order]:
-            running, idle = zip(*[running_rows(part, len(from_x)) for part in state], strict=True)
-            stepped = self.cell.step(from_x, linear(running[0], U, bias), *running)
-            outputs.append(stepped[0])
+        reverse = bool(index % self.directions)
+
+        def step(running: Sequence[Variable], rows: Sequence[Variable]) -> Any:
+            stepped = self.cell.step(rows[0], linear(running[0], U, bias), *running)
+            return stepped, stepped[:1]
+
+        runs = [(size, len(list(steps))) for size, steps in itertools.groupby(sizes)]
+        parts = Split(0, [size * length for size, length in runs]).apply((linear(x, W, b),))
+        order, outputs = slice(None, None, -1 if reverse else 1), []
+        for (size, length), part in list(zip(runs, parts, strict=True))[order]:
+            running, idle = zip(*[running_rows(rows, size) for rows in state], strict=True)
+            if length == 1:
+                stepped, (y,) = step(running, [part])
+            else:
+                steps = reshaped(part, (length, size, gates * units))
+                stepped, (ys,) = _scan(step, None, running, [steps], length, reverse)
+                y = reshaped(ys, (length * size, units))
+            outputs.append(y)
             state = tuple([merge_rows(*rows)[0] for rows in zip(stepped, idle, strict=True)])
         return state, concat(outputs[order], 0)
