@@ -1,8 +1,8 @@
 """Train a character LSTM on a text file, with a Trainer, and let it write.
 
-Each update backpropagates through one window of text, natively. The gradient is clipped twice:
-by value at each time step, inside the graph, and by its norm before the update. With Debian's
-bible-kjv, `bible -l10000 gen1:1-rev22:21 > kjv.txt` makes a text to try.
+Each update backpropagates through one window of text, in a native `scan`. The gradient is clipped
+twice: by value at each time step, inside the graph, and by its norm before the update. With
+Debian's bible-kjv, `bible -l10000 gen1:1-rev22:21 > kjv.txt` makes a text to try.
 """
 
 import argparse
@@ -27,23 +27,33 @@ class CharLSTM(ct.Chain):
         super().__init__()
         with self.init_scope():
             self.embed = L.EmbedID(characters, 32)
-            self.lstm = L.LSTM(32, units)
+            self.lstm = L.StatelessLSTM(32, units)
             self.out = L.Linear(units, characters)
+        self.units, self.state = units, None
+
+    def reset_state(self) -> None:
+        self.state = None
+
+    def advance(self, state, x):
+        """One time step: from the state `(c, h)` and a character's vector to the next state."""
+        c, h = self.lstm(*state, x)
+        # In the state too, so that what flows back from later steps is clipped as well.
+        h = F.gradient_clip(h, MAX_SLOPE / len(x))
+        return (c, h), h
 
     def read(self, codes: np.ndarray) -> ct.Variable:
-        """The LSTM's output after one more character of each stream."""
-        # As the state too, so that what flows back from later steps is clipped as well.
-        self.lstm.h = F.gradient_clip(self.lstm(self.embed(codes)), MAX_SLOPE / len(codes))
-        return self.lstm.h
+        """The scores of the next character after each of `codes`, of shape (time, streams)."""
+        start = self.state or (np.zeros((codes.shape[1], self.units), np.float32),) * 2
+        (c, h), outputs = ct.func.scan(self.advance, start, self.embed(codes))
+        # The truncation: the next window starts from this state, but without its graph.
+        self.state = c.array, h.array
+        return self.out(outputs.reshape(-1, self.units))
 
     def forward(self, window: np.ndarray) -> ct.Variable:
         """The loss for each character but the first, summed over time and averaged over streams."""
         inputs, targets = window.T[:-1], window.T[1:]
-        outputs = F.concat([self.read(codes) for codes in inputs], axis=0)
-        loss = F.softmax_cross_entropy(self.out(outputs), targets.ravel())
+        loss = F.softmax_cross_entropy(self.read(inputs), targets.ravel())
         ct.report({"bits": loss / math.log(2)}, self)
-        # The truncation: the next window starts from this state, but without its graph.
-        self.lstm.set_state(self.lstm.c.array, self.lstm.h.array)
         return loss * len(inputs)
 
 
@@ -76,7 +86,7 @@ def main() -> None:
         return ct.training.triggers.ManualScheduleTrigger(points, "iteration")
 
     batches = ct.iterators.SerialIterator(held_out, args.streams, repeat=False, shuffle=False)
-    evaluator = extensions.Evaluator(batches, reader, eval_hook=lambda _: reader.lstm.reset_state())
+    evaluator = extensions.Evaluator(batches, reader, eval_hook=lambda _: reader.reset_state())
     trainer.extend(evaluator, "held_out", tenths())
     for key, value in (
         ("norm", lambda _: clipping.norm),
@@ -141,11 +151,11 @@ def windows(codes: np.ndarray, streams: int, window: int) -> np.ndarray:
 
 def generate(model: CharLSTM, start: np.ndarray, length: int, temperature: float) -> list[int]:
     """`start`, and then `length` characters that the model draws one by one."""
-    model.lstm.reset_state()
+    model.reset_state()
     codes = start.tolist()
     with ct.no_backprop_mode():
         for position in range(len(start) + length - 1):
-            scores = model.out(model.read(np.array([codes[position]], np.int32))).array[0]
+            scores = model.read(np.array([[codes[position]]], np.int32)).array[0]
             if position == len(codes) - 1:
                 codes.append(np.argmax(scores + temperature * np.random.gumbel(size=len(scores))))
     return codes
