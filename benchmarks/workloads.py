@@ -41,14 +41,17 @@ class Workload:
     """
     Attributes:
         task: The loss: cross-entropy, the residual of `u_t + u u_x = VISCOSITY u_(order)`, the
-            next symbol of a sequence, or a Wasserstein critic's with a gradient penalty.
+            next symbol of a sequence, a Wasserstein critic's with a gradient penalty, or the
+            squared error at the end of a neural ODE.
         example: The shape of one example. For a sequence it is (steps, symbols).
         update: Adam after clipping by the global norm, plain SGD, or DP-SGD.
         rate: That of SGD. At the usual one, wider networks would amplify their rounding errors.
+        loop: The iterations of the `scan` that the loss is written with, or 0 for a Python loop.
+            For an ODE, they are classical Runge-Kutta steps over one unit of time.
         device: The number of a GPU, or -1 for the CPU.
     """
 
-    task: Literal["classify", "pde", "sequence", "critic"]
+    task: Literal["classify", "pde", "sequence", "critic", "ode"]
     batch: int
     example: tuple[int, ...]
     layers: tuple[Layer, ...]
@@ -56,6 +59,7 @@ class Workload:
     update: Literal["adam", "sgd", "private"] = "adam"
     rate: float = SGD_RATE
     order: int = 0
+    loop: int = 0
     dtype: str = "float32"
     device: int = -1
 
@@ -67,6 +71,12 @@ class Workload:
         *hidden, last = self.layers
         hidden = [x._replace(outputs=max(1, round(x.outputs * width))) for x in hidden]
         return self.but(batch=max(1, round(self.batch * batch)), layers=(*hidden, last))
+
+    def with_loop(self, length: int) -> Self:
+        """With a `scan` of another length, if it has one."""
+        if self.loop and self.task == "sequence":
+            return self.but(loop=length, example=(length, self.example[1]))
+        return self.but(loop=length) if self.loop else self
 
     @property
     def has_images(self) -> bool:
@@ -108,10 +118,21 @@ class Workload:
             steps, symbols = self.example
             text = random.integers(symbols, size=(steps + 1, self.batch), dtype=np.int32)
             return np.eye(symbols, dtype=self.dtype)[text[:-1]], text[1:].ravel()
+        if self.task == "ode":  # starts and targets
+            return tuple(random.standard_normal((2, self.batch, *self.example), self.dtype))
         if self.task == "critic":  # real, generated, and mixed
             return tuple(random.standard_normal((3, self.batch, *self.example), self.dtype))
         labels = random.integers(self.layers[-1].outputs, size=self.batch, dtype=np.int32)
         return random.standard_normal((self.batch, *self.example), self.dtype), labels
+
+
+def runge_kutta(slope, y, steps: int):
+    """One of `steps` classical Runge-Kutta steps, on the arrays of any library."""
+    a = slope(y)
+    b = slope(y + a * (0.5 / steps))
+    c = slope(y + b * (0.5 / steps))
+    d = slope(y + c * (1 / steps))
+    return y + (a + d + 2 * (b + c)) * (1 / (6 * steps))
 
 
 def _dense(*widths: int) -> tuple[Layer, ...]:
@@ -137,6 +158,8 @@ WORKLOADS = {
     "cnn": Workload("classify", 512, _IMAGE, _CNN, update="sgd"),
     "dp_mlp": Workload("classify", 256, (784,), _dense(256, 256, 10), "relu", "private"),
     "dp_cnn": Workload("classify", 512, _IMAGE, _CNN, update="private"),
+    "ode": Workload("ode", 64, (8,), _dense(64, 8), loop=500),
+    "long_lstm": Workload("sequence", 16, (1000, 32), _dense(64, 32), loop=1000),
 }
 _LENET = (Layer(6, 5, 1, 2, pool=2), Layer(16, 5, pool=2), *_dense(120, 84, 10))
 _FIVES = (Layer(32, 5, 1, 2, pool=2), Layer(64, 5, 1, 2, pool=2), *_dense(256, 10))
@@ -153,7 +176,7 @@ MODELS = {
     "deep_mlp": Workload("classify", 200, (300,), _dense(*[200] * 6, 10), "gelu"),
     "gelu_pde": Workload("pde", 4000, (2,), _dense(*[50] * 5, 1), "gelu", order=2),
     "wide_pde": Workload("pde", 1000, (2,), _dense(*[128] * 3, 1), order=3),
-    "long_lstm": Workload("sequence", 20, (50, 65), _dense(200, 65)),
+    "wide_lstm": Workload("sequence", 20, (50, 65), _dense(200, 65)),
     "deep_critic": Workload("critic", 32, _PHOTO, _DEEP_CRITIC, "leaky_relu"),
     "lenet": Workload("classify", 256, _IMAGE, _LENET, update="sgd"),
     "five_by_five": Workload("classify", 100, _IMAGE, _FIVES, "relu", "sgd", 0.01),
@@ -172,4 +195,6 @@ SUBJECTS = {
     "cnn": "A small convolutional classifier",
     "dp_mlp": "DP-SGD on a dense classifier",
     "dp_cnn": "DP-SGD on the convolutional one",
+    "ode": "A neural ODE of 500 steps, in a `scan`",
+    "long_lstm": "An LSTM of 1,000 steps, in a `scan`",
 }

@@ -18,7 +18,8 @@ from benchmarks.workloads import MODELS, WORKLOADS
 
 @pytest.mark.parametrize("name", WORKLOADS | MODELS)
 def test_each_workload_learns_its_batch_at_odd_sizes(name):
-    workload = (WORKLOADS | MODELS)[name].scaled(width=0.1).but(batch=3, dtype="float64")
+    workload = (WORKLOADS | MODELS)[name].scaled(width=0.1).with_loop(7)
+    workload = workload.but(batch=3, dtype="float64")
     step, first_weights = in_catenary.build(workload, "eager", 0.0)
     losses = [step(*workload.data(0)) for _ in range(3)]
     assert losses[2] < losses[0]

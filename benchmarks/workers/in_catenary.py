@@ -76,16 +76,31 @@ def pde(order, uses_taylor_mode, model, x, t):
     return F.mean((u_t + along_x[0] * along_x[1] - spec.VISCOSITY * along_x[-1]) ** 2)
 
 
-def sequence(model, xs, labels):
+def sequence(uses_scan, model, xs, labels):
     gates, readout = model
-    cell = model.xp.zeros((xs.shape[1], readout.W.shape[1]), xs.dtype)
-    outputs = [cell]
-    for x in xs:
-        inputs = F.gradient_clip(gates(F.concat([x, outputs[-1]])), spec.GATE_CLIP)
+
+    def advance(state, x):
+        cell, output = state
+        inputs = F.gradient_clip(gates(F.concat([x, output])), spec.GATE_CLIP)
         new, write, keep, read = F.split_axis(inputs, 4, 1)
         cell = F.sigmoid(write) * F.tanh(new) + F.sigmoid(keep) * cell
-        outputs.append(F.sigmoid(read) * F.tanh(cell))
-    return classify(readout, F.concat(outputs[1:], 0), labels)
+        output = F.sigmoid(read) * F.tanh(cell)
+        return (cell, output), output
+
+    state = (model.xp.zeros((xs.shape[1], readout.W.shape[1]), xs.dtype),) * 2
+    if uses_scan:
+        _, stacked = ct.func.scan(advance, state, xs)
+        return classify(readout, stacked.reshape(len(labels), -1), labels)
+    outputs = []
+    for x in xs:
+        state, output = advance(state, x)
+        outputs.append(output)
+    return classify(readout, F.concat(outputs, 0), labels)
+
+
+def ode(steps, model, y, target):
+    y, _ = ct.func.scan(lambda y, _: (spec.runge_kutta(model, y, steps), None), y, length=steps)
+    return F.mean((y - target) ** 2)
 
 
 def critic(model, real, generated, mixed):
@@ -105,7 +120,8 @@ def build(workload, variant, noise):
     loss_of = {
         "classify": classify,
         "pde": functools.partial(pde, workload.order, variant == "taylor"),
-        "sequence": sequence,
+        "sequence": functools.partial(sequence, workload.loop > 0),
+        "ode": functools.partial(ode, workload.loop),
         "critic": critic,
     }[workload.task]
 

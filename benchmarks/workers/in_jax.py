@@ -93,6 +93,15 @@ def sequence(workload, variant, weights, xs, labels):
     return cross_entropy(readout_bias + outputs.reshape(len(labels), -1) @ readout.T, labels)
 
 
+def ode(workload, variant, weights, y, target):
+    def advance(y, _):
+        return spec.runge_kutta(
+            functools.partial(network, workload, weights), y, workload.loop
+        ), None
+
+    return jnp.mean((jax.lax.scan(advance, y, length=workload.loop)[0] - target) ** 2)
+
+
 def critic(workload, variant, weights, real, generated, mixed):
     model = functools.partial(network, workload, weights)
     slopes = jax.grad(lambda x: jnp.sum(model(x)))(mixed)
@@ -108,7 +117,7 @@ def place(array, device):
 
 
 def build(workload, variant, noise):
-    tasks = {"classify": classify, "pde": pde, "sequence": sequence, "critic": critic}
+    tasks = {"classify": classify, "pde": pde, "sequence": sequence, "critic": critic, "ode": ode}
     differentiate = jax.value_and_grad(functools.partial(tasks[workload.task], workload, variant))
     optimizer = optax.sgd(workload.rate)
     if workload.update == "adam":

@@ -66,6 +66,12 @@ def sequence(model, xs, labels):
     return classify(readout, torch.cat(outputs[1:]), labels)
 
 
+def ode(steps, model, y, target):
+    for _ in range(steps):
+        y = spec.runge_kutta(model, y, steps)
+    return ((y - target) ** 2).mean()
+
+
 def critic(model, real, generated, mixed):
     mixed.requires_grad = True
     (slopes,) = gradients(model(mixed), mixed)
@@ -105,6 +111,7 @@ def build(workload, variant, noise):
         "pde": functools.partial(pde, workload.order),
         "sequence": sequence,
         "critic": critic,
+        "ode": functools.partial(ode, workload.loop),
     }
     loss_of = functools.partial(tasks[workload.task], model)
     if workload.update == "adam":

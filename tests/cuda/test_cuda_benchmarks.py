@@ -15,7 +15,7 @@ BATCH = 8
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_three_steps(device, nvrtc_too, name, monkeypatch):
-    workload = WORKLOADS[name].but(batch=BATCH)
+    workload = WORKLOADS[name].with_loop(3).but(batch=BATCH)
     # The same products go to cuBLAS as at the full batch.
     monkeypatch.setattr(
         products, "CUBLAS_WORK", products.CUBLAS_WORK * BATCH // WORKLOADS[name].batch
