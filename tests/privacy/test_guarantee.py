@@ -9,6 +9,7 @@ import catenary as ct
 import catenary.functions as F
 import catenary.links as L
 from catenary._src.base.tracing_hooks import tracing
+from catenary.func import cond, while_loop
 from tests.privacy.models import MODELS, SIZE, chain, normal
 from tests.privacy.reference import assert_close, clipped_sum, one_by_one, private, summed
 
@@ -355,3 +356,30 @@ def test_the_draws_of_an_opaque_function_ignore_the_global_seed():
             total = summed(optimizer, lambda row: F.sum(model(jitter(row))), np.ones((4, 1), "f"))
             found.add(round(total.item(), 6))
     assert len(found) == 3
+
+
+def in_a_branch(row, read):
+    return cond(row[0, 0] > 50, lambda: row + read(), lambda: row)
+
+
+def in_a_while_loop(row, read):
+    return while_loop(lambda y: y.array[0, 0] > 50, lambda y: y - 2 * read(), row, max_steps=9)
+
+
+@pytest.mark.filterwarnings("ignore::catenary.CompileWarning")
+@pytest.mark.parametrize("branching", [in_a_branch, in_a_while_loop])
+@pytest.mark.parametrize("name", ["x", "mean", "later"])
+def test_a_read_of_the_batch_is_refused_in_code_that_the_first_example_skips(name, branching):
+    model, x = L.Linear(1, 1, nobias=True), np.array([[1.3], [2.7], [3.1], [90.9]], "f")
+    mean, later = float(x.mean()), np.full((4, 1), 20, "f")
+    read = {"x": lambda: x.mean(), "mean": lambda: mean, "later": lambda: later.mean()}[name]
+    optimizer = private(model, noise_multiplier=1)
+
+    def loss(row):
+        return F.sum(model(branching(row, read)))
+
+    if name == "later":  # the program is built while that array is public
+        optimizer.update(loss, x)
+        later = x
+    with pytest.raises(ValueError, match=f"the loss reads .*{name}"):
+        optimizer.update(loss, x)

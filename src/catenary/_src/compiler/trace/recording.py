@@ -82,6 +82,7 @@ class Recording(GpuState):
         state: Whether the step has returned, and whether the trace has been abandoned.
         is_dry_run: Whether some tracers lack their true values. The call is then undone and made
             again, so `abandon` ends it at once.
+        has_branches: Whether code was traced that an eager call may skip, as under `cond`.
         host: The tape that computes the host scalars, and raises `Changed` if a pinned value
             differs.
         registers: The values on the host tape in this call.
@@ -131,7 +132,7 @@ class Recording(GpuState):
         self.setup: Callable[[], object] | None = None
         self.reads: object = None
         self.on_abandon: Callable[[Recording], None] | None = None
-        self.has_numbers = self.has_loops = False
+        self.has_numbers = self.has_loops = self.has_branches = False
         self.state = State.RECORDING
         self.is_dry_run = False
         self._trapped = _trapped()

@@ -66,6 +66,8 @@ class _ChunkVariant(Variant):
         chunkings: How batches are split, for each plan and kind of job.
         programs: The program for a plan and a length.
         unread: The slots that have held private data, but that the function did not read.
+        has_branches: Whether the graph has code that a trial on one example may not run.
+        reached_private_data: Whether the variant's first trial had any tripwire.
     """
 
     def __init__(self, layout: Layout, traced: Trace, cause: str, columns: list[Array]) -> None:
@@ -74,6 +76,7 @@ class _ChunkVariant(Variant):
         self.programs: dict[tuple[ExamplePlan, int], Any] = {}
         given = traced.recording.registers[: len(layout)]
         self.unread: set[Slot] = set()
+        self.has_branches, self.reached_private_data = traced.recording.has_branches, False
         places = {id(column): i for i, column in enumerate(columns)}
         others = (x for x in layout if x.kind not in _PINNED and id(given[x.number]) not in places)
         self._holders = [
@@ -197,9 +200,15 @@ class ChunkVariants(Variants):
                     self.warn_of_loop(str(reason))
                     return None
                 if variant is not None:
-                    if (private := variant.private_slots(registers, job)) - variant.unread:
+                    private = variant.private_slots(registers, job)
+                    if private - variant.unread:
                         self._trial(call, job)
                         variant.unread |= private
+                    if variant.has_branches and (private or variant.reached_private_data):
+                        self.warn_of_loop(
+                            "the loss can reach private data, and a branch may read it"
+                        )
+                        return None
                     with variant.calling_opaque(registers):
                         return variant.run_chunks(registers, job)
             return None
@@ -269,6 +278,7 @@ class ChunkVariants(Variants):
             return None
         _require_traced(columns, traced)
         variant = _ChunkVariant(layout, traced, cause, columns)
+        variant.reached_private_data = bool(trial.tripwires)
         self._keep(variant)
         return variant
 

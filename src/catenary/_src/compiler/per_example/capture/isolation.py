@@ -46,6 +46,7 @@ class Isolation:
         keeps_logs: Whether writes to logs and counters outside links are left in place.
 
     Attributes:
+        tripwires: The private values that the function can reach.
         generators: The random generators that the function can reach.
         covers_all_arrays: Whether each array that it can reach is restored or made read-only.
         log: The name of a log or counter outside links, if a call has changed one.
@@ -62,7 +63,7 @@ class Isolation:
         keeps_logs: bool = False,
     ) -> None:
         layout, values = discover((function, (), {}), also)
-        self._tripwires = Tripwires(layout, values, is_private)
+        self.tripwires = Tripwires(layout, values, is_private)
         self.generators = [x for x in values if issubclass(type(x), GENERATORS)]
         self._function, self._keeps_logs = function, keeps_logs
         self._bindings = _Selected(layout, values, self._must_undo)
@@ -84,7 +85,7 @@ class Isolation:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            with _locked(self._large), self._tripwires.armed():
+            with _locked(self._large), self.tripwires.armed():
                 result = self._function(*args, **kwargs)
         finally:
             self._bindings.restore()

@@ -131,6 +131,9 @@ class Tripwires:
                 if whole is not slot and slot.kind is not Kind.ALIAS:
                     self._private[slot.number].append(slot)  # for the array's other names
 
+    def __bool__(self) -> bool:
+        return bool(self._private)
+
     def _hides_data(self, slot: Slot, is_private: IsPrivate) -> bool:
         """Whether `slot` holds an object that is opaque to discovery and contains private data."""
         value = self._values[slot.number]

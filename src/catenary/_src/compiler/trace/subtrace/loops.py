@@ -81,6 +81,7 @@ class LoopTrace(Subtrace):
         self._is_own: dict[Node, bool] = {}
         self._line = user_line()
         self._recording.begin_loop(self._line)
+        self._recording.has_branches |= is_sequential
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
