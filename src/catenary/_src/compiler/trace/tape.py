@@ -1,5 +1,6 @@
 """Straight-line Python programs, for the work around a native call."""
 
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -9,6 +10,8 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.base.user_frames import Line
 
+#: The most steps in one generated function. Python takes kilobytes a line to compile one.
+LONGEST_PIECE = 1000
 #: Calls that a tape emits as inline expressions, which run twice as fast.
 _INLINE: dict[Any, str] = {
     operator.getitem: "{}[{}]",
@@ -86,12 +89,28 @@ class Tape:
 
     def compile(self) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
         """Generate a function that maps the given registers to all the remaining registers."""
+        if len(self.steps) <= LONGEST_PIECE:
+            return self._compile_piece(self.given, len(self))
+        ends = [*range(self.given, len(self), LONGEST_PIECE), len(self)]
+        pieces, first = [self._compile_piece(*span) for span in itertools.pairwise(ends)], ends[0]
+
+        def run(given: tuple[Any, ...]) -> tuple[Any, ...]:
+            registers = list(given[:first])
+            for piece in pieces:
+                registers += piece(registers)
+            return tuple(registers[first:])
+
+        return run
+
+    def _compile_piece(self, start: int, end: int) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+        """Generate the function that maps the registers before `start` to those up to `end`."""
 
         def name(register: int) -> str:
-            return f"given[{register}]" if register < self.given else f"r{register}"
+            return f"given[{register}]" if register < start else f"r{register}"
 
         lines, constants = ["def run(given):"], {}
-        for register, (function, operands) in enumerate(self.steps, self.given):
+        for register in range(start, end):
+            function, operands = self.steps[register - self.given]
             if function is None:
                 constants[name(register)] = operands
             elif type(function) is type(operator.add) and function in _INLINE:
@@ -99,8 +118,8 @@ class Tape:
             else:
                 constants[f"f{register}"] = function
                 lines.append(f" r{register} = f{register}({', '.join(map(name, operands))})")
-        for number, (function, register) in enumerate(self.checks):
+        for number, (function, register) in enumerate(self.checks if end == len(self) else ()):
             constants[f"check{number}"] = function
             lines.append(f" check{number}({name(register)})")
-        lines.append(f" return ({''.join(f'r{i},' for i in range(self.given, len(self)))})")
+        lines.append(f" return ({''.join(f'r{i},' for i in range(start, end))})")
         return define(lines, constants)
