@@ -19,7 +19,7 @@ import catenary.links as L
 from catenary._src.compiler import backends
 from catenary._src.compiler.capture import trace_lock, variants
 from catenary._src.compiler.cpu import program
-from catenary._src.compiler.cpu.runtime import jit, pool
+from catenary._src.compiler.cpu.runtime import arenas, jit, pool
 from catenary.computational_graph import build_computational_graph
 from tests.compiler.capture.twins import (
     SETTLE,
@@ -263,7 +263,7 @@ def test_a_failure_after_loading_spoils_neither_the_step_nor_the_cache(monkeypat
     monkeypatch.setenv("CATENARY_NUM_THREADS", "2")
     step, later = (ct.compile(lambda x: x * 3) for _ in range(2))
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(program, "_allocate", lambda _: np.empty(2**60, np.uint8))
+        patch.setattr(arenas, "allocate", lambda _: np.empty(2**60, np.uint8))
         for _ in range(SETTLE):
             step(X)
     shutil.rmtree(tmp_path / "cache")

@@ -10,6 +10,7 @@ from catenary._src.compiler.cpu import program as programs
 from catenary._src.compiler.cpu.codegen import module
 from catenary._src.compiler.cpu.plan import make_plan
 from catenary._src.compiler.cpu.program import Program
+from catenary._src.compiler.cpu.runtime import arenas
 from catenary._src.compiler.cpu.runtime.compilation import Compilation
 from catenary._src.compiler.ir.interpreter import interpret
 from catenary._src.compiler.passes.pipeline import optimize
@@ -69,7 +70,7 @@ def check_temporaries(graph, inputs, expected, machine, patch):
     patch.setattr(plan, "assign_offsets", apart)
     patch.setattr(cache, "look_up", lambda key: None)
     patch.setattr(cache, "keep", lambda key, code: None)
-    patch.setattr(programs, "_allocate", lambda size: np.full(size, 0xFF, np.uint8))
+    patch.setattr(arenas, "allocate", lambda size: np.full(size, 0xFF, np.uint8))
     program = Program(Compilation(graph, machine))
     assert_same_run(run_guarded(program, inputs, 1, patch), expected)
     for memory, used in (

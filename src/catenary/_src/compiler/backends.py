@@ -20,6 +20,7 @@ LOAD_FAILURE = ""
 try:
     from catenary._src.compiler.cpu import program as cpu
     from catenary._src.compiler.cpu import target
+    from catenary._src.compiler.cpu.runtime import arenas
     from catenary._src.compiler.cpu.runtime.compilation import Compilation
 except errors.NATIVE_FAILURES as error:
     LOAD_FAILURE = errors.describe_obstacle(error)
@@ -100,3 +101,9 @@ class _CudaBuilder:
 def builder_for(source: Graph, placement: Placement | None) -> Builder:
     """Choose the back end for a traced graph, by where its arrays are."""
     return _CpuBuilder(source) if placement is None else _CudaBuilder(source, placement)
+
+
+def release_working_memory(program: Program | None) -> None:
+    """Free what `program` needs only during a call, to make room for a trace or an eager call."""
+    if program is not None and program.placement is None:
+        arenas.release()

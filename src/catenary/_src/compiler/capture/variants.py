@@ -107,7 +107,7 @@ class Variants:
                     return self._run_as_chosen(self._shapes, call)
                 variant, registers = self._lookup(call)
                 if (variant is None or variant.program is None) and self._must_wait(call):
-                    return self._eager.run(call)
+                    return self._run_eagerly(call)
                 return self._dispatch(call, variant, registers)
             if (saved := modes.saved_shapes) is None:  # a resumed run would not have the counts
                 return self._dispatch(call, *self._lookup(call))
@@ -124,7 +124,7 @@ class Variants:
         if self._why_no_native_code and (variant is None or variant.program is None):
             return self._run_without_native_code(call)
         if variant is None and (known := self._eager_cases.find(call)):
-            return _run_eagerly(*known)
+            return self._run_layout_eagerly(*known)
         if (variant is None or variant.needs_trace) and self._may_trace(variant):
             with try_trace_lock() as is_locked:
                 # Look again: under the lock, no other thread has stand-ins installed.
@@ -135,7 +135,7 @@ class Variants:
                     return self._retrace(variant, call, registers)
         if variant is not None and variant.program is not None:
             return self._run_natively(variant, registers)
-        return self._eager.run(call)
+        return self._run_eagerly(call)
 
     def _must_wait(self, call: Call) -> bool:
         """Count a call that is not native yet, and say whether it is too early to trace its shapes.
@@ -164,7 +164,7 @@ class Variants:
                     return self._estimate_costs(policy, call)
         if policy.shapes > BUDGET and "shapes" not in self._warned:
             self.warn_once("shapes", errors.MANY_SHAPES.format(self._describe_change(call)))
-        return self._eager.run(call)
+        return self._run_eagerly(call)
 
     def _estimate_costs(self, policy: ShapePolicy, call: Call) -> Any:
         """Make a call by tracing it, only to tell `policy` what compiling would cost."""
@@ -181,11 +181,19 @@ class Variants:
 
     def call_eagerly(self, call: Call) -> Any:
         with self.lock, interrupts.Hold():
-            return self._eager.run(call)
+            return self._run_eagerly(call)
+
+    def _run_eagerly(self, call: Call) -> Any:
+        backends.release_working_memory(self.program)
+        return self._eager.run(call)
+
+    def _run_layout_eagerly(self, layout: Layout, values: tuple[Any, ...]) -> Any:
+        backends.release_working_memory(self.program)
+        return Backup(layout, values).attempt()
 
     def _run_without_native_code(self, call: Call) -> Any:
         errors.warn_of_no_native_code(self._why_no_native_code)
-        return self._eager.run(call)
+        return self._run_eagerly(call)
 
     def call_nested(self, call: Call, caller: FrameType) -> Any:
         return nested.run(call, self._eager, caller)
@@ -219,7 +227,7 @@ class Variants:
             except CheckFailed:
                 pass
             with variant.replaying():
-                return _run_eagerly(variant.layout, registers[: len(variant.layout)])
+                return self._run_layout_eagerly(variant.layout, registers[: len(variant.layout)])
 
     def _keep(self, variant: Variant) -> None:
         self._variants = [variant, *self._variants[: MAX_VARIANTS - 1]]
@@ -247,7 +255,7 @@ class Variants:
             if self._fallback_reason is None:
                 self.warn_once("budget", f"keeps recompiling, so new variants run eagerly: {cause}")
             self._warned.add("budget")
-            return _run_eagerly(layout, values)
+            return self._run_layout_eagerly(layout, values)
         self._budget -= 1
         return self._add_variant(layout, values, cause)
 
@@ -261,10 +269,11 @@ class Variants:
             with contextlib.suppress(CompileError):
                 return self._add_variant(layout, values, "")
             layout, values, _ = self._discover(values[0])
-        return _run_eagerly(layout, values)
+        return self._run_layout_eagerly(layout, values)
 
     def _trace_first(self, layout: Layout, values: tuple[Any, ...]) -> Trace:
         """Trace a call that no variant admits, and keep what the trace has learned."""
+        backends.release_working_memory(self.program)
         began = time.perf_counter()
         traced = trace(layout, values, self.line, True)
         self._missed = merge_hints(self._missed, traced.unwatched)
@@ -346,6 +355,7 @@ class Variants:
     def _retrace(self, variant: Variant, call: Call, registers: tuple[Any, ...]) -> Any:
         """Retrace the call, check that the trace matches `variant`, and then run it natively."""
         is_new, start = variant.program is None, time.perf_counter()
+        backends.release_working_memory(self.program)
         self._begin_building(variant)
         with variant.builder.in_background() if variant.builder else contextlib.nullcontext():
             began = time.perf_counter()
@@ -384,6 +394,7 @@ class Variants:
         Traced and native calls may round differently, so results must not depend on which calls
         happen to be traced.
         """
+        traced.backup.arrays.close()  # its copies would stay in memory during the native call
         if traced.recording.objection is not None:
             traced.generators.rewind()
             raise traced.recording.objection
@@ -405,7 +416,7 @@ class Variants:
             traced.generators.rewind()
             # An import during the trace may have changed a reading.
             if not all(reading.holds() for reading in variant.readings):
-                return self._eager.run(call)
+                return self._run_eagerly(call)
             raise unrepeatable(variant.lines, traced, self.line)
         return self._run_natively(variant, registers, traced.recording.keys)
 
@@ -435,10 +446,6 @@ class Variants:
         if topic not in self._warned:
             self._warned.add(topic)
             warnings.warn_explicit(f"this compiled step {message}", CompileWarning, *self.line)
-
-
-def _run_eagerly(layout: Layout, values: tuple[Any, ...]) -> Any:
-    return Backup(layout, values).attempt()
 
 
 def _renew_locks() -> None:

@@ -13,13 +13,12 @@ from catenary._src.base.modes import modes
 from catenary._src.compiler import profiling
 from catenary._src.compiler.cpu import plan as table
 from catenary._src.compiler.cpu.codegen import module
-from catenary._src.compiler.cpu.runtime import jit, pool
+from catenary._src.compiler.cpu.runtime import arenas, jit, pool
 from catenary._src.compiler.cpu.runtime.binding import Binding, address_of
 from catenary._src.compiler.cpu.runtime.compilation import Compilation
 from catenary._src.compiler.cpu.runtime.timing import Clocks
 from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.schedule.kernels import Access, Callback
-from catenary._src.compiler.schedule.memory import ALIGNMENT
 
 _Step = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int64)
@@ -37,11 +36,11 @@ class Program:
         self._step = self._load(compilation)
         pool.load()  # link now, so that `run` cannot fail for lack of native code
         self._table = (ctypes.c_uint64 * interface.places)()
-        self._arena = _allocate(interface.arena_bytes)
-        self._table[table.ARENA] = address_of(self._arena)
+        is_large = interface.arena_bytes >= arenas.LARGE_BYTES
+        self._shared = arenas.shared() if is_large else None
+        self._use_arena(arenas.allocate(0 if is_large else interface.arena_bytes))
         self._scratch, self._workers = None, 0
         self._interruptions: list[BaseException] = []
-        self._temporaries: dict[tuple[Access, bool], Array] = {}  # cached for callbacks
         self._constants = []
         for contents, place in interface.constants:
             self._constants.append(numpy.frombuffer(contents, numpy.uint8).copy())
@@ -56,6 +55,10 @@ class Program:
     @property
     def plan(self) -> table.CpuPlan:
         return self._compilation.plan
+
+    def _use_arena(self, arena: Array) -> None:
+        self._arena, self._table[table.ARENA] = arena, address_of(arena)
+        self._temporaries: dict[tuple[Access, bool], Array] = {}  # cached for callbacks
 
     def _load(self, compilation: Compilation) -> Callable[[Any], int]:
         self._libraries.append(compilation.load())
@@ -80,6 +83,17 @@ class Program:
 
     def run(self, inputs: Sequence[Array]) -> list[Array] | None:
         """Run the step and return its outputs, or None, with no input written, if a check fails."""
+        if self._shared is None:
+            return self._run(inputs)
+        empty, arena = self._arena, self._shared.take(self.interface.arena_bytes)
+        try:
+            self._use_arena(arena)
+            return self._run(inputs)
+        finally:
+            self._use_arena(empty)
+            self._shared.idle.append(arena)
+
+    def _run(self, inputs: Sequence[Array]) -> list[Array] | None:
         addresses, interface = self._table, self.interface
         copies = self.binding.bind(inputs)
         outputs = [numpy.empty(node.shape, node.dtype) for node in self._compilation.source.outputs]
@@ -90,7 +104,7 @@ class Program:
             addresses[table.CALLBACK] = ctypes.cast(callback, ctypes.c_void_p).value or 0
         with pool.lease(pool.thread_count()) as lease:
             if lease.workers > self._workers:
-                self._scratch = _allocate(lease.workers * interface.scratch_bytes)
+                self._scratch = arenas.allocate(lease.workers * interface.scratch_bytes)
                 addresses[table.SCRATCH], self._workers = address_of(self._scratch), lease.workers
             addresses[table.POOL], addresses[table.PARALLEL_FOR] = lease.pool, lease.parallel_for
             counters = modes.profile_counters
@@ -139,14 +153,10 @@ class Program:
         else:
             start = addresses[table.ARENA] + plan.shared[buffer]
         memory = (ctypes.c_char * buffer.nbytes).from_address(start)
+        vars(memory)["arena"] = self._arena  # which a callback's traceback must keep alive
         array = access.view.of_array(numpy.frombuffer(memoryview(memory), buffer.dtype))
         if not is_writeable:
             array.flags.writeable = False
         if buffer not in plan.external:
             self._temporaries[access, is_writeable] = array.view()
         return array
-
-
-def _allocate(size: int) -> Array:
-    memory = numpy.empty(size + ALIGNMENT, numpy.uint8)
-    return memory[-address_of(memory) % ALIGNMENT :]
