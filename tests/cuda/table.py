@@ -57,7 +57,7 @@ def sending(function, device):
 
 def send_constants(patch, device):
     # A step that looks at the stack stays eager. `_for_rows` only asks which module has called it.
-    patch.setitem(purity._VERDICTS, "sys._getframe", True)
+    patch.setitem(purity._IS_PURE, "sys._getframe", True)
     for name in F.__all__:
         if inspect.isfunction(function := getattr(F, name)):
             patch.setattr(F, name, sending(function, device))

@@ -280,12 +280,12 @@ def test_an_object_of_another_library_is_read_once_however_many_ways_lead_to_it(
     for member in ring:
         member.level, member.others = 1, ring[:]
     visits = []
-    probe = foreign.Probe((), lambda value: visits.append(value) or False)
-    before = probe.read(ring[0])
+    reader = foreign.StateReader((), lambda value: visits.append(value) or False)
+    before = reader.read(ring[0])
     assert sum(value is ring[7] for value in visits) == 8  # once in each list
-    assert probe.read(ring[0]) == before
+    assert reader.read(ring[0]) == before
     ring[7].level = 2
-    assert probe.read(ring[0]) != before
+    assert reader.read(ring[0]) != before
 
 
 @pytest.mark.parametrize(
@@ -299,7 +299,7 @@ def test_an_object_of_another_library_is_read_once_however_many_ways_lead_to_it(
     ids=["wide", "large", "deep", "compiled"],
 )
 def test_an_object_is_compared_whole_or_not_at_all(value):
-    assert foreign.Probe((), lambda _: False).read(value) is foreign.UNREADABLE
+    assert foreign.StateReader((), lambda _: False).read(value) is foreign.UNREADABLE
 
 
 def test_an_effect_inside_another_librarys_object_is_eager_with_one_warning():

@@ -28,14 +28,14 @@ from catenary._src.compiler.capture.effects import substitution
 from catenary._src.compiler.capture.effects.bindings import Bindings, Change
 from catenary._src.compiler.capture.effects.effects import CompiledCall, Effects
 from catenary._src.compiler.capture.effects.snapshot import Backup
-from catenary._src.compiler.capture.guards.readings import Reading
-from catenary._src.compiler.capture.observation import lookups
+from catenary._src.compiler.capture.guards.value_guards import ValueGuard
+from catenary._src.compiler.capture.observation import builtin_stand_ins
 from catenary._src.compiler.capture.observation.container_reads import ContainerReads
 from catenary._src.compiler.capture.observation.observer import Observer
 from catenary._src.compiler.capture.observation.reads import Reads
 from catenary._src.compiler.capture.observation.real_numbers import (
     RealNumbers,
-    blames_host_scalar,
+    is_host_scalar_error,
     rerun_if_refused,
 )
 from catenary._src.compiler.capture.opaque.journal import Outcome, replaying
@@ -68,7 +68,7 @@ class Trace:
     backup: Backup
     graph: Graph | None
     unwatched: set[Any]
-    readings: tuple[Reading, ...]
+    readings: tuple[ValueGuard, ...]
     generators: Generators
     opaque: TraceAttempt
     deferred: list[tuple[Callable[..., object], tuple[object, ...]]]
@@ -238,7 +238,7 @@ def _run(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
             return None  # placeholder values may be the cause, so the eager run decides
         if recording.error is None and isinstance(error, TypeError):
             # The host scalar was mid-expression when the trace was abandoned.
-            if blames_host_scalar(error):
+            if is_host_scalar_error(error):
                 raise errors.needs_real_number(raising_line(error)) from error
             error.add_note(errors.STAND_IN_NOTE)
         if recording.error is None or recording.error is error:
@@ -275,7 +275,7 @@ def _stand_in(slot: Slot, values: tuple[Any, ...], recording: Recording) -> Any:
     if slot.kind is Kind.GRAPH and slot.parent is not None:
         return CompiledCall().attach(values[slot.parent.number])
     if slot.place is places.GLOBAL and values[slot.number] is places.MISSING:
-        return lookups.BUILTINS.get(slot.key, places.MISSING)
+        return builtin_stand_ins.BUILTINS.get(slot.key, places.MISSING)
     if slot.parent is not None and values[slot.number] is gpu.loaded.get("cupy", gpu):
         return recording.gpu_namespace
     if slot.is_unreadable and is_sparse(values[slot.number]):  # too large to guard

@@ -69,17 +69,17 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 
 
 def discover(
-    call: tuple[Any, ...], also: Collection[Any], is_lazy: bool = False
+    call: tuple[Any, ...], hints: Collection[Any], is_lazy: bool = False
 ) -> tuple[Layout, tuple[Any, ...]]:
     """Return the layout of a call, and the value in each slot.
 
     Args:
         call: The tuple `(function, args, kwargs)`.
-        also: Names of attributes to follow though no code mentions them, extra functions or
+        hints: Names of attributes to follow though no code mentions them, extra functions or
             classes to start from, and the `Query` and `Whole` hints for long containers.
         is_lazy: Whether to leave a long container closed if the code only reads parts of it.
     """
-    walk = Discovery(call, also, is_lazy)
+    walk = Discovery(call, hints, is_lazy)
     return walk.slots, tuple(walk.values)
 
 
@@ -101,17 +101,17 @@ class Discovery(Walk):
     def classify(self, slot: Slot) -> None:
         value = self.values[slot.number]
         slot.is_long = type(value) in _CLOSABLE and len(value) > LONG_SEQUENCE
-        if slot.is_long and self.is_lazy and id(value) not in self.first:
+        if slot.is_long and self.is_lazy and id(value) not in self.first_slots:
             slot.kind, slot.expected = Kind.CLOSED, type(value)
             self.closed.append(slot)
             if type(value) not in (tuple, frozenset):
-                self.first[id(value)], slot.is_distinct = slot, True
+                self.first_slots[id(value)], slot.is_distinct = slot, True
         else:
             self.classify_open(slot, value, type(value))
 
     def open_container(self, slot: Slot) -> None:
         value = self.values[slot.number]
-        self.first.pop(id(value), None)
+        self.first_slots.pop(id(value), None)
         self.classify_open(slot, value, type(value))
 
     def classify_open(self, slot: Slot, value: Any, kind: type) -> None:
@@ -137,10 +137,10 @@ class Discovery(Walk):
             slot.is_unreadable = getattr(value, "__name__", None) in purity.IMPURE_ATTRIBUTES
             for name in _WRAPPERS[kind]:
                 self.add(slot, places.FIXED_ATTRIBUTE, name)
-        elif id(value) in self.first:
-            slot.kind, slot.expected = Kind.ALIAS, self.first[id(value)].number
+        elif id(value) in self.first_slots:
+            slot.kind, slot.expected = Kind.ALIAS, self.first_slots[id(value)].number
         else:
-            self.first[id(value)] = slot
+            self.first_slots[id(value)] = slot
             slot.expected = value
             self.classify_mutable(slot, value, kind)
             slot.is_distinct = True
@@ -182,7 +182,7 @@ class Discovery(Walk):
             for key in value:
                 self.add(slot, places.DICT_ITEM if issubclass(kind, dict) else places.ENTRY, key)
                 if type(key) not in (str, int):
-                    self.root(key, f"a key of {slot.name}")
+                    self.add_root(key, f"a key of {slot.name}")
         elif kind is types.FunctionType:
             self.add_function(slot, value)
         elif kind is types.CellType:
@@ -212,16 +212,16 @@ class Discovery(Walk):
     def add_module(self, slot: Slot, module: types.ModuleType) -> None:
         slot.is_users_code = True
         self.add(slot, places.SIZE, None)
-        namespace = self.opened(slot, places.NAMESPACE, None)
+        namespace = self.add_unclassified(slot, places.NAMESPACE, None)
         for name, value in list(vars(module).items()):
             if not name.startswith("__") or is_immutable(value):
-                self.offer(namespace, places.ATTRIBUTE, name, not name.startswith("__"))
+                self.add_if_mentioned(namespace, places.ATTRIBUTE, name, not name.startswith("__"))
 
     def add_elements(self, slot: Slot, elements: Iterable[Any]) -> None:
         """Walk the mutable elements of a set or array, whose own guard sees only their identity."""
         for element in elements:
             if not is_immutable(element):
-                self.root(element, f"an object in {slot.name}")
+                self.add_root(element, f"an object in {slot.name}")
 
     def add_sequence(self, slot: Slot, value: Any, place: Place) -> None:
         is_long = len(value) > LONG_SEQUENCE and type(value) in (tuple, list)
@@ -239,19 +239,19 @@ class Discovery(Walk):
             return
         if type(container).__dictoffset__ and type(getattr(container, "__dict__", 0)) is dict:
             if isinstance(container, (*VALUES, tuple)):  # its attributes may form a cycle
-                if id(container) in self.first:
+                if id(container) in self.first_slots:
                     return
-                self.first[id(container)] = slot
+                self.first_slots[id(container)] = slot
             self.add_namespace(slot, lambda *_: False, by_reflection=True)
 
     def add_function(self, slot: Slot, function: types.FunctionType) -> None:
         is_users = code.is_users(function.__globals__, self.package)
         if is_users or "<" in function.__qualname__:  # a reload may swap the code in place
-            self.opened(slot, places.FIXED_ATTRIBUTE, "__code__").is_users_code = is_users
+            self.add_unclassified(slot, places.FIXED_ATTRIBUTE, "__code__").is_users_code = is_users
         # A lambda or local function may be recreated for each call.
         if "<" in function.__qualname__:
             slot.kind, slot.expected = Kind.OBJECT, types.FunctionType
-            self.opened(slot, places.FIXED_ATTRIBUTE, "__globals__")
+            self.add_unclassified(slot, places.FIXED_ATTRIBUTE, "__globals__")
         for index, name in enumerate(function.__code__.co_freevars):
             self.add(slot, places.CELL, index, name=name)
         if vars(function):
@@ -265,7 +265,7 @@ class Discovery(Walk):
             if getattr(function, name):
                 self.add(slot, places.SLOT, name)
         for name in "__name__", "__doc__":
-            self.offer(slot, places.FIXED_ATTRIBUTE, name, by_reflection=False)
+            self.add_if_mentioned(slot, places.FIXED_ATTRIBUTE, name, by_reflection=False)
         mentions = code.mentions(function.__code__)
         self.names |= mentions.names
         self.is_reflective |= mentions.is_reflective
@@ -273,20 +273,20 @@ class Discovery(Walk):
         self.add_globals(function.__globals__, mentions.globals)
         if "globals" in mentions.globals:
             named = [name for name in function.__globals__ if name in mentions.names]
-            named += [name for name in self.also if isinstance(name, str)]
+            named += [name for name in self.hints if isinstance(name, str)]
             self.add_globals(function.__globals__, named)
         for name in (code.absolute(name, function.__globals__) for name in mentions.imports):
             if name in sys.modules and self.is_users(name):
-                self.root(sys.modules[name], name)
+                self.add_root(sys.modules[name], name)
 
     def add_globals(self, namespace: dict[str, Any], names: Collection[str]) -> None:
         key = ~id(namespace)  # a separate key from that of the same dict met as an ordinary value
-        if key not in self.first:
-            self.first[key] = self.opened(None, places.ROOT, namespace, "globals")
-        owner = self.first[key]
+        if key not in self.first_slots:
+            self.first_slots[key] = self.add_unclassified(None, places.ROOT, namespace, "globals")
+        owner = self.first_slots[key]
         for name in names:
-            if (key, name) not in self.first:
-                self.first[key, name] = self.add(owner, places.GLOBAL, name)
+            if (key, name) not in self.first_slots:
+                self.first_slots[key, name] = self.add(owner, places.GLOBAL, name)
 
     def add_class(self, slot: Slot, cls: type) -> None:
         for base in *cls.__mro__, type(cls):
@@ -296,18 +296,18 @@ class Discovery(Walk):
         else:
             slot.is_users_code = True
             self.add(slot, places.SIZE, None)
-            self.opened(slot, places.FIXED_ATTRIBUTE, "__mro__")
-            self.offer(slot, places.FIXED_ATTRIBUTE, "__name__", by_reflection=False)
-            # Offer inherited names too, since the class may override them later.
+            self.add_unclassified(slot, places.FIXED_ATTRIBUTE, "__mro__")
+            self.add_if_mentioned(slot, places.FIXED_ATTRIBUTE, "__name__", by_reflection=False)
+            # Consider inherited names too, since the class may override them later.
             for name in dict.fromkeys(name for base in cls.__mro__ for name in vars(base)):
                 if not name.startswith("__"):
-                    self.offer(slot, places.CLASS_ATTRIBUTE, name)
+                    self.add_if_mentioned(slot, places.CLASS_ATTRIBUTE, name)
                 elif name in _DESCRIPTIONS or name not in vars(cls):
                     continue
                 elif not _is_special_method(vars(cls)[name]):
-                    self.offer(slot, places.CLASS_ATTRIBUTE, name, by_reflection=False)
+                    self.add_if_mentioned(slot, places.CLASS_ATTRIBUTE, name, by_reflection=False)
                 elif name in _CONSTRUCTORS:
-                    self.offer_constructor(slot, name)
+                    self.add_if_constructed(slot, name)
                 else:  # Python calls a special method without any code naming it
                     self.add(slot, places.CLASS_ATTRIBUTE, name)
 
@@ -321,7 +321,7 @@ class Discovery(Walk):
             self.names |= code.library_names(defining_module(cls))
             return True
         if self.is_users_class(cls):
-            self.root(cls, cls.__name__)
+            self.add_root(cls, cls.__name__)
             return True
         return False
 
@@ -333,7 +333,7 @@ class Discovery(Walk):
         is_known = (bool(known) and all(known)) or kind in PLAIN_OBJECTS
         if is_known:
             slot.kind, slot.expected = Kind.OBJECT, kind
-        elif not foreign.is_left_alone(value) and not issubclass(kind, StateOwner):
+        elif not foreign.is_stateless(value) and not issubclass(kind, StateOwner):
             slot.is_foreign = True
         is_owner, is_wrapper = issubclass(kind, StateOwner), issubclass(kind, _CONTAINER_CLASSES)
         slot.is_owned |= is_owner
@@ -346,7 +346,7 @@ class Discovery(Walk):
             self.add(slot, places.CREATOR, "creator_node")
         else:
             for name in object_graph.slot_descriptors(kind):
-                self.offer(slot, places.SLOT, name, is_known)
+                self.add_if_mentioned(slot, places.SLOT, name, is_known)
 
         def is_state(name: str, item: Any) -> bool:
             is_live = getattr(kind, "_dynamic_scalars", False) and is_number(item)
@@ -358,12 +358,12 @@ class Discovery(Walk):
         if type(getattr(value, "__dict__", None)) is dict:
             self.add_namespace(slot, is_state, is_known)
         if slot.is_foreign:
-            self.root_contents(value, slot.name)
+            self.add_roots_within(value, slot.name)
 
     def add_namespace(
         self, owner: Slot, is_state: Callable[[str, Any], bool], by_reflection: bool = False
     ) -> None:
-        slot = self.opened(owner, places.NAMESPACE, None)
+        slot = self.add_unclassified(owner, places.NAMESPACE, None)
         namespace = self.values[slot.number]
         if isinstance(self.values[owner.number], Function | FunctionNode):
             slot.kind, slot.expected = Kind.OBJECT, dict
@@ -375,7 +375,7 @@ class Discovery(Walk):
             if is_state(name, item):
                 self.add(slot, places.ATTRIBUTE, name)
             else:
-                self.offer(slot, places.ATTRIBUTE, name, by_reflection)
+                self.add_if_mentioned(slot, places.ATTRIBUTE, name, by_reflection)
 
 
 def _is_plain_function(value: object) -> bool:

@@ -39,7 +39,7 @@ MAX_PARTS, MAX_BYTES = 2048, 1 << 20
 UNREADABLE = object()
 
 #: The objects of these packages hold nothing that a result depends on.
-_LEFT_ALONE = frozenset({"catenary", "cupy", "typing"})
+_STATELESS_PACKAGES = frozenset({"catenary", "cupy", "typing"})
 _PLAIN = (types.NoneType, int, float, complex, str, bytes, numpy.number, numpy.bool_)
 _IMMUTABLE = (
     *(enum.Enum, range, pathlib.PurePath, re.Pattern, struct.Struct, datetime.timedelta),
@@ -61,7 +61,7 @@ class _Unreadable(Exception):
 
 
 @dataclass(frozen=True)
-class Probe:
+class StateReader:
     """Reads a foreign object's state as a hashable value, for a guard to compare.
 
     Attributes:
@@ -98,7 +98,7 @@ class Probe:
 
 
 def empty_state(value: object) -> Hashable:
-    """Return what a `Probe` reads from `value` if `value` has no parts."""
+    """Return what a `StateReader` reads from `value` if `value` has no parts."""
     return object_graph.Inner(type(value), 0), exact(0)
 
 
@@ -109,17 +109,17 @@ def _comparable(leaf: object) -> Hashable:
 
 
 def _has_no_state(value: Any) -> bool:
-    """Whether `value` is left alone, or is a lock or a lock's method, which only its owner uses."""
+    """Whether `value` is stateless, or is a lock or a lock's method, which only its owner uses."""
     owner = value.__self__ if type(value) is types.BuiltinMethodType else value
-    return is_left_alone(value) or type(owner) in _LOCKS
+    return is_stateless(value) or type(owner) in _LOCKS
 
 
-def is_left_alone(value: object) -> bool:
+def is_stateless(value: object) -> bool:
     """Whether `value` has no state that a guard needs to compare."""
     kind = type(value)
     return (
         issubclass(kind, _IMMUTABLE)
-        or (code.package_of(kind.__module__) in _LEFT_ALONE and purity.is_pure(kind))
+        or (code.package_of(kind.__module__) in _STATELESS_PACKAGES and purity.is_pure(kind))
         or purity.is_watched_by_calls(value)
         or (purity.is_code(value) and purity.is_pure(value))
         or value is numpy.random.rand.__self__  # type: ignore[attr-defined]  # keys come from it

@@ -91,7 +91,7 @@ CLASS_ATTRIBUTE = Place(
 )
 ATTRIBUTES = (ATTRIBUTE, SLOT, CLASS_ATTRIBUTE)
 SIZE = Place("len({owner}.__dict__)", None, "the number of attributes of {owner}")
-#: The key is a `foreign.Probe`.
+#: The key is a `foreign.StateReader`.
 FOREIGN_STATE = Place("{key}.read({owner})", None, "the state inside {owner}")
 CELL = Place("{owner}.__closure__[{key}]", None, "{owner}")
 CELL_CONTENTS = Place(

@@ -25,7 +25,7 @@ class Kind(enum.Enum):
     SEQUENCE = "of the type and length"
     MAPPING = "of the type, and with the keys"
     CLOSED = "a long container whose items have no slots, except by queries, of the type"
-    STATE = "a reading that compares equal to"
+    STATE = "the state of a foreign object, equal to"
     GRAPH = "a Variable's creator, whichever it is"
 
 

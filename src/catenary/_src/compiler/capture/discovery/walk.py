@@ -31,19 +31,21 @@ class Walk(abc.ABC):
     The constructor runs the whole walk. Its arguments are those of `discovery.discover`.
     """
 
-    def __init__(self, call: tuple[Any, ...], also: Collection[Any], is_lazy: bool = False) -> None:
+    def __init__(
+        self, call: tuple[Any, ...], hints: Collection[Any], is_lazy: bool = False
+    ) -> None:
         self.slots: Layout = []
         self.values: list[Any] = []
-        self.also, self.is_lazy = also, is_lazy
+        self.hints, self.is_lazy = hints, is_lazy
         #: The long containers that have not been opened, and the queries to add for them.
         self.closed: list[Slot] = []
-        self.queries = dict.fromkeys(x for x in also if type(x) is Query)
-        self.names = {"__wrapped__", "_name_", "_value_", *(x for x in also if isinstance(x, str))}
-        self.is_reflective, self.is_constructive = REFLECTION in also, "__init__" in also
+        self.queries = dict.fromkeys(x for x in hints if type(x) is Query)
+        self.names = {"__wrapped__", "_name_", "_value_", *(x for x in hints if isinstance(x, str))}
+        self.is_reflective, self.is_constructive = REFLECTION in hints, "__init__" in hints
         #: The classes that the step may instantiate, and the pending constructors of other classes.
         self.called: set[type] = set()
         self.constructors: list[tuple[Slot, str]] = []
-        self.first: dict[Hashable, Slot] = {}
+        self.first_slots: dict[Hashable, Slot] = {}
         self.roots: set[int] = set()
         self.queue: collections.deque[Slot] = collections.deque()
         #: Attributes that nothing has mentioned yet: the owner, the place, the name, and whether
@@ -60,22 +62,22 @@ class Walk(abc.ABC):
         self.add(root, places.ARGUMENT, 1, name="args").is_data = True
         self.add(root, places.ARGUMENT, 2, name="kwargs").is_data = True
         self.add_settings()
-        for function in (x for x in also if not isinstance(x, str | Query | Whole)):
-            self.root(function, function.__name__)
+        for function in (x for x in hints if not isinstance(x, str | Query | Whole)):
+            self.add_root(function, function.__name__)
         while self.queue:
             while self.queue:
                 self.classify(self.queue.popleft())
             waiting, self.unmentioned = self.unmentioned, []
             for candidate in waiting:
-                self.offer(*candidate)
+                self.add_if_mentioned(*candidate)
             constructors, self.constructors = self.constructors, []
             for constructor in constructors:
-                self.offer_constructor(*constructor)
+                self.add_if_constructed(*constructor)
             if self.closed and not self.queue:
                 self.revisit_closed()
-        hints = frozenset([*self.names, *[REFLECTION] * self.is_reflective]) if self.closed else ()
+        names = frozenset([*self.names, *[REFLECTION] * self.is_reflective]) if self.closed else ()
         for slot in self.closed:
-            slot.hints = hints
+            slot.hints = names
         for owner, _, name, is_known in self.unmentioned:
             owner.unguarded += (name,) if is_known else ()
         self.add_foreign_state()
@@ -125,7 +127,7 @@ class Walk(abc.ABC):
     def may_stay_closed(self, slot: Slot) -> bool:
         """Whether a trace can do with a proxy for a long container: it must only read."""
         is_read_only = slot.access in Access.LENGTH | Access.LOOKUP
-        return is_read_only and Whole(slot.path) not in self.also
+        return is_read_only and Whole(slot.path) not in self.hints
 
     def add_queries(self) -> None:
         """Add a slot for each query of a closed container whose operands have been found."""
@@ -145,7 +147,7 @@ class Walk(abc.ABC):
                 added = self.add(container, places.QUERY, query, answer, name)
                 added.operands = tuple(x.number for x in slots)
 
-    def is_ours(self, value: Any) -> bool:
+    def has_known_code(self, value: Any) -> bool:
         """Whether `value` is the user's function, or a user's or catenary's class or instance."""
         kind = type(value)
         if kind is types.FunctionType:
@@ -153,19 +155,19 @@ class Walk(abc.ABC):
         module = value.__module__ if issubclass(kind, type) else kind.__module__
         return code.package_of(module) == "catenary" or self.is_users(module)
 
-    def root_contents(self, container: object, name: str) -> None:
-        """Add as roots the `is_ours` objects in `container`, whose places are not followed."""
-        for value in foreign.find(container, self.is_ours):
-            self.root(value, f"an object in {name}")
+    def add_roots_within(self, container: object, name: str) -> None:
+        """Add as roots the objects with known code in `container`, whose places have no slots."""
+        for value in foreign.find(container, self.has_known_code):
+            self.add_root(value, f"an object in {name}")
 
-    def root(self, value: Any, name: str) -> None:
+    def add_root(self, value: Any, name: str) -> None:
         """Add `value` as a slot with no parent, unless the walk has already entered it."""
-        known = self.first.get(id(value))
+        known = self.first_slots.get(id(value))
         if (known is None or known.kind is Kind.CLOSED) and id(value) not in self.roots:
             self.roots.add(id(value))
             self.add(None, places.ROOT, value, value, name)
 
-    def opened(self, parent: Slot | None, place: Place, key: Any, name: str = "") -> Slot:
+    def add_unclassified(self, parent: Slot | None, place: Place, key: Any, name: str = "") -> Slot:
         """Add a slot that is guarded by identity and not classified. The caller adds its parts."""
         slot = self.add(parent, place, key, key, name)
         self.queue.pop()
@@ -173,23 +175,25 @@ class Walk(abc.ABC):
         return slot
 
     def add_settings(self) -> None:
-        local = self.opened(None, places.ROOT, config, "config")
-        self.first[id(config)] = local
+        local = self.add_unclassified(None, places.ROOT, config, "config")
+        self.first_slots[id(config)] = local
         self.add_namespace(local, lambda *_: True)
-        shared = self.opened(None, places.ROOT, global_config, "global_config")
-        self.first[id(global_config)] = shared
+        shared = self.add_unclassified(None, places.ROOT, global_config, "global_config")
+        self.first_slots[id(global_config)] = shared
         for name in vars(global_config):
             if not name.startswith("__"):
                 self.add(shared, places.CLASS_ATTRIBUTE, name)
 
-    def offer(self, owner: Slot, place: Place, name: str, by_reflection: bool = True) -> None:
+    def add_if_mentioned(
+        self, owner: Slot, place: Place, name: str, by_reflection: bool = True
+    ) -> None:
         """Add an attribute if some code may read it, or else keep it pending."""
         if name in self.names or (by_reflection and self.is_reflective):
             self.add(owner, place, name)
         else:
             self.unmentioned.append((owner, place, name, by_reflection))
 
-    def offer_constructor(self, cls: Slot, name: str) -> None:
+    def add_if_constructed(self, cls: Slot, name: str) -> None:
         """Add a constructor if the step may call it, or else keep it pending.
 
         A constructor mentions every attribute, so walking it needlessly would guard them all.
@@ -201,7 +205,7 @@ class Walk(abc.ABC):
 
     def add_foreign_state(self) -> None:
         """Add a slot for the state of each foreign object, or mark the object unreadable."""
-        watched = {id(value): value for value in self.values if id(value) in self.first}
+        watched = {id(value): value for value in self.values if id(value) in self.first_slots}
         for slot in self.closed:
             watched.pop(id(self.values[slot.number]), None)
         guarded: dict[Slot | None, set[str]] = collections.defaultdict(set)
@@ -209,12 +213,12 @@ class Walk(abc.ABC):
             if slot.place in (places.ATTRIBUTE, places.SLOT):
                 guarded[slot.holder].add(slot.key)
         for owner in [slot for slot in self.slots if slot.is_foreign]:
-            probe = foreign.Probe(guarded[owner], lambda value: id(value) in watched)
-            state = probe.read(self.values[owner.number])
+            reader = foreign.StateReader(guarded[owner], lambda value: id(value) in watched)
+            state = reader.read(self.values[owner.number])
             if state is foreign.UNREADABLE:
                 owner.is_unreadable = True
             elif state != foreign.empty_state(self.values[owner.number]):
-                self.opened(owner, places.FOREIGN_STATE, probe).kind = Kind.STATE
+                self.add_unclassified(owner, places.FOREIGN_STATE, reader).kind = Kind.STATE
 
     @abc.abstractmethod
     def classify(self, slot: Slot) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.proxy import real_container
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
-from catenary._src.compiler.capture.guards.readings import Reading
+from catenary._src.compiler.capture.guards.value_guards import ValueGuard
 from catenary._src.compiler.trace.tape import define, exact
 
 Guard = Callable[[tuple[Any, ...]], tuple[Any, ...] | None]
@@ -36,7 +36,7 @@ _FAILS = {
 MAX_UNROLLED = 2000
 
 
-def compile_guard(layout: Layout, readings: Sequence[Reading] = ()) -> Guard:
+def compile_guard(layout: Layout, value_guards: Sequence[ValueGuard] = ()) -> Guard:
     """Generate a guard, which maps a call to its slot values, or to None if any test fails."""
     constants: dict[str, Any] = {**places.HELPERS, "exact": exact, "has_items": _has_items}
     constants["real_container"] = real_container
@@ -46,7 +46,7 @@ def compile_guard(layout: Layout, readings: Sequence[Reading] = ()) -> Guard:
     if len(distinct := [slot.number for slot in layout if slot.is_distinct]) > 1:
         constants["distinct"] = operator.itemgetter(*distinct)
         lines.append(f" if len({{*map(id, distinct(values))}}) != {len(distinct)}: return None")
-    lines += [_test(reading, f"r{i}", constants) for i, reading in enumerate(readings)]
+    lines += [_test(guard, f"r{i}", constants) for i, guard in enumerate(value_guards)]
     return define([*lines, " return values"], constants)
 
 
@@ -92,12 +92,12 @@ def _row(slot: Slot) -> tuple[Any, ...]:
     return (slot.key, slot.expected, *(slot.expected if has_items else ()), None, None, None)[:5]
 
 
-def _test(reading: Reading, name: str, constants: dict[str, Any]) -> str:
-    """Return the source line that tests a reading, and add the names it uses to `constants`."""
-    constants[name] = reading
-    if reading.shortcut is None:
+def _test(guard: ValueGuard, name: str, constants: dict[str, Any]) -> str:
+    """Return the source line that tests a value, and add the names it uses to `constants`."""
+    constants[name] = guard
+    if guard.shortcut is None:
         return f" if not {name}.holds(): return None"
-    constants[f"{name}d"], constants[f"{name}k"], constants[f"{name}e"] = reading.shortcut
+    constants[f"{name}d"], constants[f"{name}k"], constants[f"{name}e"] = guard.shortcut
     return f" if {name}d.get({name}k) is not {name}e and not {name}.holds(): return None"
 
 

@@ -36,13 +36,13 @@ def _lines(variant: Variant) -> Iterator[str]:
     for slot in variant.layout[1:]:
         if _is_listed(slot):
             yield f"{slot.name} {_requirement(slot, variant.layout)}"
-    for reading in variant.readings:
-        if reading.function in _SUMMARIES:
-            yield f"{reading.name} is unchanged"
-        elif isinstance(reading.value, numpy.ndarray | list):
-            yield f"{reading.name} has the same contents"
+    for guard in variant.readings:
+        if guard.function in _SUMMARIES:
+            yield f"{guard.name} is unchanged"
+        elif isinstance(guard.value, numpy.ndarray | list):
+            yield f"{guard.name} has the same contents"
         else:
-            yield f"{reading.name} {_is(reading.value)}"
+            yield f"{guard.name} {_is(guard.value)}"
     for line in variant.relied_on:
         yield f"a value that {line} branches on or converts is unchanged"
 

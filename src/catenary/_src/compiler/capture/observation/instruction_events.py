@@ -35,14 +35,16 @@ class InstructionEvents:
                 if self._tool is None:
                     return
                 monitoring.use_tool_id(self._tool, "catenary")
-                monitoring.register_callback(self._tool, monitoring.events.INSTRUCTION, self._tell)
+                monitoring.register_callback(
+                    self._tool, monitoring.events.INSTRUCTION, self._on_instruction
+                )
             monitoring.set_local_events(self._tool, frame.f_code, monitoring.events.INSTRUCTION)
         self._watched[id(frame.f_code)] = frame.f_code
 
     def is_watching(self, frame: FrameType) -> bool:
         return id(frame.f_code) in self._watched
 
-    def _tell(self, *_: object) -> None:
+    def _on_instruction(self, *_: object) -> None:
         if threading.get_ident() == self._thread:
             self._listener(sys._getframe(1))
 

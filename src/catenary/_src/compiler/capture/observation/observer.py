@@ -24,8 +24,8 @@ from catenary._src.base.provenance import Role, role_of
 from catenary._src.compiler import errors
 from catenary._src.compiler.capture.discovery import cached, code
 from catenary._src.compiler.capture.guards import numpy_settings
-from catenary._src.compiler.capture.guards.readings import entry_of
-from catenary._src.compiler.capture.observation import lookups, purity, references
+from catenary._src.compiler.capture.guards.value_guards import entry_of
+from catenary._src.compiler.capture.observation import builtin_stand_ins, purity, references
 from catenary._src.compiler.capture.observation.instruction_events import InstructionEvents
 from catenary._src.compiler.capture.observation.reads import Reads
 from catenary._src.compiler.capture.observation.real_numbers import RealNumbers, rerun_if_refused
@@ -36,7 +36,7 @@ from catenary._src.compiler.trace.tracer import Tracer
 _TraceFunction = Callable[[FrameType, str, Any], Any]
 _Handler = Callable[[FrameType], _TraceFunction | None]
 #: The modules whose functions only forward the user's calls.
-_RELAYS = (cached, lookups, scipy_calls)
+_RELAYS = (cached, builtin_stand_ins, scipy_calls)
 
 
 class Observer:
@@ -46,7 +46,7 @@ class Observer:
         self._reads, self._recording, self._numbers = reads, reads.recording, numbers
         #: Maps the `id` of each code object that has run to the object and its call handler.
         self._callees: dict[int, tuple[CodeType, _Handler | None]] = {}
-        self._ours: set[int] = set()  # the keys of `_callees` that need no handler
+        self._unhandled: set[int] = set()  # the keys of `_callees` that need no handler
         #: The keys of the other libraries' code, each with whether user code led to it.
         self._library_code: set[tuple[int, bool]] = set()
         self._checked_lines: set[tuple[int, int]] = set()
@@ -69,12 +69,12 @@ class Observer:
         formulas.forget_patterns()
         was_collecting = gc.isenabled()
         gc.disable()  # finalisers of unrelated objects would look like the step's calls
-        self._recording.reads, self._reads.on_verdict = self._reads, self._stop
+        self._recording.reads, self._reads.before_abandoning = self._reads, self._stop
         self._instructions = InstructionEvents(self._check_instruction)
         try:  # at a debugger's prompt, tracing is off without `call_tracing`
             return sys.call_tracing(self._call, (function, args, kwargs))
         finally:
-            self._recording.reads, self._reads.on_verdict = None, None
+            self._recording.reads, self._reads.before_abandoning = None, None
             self._instructions.close()
             # This object and the handlers refer to the recording, and would keep its arrays alive.
             del self._instructions
@@ -107,13 +107,13 @@ class Observer:
 
     def _on_call(self, frame: FrameType, _: str, __: object) -> _TraceFunction | None:
         key = id(frame.f_code)
-        if key in self._ours or self._skipped is not None:
+        if key in self._unhandled or self._skipped is not None:
             return None
         if key not in self._callees:
             self._callees[key] = frame.f_code, self._handler_for(frame)
         handler = self._callees[key][1]
         if handler is None:
-            self._ours.add(key)
+            self._unhandled.add(key)
         return None if handler is None or self._recording.is_abandoned else handler(frame)
 
     def _handler_for(self, frame: FrameType) -> _Handler | None:
@@ -140,7 +140,7 @@ class Observer:
             return self._skip
         if name in ("abc.ABCMeta.__instancecheck__", "abc.ABCMeta.__subclasscheck__"):
             return self._on_class_test
-        if package in purity.PLUMBING:
+        if package in purity.INTERNAL_PACKAGES:
             return lambda frame: self._on_library_call(frame) or self._skip(frame)
         if package == "logging":
             return self._on_logging
@@ -169,7 +169,7 @@ class Observer:
         callers, origin = [], frame.f_back
         while origin is not None and not self._reads.is_walked(origin.f_code):
             if not any(origin.f_globals is vars(relay) for relay in _RELAYS):
-                if id(origin.f_code) in self._ours:
+                if id(origin.f_code) in self._unhandled:
                     break
                 callers.append(origin)
             origin = origin.f_back
@@ -182,9 +182,9 @@ class Observer:
             if is_users:
                 self._reads.read_code(frame.f_code)
         if code.package_of(name) in sys.stdlib_module_names and (callers or not is_users):
-            is_judged = purity.may_be_callback(name, _name(callers[0] if callers else origin))
+            must_be_pure = purity.may_be_callback(name, _name(callers[0] if callers else origin))
         else:
-            is_judged = is_users and not callers
+            must_be_pure = is_users and not callers
         if name == "os._Environ.__getitem__":
             environment, key = frame.f_locals["self"], frame.f_locals["key"]
             if isinstance(key, str | bytes):
@@ -194,7 +194,7 @@ class Observer:
             self._reads.stay_eager(errors.NEEDS_REAL_NUMBER)  # `default` would get the stand-in
         elif name.startswith("os._Environ."):
             self._reads.stay_eager("uses os.environ for more than looking up a name")
-        elif is_judged and not purity.is_pure_name(name):
+        elif must_be_pure and not purity.is_pure_name(name):
             self._reads.use_impure(name)
         elif is_users and code.package_of(name) in ("numpy", "scipy"):
             # These libraries read attributes of their arguments.

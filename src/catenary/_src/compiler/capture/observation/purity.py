@@ -58,10 +58,10 @@ _IMPURE = """
     scipy.sparse._matrix_io
     cupy._io cupy.random cupyx.profiler
 """
-_VERDICTS = dict.fromkeys(_PURE.split(), True) | dict.fromkeys(_IMPURE.split(), False)
+_IS_PURE = dict.fromkeys(_PURE.split(), True) | dict.fromkeys(_IMPURE.split(), False)
 
 #: The packages that catenary itself calls during a trace, for work that no result depends on.
-PLUMBING = frozenset({"llvmlite", "mpi4py", "threadpoolctl"})
+INTERNAL_PACKAGES = frozenset({"llvmlite", "mpi4py", "threadpoolctl"})
 #: Attributes of otherwise pure objects that give access to files or to arbitrary state.
 IMPURE_ATTRIBUTES = frozenset({"__builtins__", "__globals__", "__subclasses__", "tofile"})
 #: The methods of a logger that do nothing while their level is off.
@@ -90,9 +90,9 @@ def is_pure_name(name: str) -> bool:
     if (role := role_of(name)) is not None:
         return role is not Role.IMPURE
     name = _public(name)
-    while name and name not in _VERDICTS:
+    while name and name not in _IS_PURE:
         name = name.rpartition(".")[0]
-    return _VERDICTS.get(name, False)
+    return _IS_PURE.get(name, False)
 
 
 def is_known_package(package: str) -> bool:

@@ -1,8 +1,8 @@
 """Checking each value that a traced step reads.
 
-A value is acceptable if the layout guards it, if it can get a guard of its own (a `Reading`), or if
-it is code that `purity` lists. If discovery merely missed the value, this trace is abandoned and
-the next layout includes the value. Any other value keeps the step eager.
+A value is acceptable if the layout guards it, if it can get a `ValueGuard` of its own, or if it is
+code that `purity` lists. If discovery merely missed the value, this trace is abandoned and the next
+layout includes the value. Any other value keeps the step eager.
 """
 
 import abc
@@ -24,7 +24,7 @@ from catenary._src.compiler.capture.discovery.discovery import PLAIN_OBJECTS, is
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.discovery.walk import REFLECTION
 from catenary._src.compiler.capture.guards import numpy_settings
-from catenary._src.compiler.capture.guards.readings import Reading, entry_of, logger_level
+from catenary._src.compiler.capture.guards.value_guards import ValueGuard, entry_of, logger_level
 from catenary._src.compiler.capture.observation import clock, purity, references
 from catenary._src.compiler.capture.observation.patches import LibraryGuard, LibraryUse
 from catenary._src.compiler.capture.observation.references import Reference
@@ -48,7 +48,7 @@ class Reads:
         readings: The guards on the values that the step read outside its layout.
         library: The library code that the step used.
         missed: The attributes and functions that the step used, but that discovery had left out.
-        on_verdict: Called just before the trace is abandoned.
+        before_abandoning: Called just before the trace is abandoned.
     """
 
     def __init__(
@@ -60,10 +60,10 @@ class Reads:
         line: Line,
     ) -> None:
         self.recording, self.package = recording, code.step_package(values[0][0])
-        self.readings: dict[Hashable, Reading] = {}
+        self.readings: dict[Hashable, ValueGuard] = {}
         self.missed: set[Any] = set()
         self.library = LibraryUse()
-        self.on_verdict: Callable[[], None] | None = None
+        self.before_abandoning: Callable[[], None] | None = None
         self._layout, self._values, self._line = layout, values, line
         self._routes = Routes(layout, values, held)
         self._walked: set[int] = set()
@@ -77,7 +77,7 @@ class Reads:
         self._expressions: list[types.CodeType] = []  # kept alive, as they are known by `id`
         self._expression_namespaces: dict[int, dict[str, Any]] = {}
         self._constants: list[Any] = []  # the constants and names in the code that has run
-        self._unchanging: dict[Hashable, Reading] = {}
+        self._unchanging: dict[Hashable, ValueGuard] = {}
         for slot, value in zip(layout, values, strict=True):
             self._index(slot, value, held[slot.number])
 
@@ -115,25 +115,25 @@ class Reads:
     def is_expression_namespace(self, namespace: dict[str, Any]) -> bool:
         return id(namespace) in self._expression_namespaces
 
-    # Verdicts
+    # Guarding, or abandoning the trace
 
     def guard(
         self, name: str, function: Callable[..., Any], *args: Any, variable: Any = None
     ) -> None:
         """Have each native call check that `function(*args)` gives what it gives now."""
         if (key := (function, exact(args))) not in self.readings:
-            self.readings[key] = Reading.take(name, function, *args, variable=variable)
+            self.readings[key] = ValueGuard.take(name, function, *args, variable=variable)
 
     def forbid_changes(self, name: str, read: Callable[..., Any], value: object) -> None:
         """Stay eager if the step changes `read(value)`, which native code would not do again."""
         if id(value) not in self._unchanging:
-            self._unchanging[id(value)] = Reading.take(name, read, value)
+            self._unchanging[id(value)] = ValueGuard.take(name, read, value)
 
     def finish(self, has_run: Callable[[types.CodeType], bool]) -> None:
         """Run the checks that must wait until the step has returned, and add the library guard."""
-        for reading in self._unchanging.values():
-            if not reading.holds():
-                self.stay_eager(f"changes {reading.name}")
+        for each in self._unchanging.values():
+            if not each.holds():
+                self.stay_eager(f"changes {each.name}")
         closed = {id(self._values[x.number]) for x in self._layout if x.kind is Kind.CLOSED}
         values = (value for value in self._values if id(value) not in closed)
         if clock.may_be_read(
@@ -174,8 +174,8 @@ class Reads:
     def _abandon(self, cause: str, is_lasting: bool) -> None:
         if self.recording.is_abandoned:
             return
-        if self.on_verdict is not None:
-            self.on_verdict()
+        if self.before_abandoning is not None:
+            self.before_abandoning()
         frame: Any = sys._getframe()
         while frame is not None and not self._is_users_source(frame.f_code):
             frame = frame.f_back
@@ -210,11 +210,11 @@ class Reads:
     def read_arguments(self) -> None:
         """Check the values that the step can reach without loading a name, such as arguments."""
         for slot in self._routes.nameless:
-            self._reach(slot)
+            self._check_slot(slot)
 
     def read_global(self, namespace: dict[str, Any], name: str, keys: Sequence[str] = ()) -> None:
         if routes := self._routes.by_global.get((id(namespace), name)):
-            self._take(routes, keys)
+            self._check_routes(routes, keys)
         elif (id(namespace), name) not in self._globals:
             self.miss(name, name)
 
@@ -223,7 +223,7 @@ class Reads:
         for route in self._routes.by_cell.get(name, ()):
             found = route.found
             if not (found.name == name and purity.is_module_or_class(self._values[found.number])):
-                self._take([route], keys)
+                self._check_routes([route], keys)
         return self._cells.get(name, [])
 
     def read_attributes(self, names: Sequence[str], use: Reference) -> None:
@@ -233,7 +233,7 @@ class Reads:
 
     def read_attribute(self, name: str, keys: Sequence[str] = ()) -> None:
         """Check the load of the attribute `name` from an unknown object."""
-        self._take(self._routes.by_attribute.get(name, []), keys)
+        self._check_routes(self._routes.by_attribute.get(name, []), keys)
         for cls, members in self._our_classes.items():  # the user may have patched a class
             if name in members and not hasattr(type(members[name]), "__set__"):
                 self.guard(f"{cls.__name__}.{name}", entry_of, members, name)
@@ -257,7 +257,7 @@ class Reads:
             for found, _, owner in self._routes.by_attribute[name]:
                 ours = [x for x in type(owner).__mro__ if code.is_catenarys(x)]
                 if ours and role_of(ours[0]) is not Role.CALLBACK:
-                    self._reach(found)
+                    self._check_slot(found)
 
     def read_whole_namespaces(self) -> None:
         """Require guards on all attributes of namespace objects, which `repr` and `==` read."""
@@ -271,17 +271,17 @@ class Reads:
     def reflect(self) -> None:
         """Handle reflection, by which the step may read any attribute of any object."""
         if (found := self._routes.by_reflection()) is not None:
-            self._reach(found)
+            self._check_slot(found)
         elif self._unguarded:
             self.miss("an attribute by a computed name", REFLECTION)
 
-    def _take(self, routes: list[Route], keys: Sequence[str]) -> None:
+    def _check_routes(self, routes: list[Route], keys: Sequence[str]) -> None:
         """Check the `routes` from a name that a line can follow by looking up `keys`."""
         for route in sorted(routes, key=lambda route: not route.found.is_unreadable):
-            if route.is_open_to(keys):
-                self._reach(route.found)
+            if route.is_reached_by(keys):
+                self._check_slot(route.found)
 
-    def _reach(self, slot: Slot) -> None:
+    def _check_slot(self, slot: Slot) -> None:
         if slot.is_unreadable:
             self._use_unreadable(slot.name, self._values[slot.number])
         else:
@@ -306,12 +306,12 @@ class Reads:
             if use.is_assigned_to and not self.is_walked(real) and not code.is_catenarys(real):
                 self.stay_eager(f"sets an attribute of {name}")
             elif not is_stand_in and (is_module or not use.is_class_test):
-                self._judge(None, real, name)
+                self._check_value(None, real, name)
             return
         attribute, *rest = attributes
         is_special = attribute.startswith("__") and not is_module
         if is_special or (self.is_walked(real) and not _is_front_lookup(real, attribute)):
-            self._judge(None, real, name)
+            self._check_value(None, real, name)
             found = vars(real).get(attribute) if is_module else None
             if not purity.is_module_or_class(found):
                 found, rest = None, attributes
@@ -320,7 +320,7 @@ class Reads:
             stand_in = stand_ins.stand_in_for(found) if is_stand_in else found
             can_wait = use.is_conditional and not rest and _is_seen_when_called(found)
             if stand_in is found and not can_wait and not purity.is_module_or_class(found):
-                self._judge(real, found, f"{name}.{attribute}")
+                self._check_value(real, found, f"{name}.{attribute}")
             found = stand_in
         if purity.is_module_or_class(found):
             self.follow(f"{name}.{attribute}", found, rest, use)
@@ -351,7 +351,7 @@ class Reads:
         if module and code.is_users(vars(module), self.package) and not self.is_walked(cls):
             self.miss(cls.__name__, cls)
         else:
-            self._judge(None, cls, cls.__name__)
+            self._check_value(None, cls, cls.__name__)
 
     def read_through_stand_in(self, owner: Any, attribute: str, value: Any) -> None:
         """Check a stand-in's attribute whose module no line names, as in `self.xp.load`."""
@@ -359,14 +359,14 @@ class Reads:
             self.use_impure(f"random.{attribute}")
         elif isinstance(owner, types.ModuleType) and (id(owner), attribute) not in self._followed:
             name = f"{owner.__name__}.{attribute}"
-            self._judge(owner, value, name)
+            self._check_value(owner, value, name)
             if is_immutable(value):
                 self.guard(name, entry_of, vars(owner), attribute)
 
     def read_logger(self, logger: logging.Logger) -> None:
         self.guard(f"the level of the logger {logger.name!r}", logger_level, logger)
 
-    def _judge(self, owner: Any, value: Any, name: str) -> None:
+    def _check_value(self, owner: Any, value: Any, name: str) -> None:
         """Check a value outside the layout. `owner` is the module or class holding it, or None."""
         if code.is_reflector(value):
             self.reflect()
@@ -382,7 +382,7 @@ class Reads:
                 self.use_impure(purity.name_of(value) if purity.draws(value) else name)
         elif type(value) is tuple:  # such as the classes for an `isinstance`
             for item in value:
-                self._judge(None, item, name)
+                self._check_value(None, item, name)
         elif not _is_fixed_part(owner, value):
             self._use_unreadable(name, value)
 

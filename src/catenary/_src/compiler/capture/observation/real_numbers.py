@@ -52,7 +52,7 @@ class RealNumbers:
         if (
             recording.fallback_reason
             and recording.fallback_reason.is_lasting
-            and self._unwinds_quietly(frames)
+            and self._can_unwind_without_handlers(frames)
         ):
             recording.is_dry_run = True
             raise EndOfDryRun
@@ -77,7 +77,7 @@ class RealNumbers:
         recording: Any = tracing.current()
         if event == "line":
             _rewrite_locals(frame, self._remove)
-        elif event == "exception" and recording is not None and blames_host_scalar(detail[1]):
+        elif event == "exception" and recording is not None and is_host_scalar_error(detail[1]):
             refusal = errors.needs_real_number(Line(frame.f_code.co_filename, frame.f_lineno))
             recording.error = recording.error or refusal  # the step may catch the TypeError
         return self._on_event
@@ -86,7 +86,7 @@ class RealNumbers:
         if sys.gettrace() == self.on_call:
             sys.settrace(None)
 
-    def _unwinds_quietly(self, frames: list[FrameType]) -> bool:
+    def _can_unwind_without_handlers(self, frames: list[FrameType]) -> bool:
         """Whether an exception could leave the step without running any of the user's code."""
         if changed_foreign_state(self._layout, self._values):  # a rerun would repeat the change
             return False
@@ -126,7 +126,7 @@ def _rewrite_locals(frame: FrameType, remove: Removal) -> None:
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
 
 
-def blames_host_scalar(error: BaseException) -> bool:
+def is_host_scalar_error(error: BaseException) -> bool:
     """Whether `error` is the TypeError with which extension code rejects a host scalar."""
     text = str(error) if type(error) is TypeError else ""
     return bool(_REFUSALS.search(text)) and not _PROBES.search(text)

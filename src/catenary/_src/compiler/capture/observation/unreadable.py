@@ -17,7 +17,7 @@ from catenary._src.compiler.trace.stand_ins import StandIn
 #: The mappings in which a lookup gives the item under its key, and nothing else.
 _PLAIN_DICTS = (dict, collections.OrderedDict)
 #: How many nested keys a route tells apart. A dict may hold itself.
-_MOST_KEYS = 3
+_MAX_KEYS = 3
 
 
 class Route(NamedTuple):
@@ -33,7 +33,7 @@ class Route(NamedTuple):
     keys: tuple[str, ...]
     owner: Any = None
 
-    def is_open_to(self, keys: Sequence[str]) -> bool:
+    def is_reached_by(self, keys: Sequence[str]) -> bool:
         """Whether code that does only the chained lookups `keys` may reach the value."""
         return all(ours == theirs for ours, theirs in zip(self.keys, keys, strict=False))
 
@@ -61,7 +61,7 @@ class Routes:
     def __init__(self, layout: Layout, values: tuple[Any, ...], held: list[Any]) -> None:
         self._values = values
         with_stand_ins = {slot for slot in layout if issubclass(type(held[slot.number]), StandIn)}
-        self._stood_in = substitution.replaceable(layout, with_stand_ins)
+        self._with_stand_ins = substitution.replaceable(layout, with_stand_ins)
         self.by_global: dict[tuple[int, str], list[Route]] = collections.defaultdict(list)
         self.by_cell: dict[str, list[Route]] = collections.defaultdict(list)
         self.by_attribute: dict[str, list[Route]] = collections.defaultdict(list)
@@ -73,18 +73,18 @@ class Routes:
         self._users_functions = {
             slot.parent for slot in layout if slot.is_users_code and slot.key == "__code__"
         }
-        self._filed: set[tuple[Slot, bool, tuple[str, ...]]] = set()
+        self._visited: set[tuple[Slot, bool, tuple[str, ...]]] = set()
         for slot in layout:
             if slot.is_unreadable or code.is_reflector(values[slot.number]):
-                self._file(slot, slot)
+                self._add_routes(slot, slot)
 
-    def _file(self, slot: Slot, found: Slot, keys: tuple[str, ...] = ()) -> None:
+    def _add_routes(self, slot: Slot, found: Slot, keys: tuple[str, ...] = ()) -> None:
         """Record that code which gets the value in `slot` can reach the value in `found`."""
-        if slot in self._stood_in or (slot, found.is_unreadable, keys) in self._filed:
+        if slot in self._with_stand_ins or (slot, found.is_unreadable, keys) in self._visited:
             return
-        self._filed.add((slot, found.is_unreadable, keys))
+        self._visited.add((slot, found.is_unreadable, keys))
         for alias in self._aliases[slot.number]:
-            self._file(alias, found, keys)
+            self._add_routes(alias, found, keys)
         parent = slot.parent
         if parent is None:
             self.nameless.append(found)
@@ -102,13 +102,13 @@ class Routes:
             self.by_attribute[slot.key].append(Route(found, keys, self._values[holder.number]))
             # The library may read the attribute without any line of user code.
             if holder.is_foreign:
-                self._file(holder, found)
+                self._add_routes(holder, found)
         elif slot.place is places.CELL_CONTENTS and parent.place is places.CELL:
-            self._file(parent, found, keys)
+            self._add_routes(parent, found, keys)
         elif self._is_item_of_plain_dict(slot, parent):
-            self._file(parent, found, (slot.key, *keys)[:_MOST_KEYS])
+            self._add_routes(parent, found, (slot.key, *keys)[:_MAX_KEYS])
         else:
-            self._file(parent, found)
+            self._add_routes(parent, found)
 
     def _is_item_of_plain_dict(self, slot: Slot, parent: Slot) -> bool:
         is_item = slot.place is places.DICT_ITEM and type(slot.key) is str

@@ -22,7 +22,7 @@ from catenary._src.compiler.capture.discovery.discovery import is_immutable
 from catenary._src.compiler.capture.discovery.generators import Generators
 from catenary._src.compiler.capture.discovery.slots import Layout, Slot
 from catenary._src.compiler.capture.effects.bindings import Bindings
-from catenary._src.compiler.capture.observation import lookups
+from catenary._src.compiler.capture.observation import builtin_stand_ins
 from catenary._src.compiler.capture.opaque import journal
 from catenary._src.compiler.capture.opaque.attempts import Attempt, Site
 from catenary._src.compiler.capture.opaque.journal import Outcome
@@ -232,7 +232,7 @@ def _why_not_native(
     for each in objects:
         if id(each) not in given or isinstance(each, Variable):
             return f"passes a {type(each).__name__} to the opaque function {name}, not its arrays"
-        lookups.BUILTINS["id"](each)  # which guards the identity
+        builtin_stand_ins.BUILTINS["id"](each)  # which guards the identity
     if step is not None and (changed := step.why_not_native(function, objects)):
         return f"calls the opaque function {name}, which can reach {changed}, after changing that"
     return ""

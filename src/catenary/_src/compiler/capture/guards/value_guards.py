@@ -10,7 +10,7 @@ from catenary._src.compiler.trace.tape import exact
 
 
 @dataclass(frozen=True)
-class Reading:
+class ValueGuard:
     """A guard that holds while `function(*args)` returns what it returned during the trace.
 
     Attributes:
@@ -35,7 +35,7 @@ class Reading:
         function: Callable[..., Any],
         *args: Any,
         variable: ContextVar[Any] | None = None,
-    ) -> "Reading":
+    ) -> "ValueGuard":
         """Call `function(*args)`. Give `variable` if the result depends on nothing else."""
         value = function(*args)
         shortcut = (*args, value) if function is entry_of else None
