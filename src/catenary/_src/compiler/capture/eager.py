@@ -10,6 +10,7 @@ from typing import Any
 from catenary._src.compiler.capture import interrupts
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.discovery.state import CallWalk, StateWalk
+from catenary._src.compiler.capture.effects.bindings import Survey
 from catenary._src.compiler.capture.effects.snapshot import Backup
 from catenary._src.compiler.capture.guards import guards
 from catenary._src.compiler.capture.tail_calls import needs_no_backup
@@ -22,8 +23,8 @@ class EagerCalls:
     """Backs up and runs a step's eager calls. While the last guard holds, no walk is needed."""
 
     def __init__(self) -> None:
-        #: The last layout, and its guard once two walks in a row have found the same structure.
-        self._last: tuple[Layout, guards.Guard | None] = [], None
+        #: The last layout, its survey, and its guard once two walks have found the same structure.
+        self._last: tuple[Layout, Survey | None, guards.Guard | None] = [], None, None
         self._lengths: dict[Hashable, int | None] = {}
 
     def run(self, call: tuple[Any, ...]) -> Any:
@@ -36,16 +37,19 @@ class EagerCalls:
 
     def back_up(self, call: tuple[Any, ...]) -> Backup:
         """Find the state that the call can reach, and return a backup of that state."""
-        layout, guard = self._last  # read once: nested calls in other threads may replace it
+        layout, survey, guard = (
+            self._last
+        )  # read once: nested calls in other threads may replace it
         values = guard(call) if guard else None
         if values is None:
             walk = CallWalk(call, self._lengths)
             old, new = _relaxed(layout), _relaxed(walk.slots)
             is_steady = len(old) == len(new) and not guards.differences(old, new)
             layout, values = walk.slots, tuple(walk.values)
+            survey = Survey(layout, values)
             # Compiling a guard costs as much as several walks.
-            self._last = layout, guards.compile_guard(new) if is_steady else None
-        return Backup(layout, values)
+            self._last = layout, survey, guards.compile_guard(new) if is_steady else None
+        return Backup(layout, values, survey)
 
 
 def reachable(call: tuple[Any, ...]) -> list[Any]:

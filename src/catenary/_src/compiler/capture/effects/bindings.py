@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy
+
+from catenary._src.base import gpu
 from catenary._src.base.object_graph import MUTABLE_CONTAINERS, holds, refill, shallow_copy
 from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.places import Place
@@ -23,25 +26,53 @@ class Change(NamedTuple):
     new: Any
 
 
+class Survey:
+    """A layout's slots, sorted by what a snapshot does with them.
+
+    It serves every call in which the slots hold values of the same types.
+
+    Attributes:
+        containers: The slots whose items are copied.
+        assignable: The other places that a call can assign to, each with the slot of its owner.
+        arrays: The slots of NumPy's and CuPy's arrays.
+        buffers: The slots of bytearrays.
+        closed: The slots of closed containers.
+    """
+
+    def __init__(self, layout: Layout, values: tuple[Any, ...]) -> None:
+        self.containers = [
+            slot
+            for slot, value in zip(layout, values, strict=True)
+            if issubclass(type(value), MUTABLE_CONTAINERS) and slot.kind not in _WITHOUT_CONTENTS
+        ]
+        copied = set(self.containers)
+        self.assignable = [
+            (slot.parent, slot.place, slot.key)
+            for slot in layout
+            if slot.parent and slot.place.assign and slot.parent not in copied
+        ]
+        kinds, arrays, closed = (
+            (Kind.ARRAY, Kind.BYTES),
+            (numpy.ndarray, gpu.array_type()),
+            Kind.CLOSED,
+        )
+        with_data = [slot for slot in layout if slot.kind in kinds]
+        self.arrays = [x for x in with_data if issubclass(type(values[x.number]), arrays)]
+        self.buffers = [x for x in layout if type(values[x.number]) is bytearray]
+        self.closed = [slot for slot in layout if slot.kind is closed]
+
+
 class Bindings:
     """A shallow snapshot of a layout: the object in each place, and each container's items."""
 
-    def __init__(self, layout: Layout, values: tuple[Any, ...]) -> None:
-        self._values = values
-        self._contents = {
-            slot: shallow_copy(value)
-            for slot, value in zip(layout, values, strict=True)
-            if issubclass(type(value), MUTABLE_CONTAINERS) and slot.kind not in _WITHOUT_CONTENTS
-        }
+    def __init__(
+        self, layout: Layout, values: tuple[Any, ...], survey: Survey | None = None
+    ) -> None:
+        survey, self._values = survey or Survey(layout, values), values
+        self._contents = {slot: shallow_copy(values[slot.number]) for slot in survey.containers}
         self._held = [
-            (
-                slot.parent,
-                slot.place,
-                slot.key,
-                slot.place.read(values[slot.parent.number], slot.key),
-            )
-            for slot in layout
-            if slot.parent and slot.place.assign and slot.parent not in self._contents
+            (owner, place, key, place.read(values[owner.number], key))
+            for owner, place, key in survey.assignable
         ]
 
     def changes(self) -> Iterator[Change]:

@@ -6,13 +6,12 @@ from typing import Any
 import numpy
 
 from catenary._src.autograd.variable import Variable
-from catenary._src.base import gpu
 from catenary._src.compiler import errors
 from catenary._src.compiler.capture import interrupts
 from catenary._src.compiler.capture.discovery import places, proxy
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.effects import substitution
-from catenary._src.compiler.capture.effects.bindings import Bindings, Change
+from catenary._src.compiler.capture.effects.bindings import Bindings, Change, Survey
 from catenary._src.compiler.capture.effects.items import ItemSaver, SavedItems
 from catenary._src.compiler.capture.trace_lock import try_trace_lock
 from catenary._src.compiler.capture.tracebacks import raising_line
@@ -23,7 +22,6 @@ from catenary._src.compiler.trace.undo_log import UndoLog, WatchedArray, refuses
 #: and to the total of all other arrays.
 LARGE_BYTES = 1 << 24
 
-_ARRAYS = (Kind.ARRAY, Kind.BYTES)
 _WATCHABLE = (numpy.ndarray, numpy.memmap, WatchedArray)
 
 
@@ -41,25 +39,26 @@ class Backup:
         items: What has been saved from within closed containers.
     """
 
-    def __init__(self, layout: Layout, values: tuple[Any, ...]) -> None:
+    def __init__(
+        self, layout: Layout, values: tuple[Any, ...], survey: Survey | None = None
+    ) -> None:
         self._layout, self.values = layout, values
-        self.bindings = Bindings(layout, values)
+        self._survey = survey = survey or Survey(layout, values)
+        self.bindings = Bindings(layout, values, survey)
         self.arrays = UndoLog(LARGE_BYTES)
         self.items = SavedItems(self.arrays)
         self._proxies: list[proxy.ContainerProxy] = []
-        self._buffers = [(x, bytes(x)) for x in values if type(x) is bytearray]
-        slots = [slot for slot in layout if slot.kind in _ARRAYS]
-        self._uncopied = self._large_arrays([slot for slot in slots if slot.kind is Kind.ARRAY])
-        for slot in slots:
-            if slot not in self._uncopied and self._is_array(slot):
+        self._buffers = [(values[x.number], bytes(values[x.number])) for x in survey.buffers]
+        self._uncopied = self._large_arrays(survey.arrays)
+        for slot in survey.arrays:
+            if slot not in self._uncopied:
                 self.arrays.save(values[slot.number])
-
-    def _is_array(self, slot: Slot) -> bool:
-        value = self.values[slot.number]
-        return issubclass(type(value), numpy.ndarray) or type(value) is gpu.array_type()
 
     def _large_arrays(self, slots: list[Slot]) -> set[Slot]:
         """Select the arrays that are too large to copy in advance, and can take a stand-in."""
+        if sum(self.values[slot.number].nbytes for slot in slots) <= LARGE_BYTES:
+            return set()
+        slots = [slot for slot in slots if slot.kind is Kind.ARRAY]
         values, large, total = self.values, set(), 0
         for slot in sorted(slots, key=lambda slot: values[slot.number].nbytes):
             size = values[slot.number].nbytes
@@ -140,11 +139,10 @@ class Backup:
 
     def _watch(self, held: list[Any]) -> None:
         """Install watched views and proxies for what is not saved, in the state and in `held`."""
-        for slot in self._layout:
-            if slot.kind is Kind.CLOSED:
-                saver = ItemSaver(self.items, slot, self.values[slot.number])
-                if saver.prepare():
-                    held[slot.number] = self.proxy(slot, saver)
+        for slot in self._survey.closed:
+            saver = ItemSaver(self.items, slot, self.values[slot.number])
+            if saver.prepare():
+                held[slot.number] = self.proxy(slot, saver)
         for slot in self._uncopied:
             array = held[slot.number]
             if type(array) in _WATCHABLE and not array.dtype.hasobject:
