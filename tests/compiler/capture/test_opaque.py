@@ -176,19 +176,18 @@ def test_a_result_of_another_form_raises_and_leaves_the_state_unchanged(other):
     assert (len(seen), optimizer.t, step.compilations) == (SETTLE + 2, SETTLE + 1, 1)
 
 
-def test_a_write_to_an_argument_is_refused():
-    @ct.opaque
-    def clobber(x):
-        x += 1
+@pytest.mark.parametrize("write", [lambda xs: xs[0].fill(1), lambda xs: xs.append("more")])
+def test_a_write_to_an_argument_is_refused(write):
+    clobber = ct.opaque(write)
 
     def step(x):
-        clobber(x)  # here
+        clobber([x])  # here
 
     compiled, x = ct.compile(step), np.zeros(2)
-    compiled(x)
+    compiled(x.copy())
     with pytest.raises(ct.CompileError, match=marked_line(step) + ".*writes to an argument"):
         compiled(x)
-    assert x.tolist() == [1, 1]
+    assert x.tolist() == [0, 0]
 
 
 def test_nests_and_python_numbers_pass_both_ways():

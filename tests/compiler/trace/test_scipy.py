@@ -1,5 +1,7 @@
 """SciPy's functions, sparse products and complex intermediates in a compiled step."""
 
+import statistics
+
 import numpy as np
 import pytest
 import scipy.fft
@@ -17,6 +19,7 @@ from tests.compiler.capture.twins import SETTLE, like_eager, marked_line, warnin
 
 DENSE = np.diag([4.0, 5, 6, 7]) + np.eye(4, k=1)
 SPARSE = scipy.sparse.csr_array(DENSE)
+FACTORS = scipy.sparse.linalg.splu(SPARSE.tocsc())
 WAVE_NUMBERS = np.arange(3.0)
 
 
@@ -42,6 +45,7 @@ CALLS = {
     "dct": lambda x: scipy.fft.dct(x, norm="ortho"),
     "spectral derivative": lambda x: irfft(1j * WAVE_NUMBERS * rfft(x)),
     "power": lambda x: abs(scipy.fft.fft(x)) ** 2 + (rfft(x).conj() * rfft(x)).real.sum(),
+    "each element": lambda x: sum(abs(z) for z in rfft(x)),
     "low pass": low_pass,
     "NumPy's": lambda x: np.fft.ifft(np.multiply(x, np.fft.fft(x)) * np.exp(1j * x)).imag,
     "convolve": lambda x: scipy.signal.fftconvolve(x, x),
@@ -125,6 +129,14 @@ def imports_locally(x):
     return solve(DENSE, x)  # here
 
 
+def calls_extension_code(x):
+    return FACTORS.solve(x)  # here
+
+
+def calls_the_standard_library(x):
+    return statistics.mean(x)  # here
+
+
 def makes_an_object(x):
     return scipy.sparse.diags(x) @ x  # here
 
@@ -144,6 +156,8 @@ def writes_through_a_view(x):
     [
         (hands_over_a_function, "ct.opaque"),
         (imports_locally, "ct.opaque"),
+        (calls_extension_code, "ct.opaque"),
+        (calls_the_standard_library, "ct.opaque"),
         (makes_an_object, "ct.opaque"),
         (writes_to_an_argument, "writes in place"),
         (writes_through_a_view, "copy"),
@@ -154,3 +168,10 @@ def test_an_error_names_the_users_line_and_the_fix(function, fix):
     with pytest.raises(ct.CompileError, match=f"{marked_line(function)}.*{fix}"):
         for x in inputs("d"):
             step(x)
+
+
+def test_a_warning_about_a_librarys_function_names_the_line_that_compiled_it():
+    step = ct.compile(F.tanh)
+    with pytest.warns(ct.CompileWarning) as caught, ct.function_hooks.TimerHook():
+        step(DENSE)
+    assert caught[0].filename == __file__

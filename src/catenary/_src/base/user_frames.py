@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _PACKAGE = os.path.dirname(sys.modules["catenary"].__file__ or "") + os.sep
 _STANDARD_LIBRARY = os.path.dirname(functools.__file__) + os.sep
@@ -26,13 +26,24 @@ class Line(NamedTuple):
 
 def is_users_frame(frame: FrameType) -> bool:
     """Whether its code is not catenary's, an array library's or the standard library's."""
-    path = frame.f_code.co_filename
-    if (found := _is_users.get(path)) is None:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        is_standard = package in sys.stdlib_module_names and path.startswith(_STANDARD_LIBRARY)
-        is_librarys = is_standard or (package in _LIBRARIES and not path.startswith("<"))
-        found = _is_users[path] = not (is_librarys or path.startswith((_PACKAGE, "<frozen")))
-    return found
+    found = _is_users.get(path := frame.f_code.co_filename)
+    return _is_users_code(path, frame.f_globals) if found is None else found
+
+
+def definition_line(function: Any) -> Line:
+    """The line that defines a user's function or method; for other callables, the `user_line`."""
+    code = getattr(function, "__code__", None)
+    if code is None or not _is_users_code(code.co_filename, getattr(function, "__globals__", {})):
+        return user_line()
+    return Line(code.co_filename, code.co_firstlineno)
+
+
+def _is_users_code(path: str, namespace: dict[str, Any]) -> bool:
+    package = str(namespace.get("__name__")).partition(".")[0]
+    is_standard = package in sys.stdlib_module_names and path.startswith(_STANDARD_LIBRARY)
+    is_librarys = is_standard or (package in _LIBRARIES and not path.startswith("<"))
+    _is_users[path] = not (is_librarys or path.startswith((_PACKAGE, "<frozen")))
+    return _is_users[path]
 
 
 def called_function() -> str | None:

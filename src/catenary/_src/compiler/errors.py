@@ -11,7 +11,8 @@ from catenary._src.base.user_frames import Line, user_line
 #: rejects a stand-in with that error.
 STAND_IN_NOTE = (
     "ct.compile was tracing this call, with stand-ins for its arrays and changing numbers. If it "
-    "works with CATENARY_COMPILE=0, move that line out of the step."
+    "works with CATENARY_COMPILE=0, move that line into a function marked ct.opaque, or out of "
+    "the step."
 )
 NEEDS_REAL_NUMBER = "hands a number that changes between calls to code that takes no stand-in"
 MANY_SHAPES = (

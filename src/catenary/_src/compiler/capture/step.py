@@ -12,7 +12,7 @@ from catenary._src.base import gpu
 from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.provenance import picklable
 from catenary._src.base.tracing_hooks import exchanges, native, tracing
-from catenary._src.base.user_frames import Line, user_line
+from catenary._src.base.user_frames import definition_line
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -66,9 +66,7 @@ class CompiledStep(Generic[P, R]):
         from catenary._src.compiler.capture.variants import Variants  # this loads LLVM
 
         functools.update_wrapper(self, function, updated=())
-        code = getattr(inspect.unwrap(function), "__code__", None)
-        line = user_line() if code is None else Line(code.co_filename, code.co_firstlineno)
-        self.__variants = Variants(line)
+        self.__variants = Variants(definition_line(inspect.unwrap(function)))
         self.__stays_eager = False
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:

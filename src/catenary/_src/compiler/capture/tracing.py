@@ -240,6 +240,8 @@ def _run(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
             # The host scalar was mid-expression when the trace was abandoned.
             if is_host_scalar_error(error):
                 raise errors.needs_real_number(raising_line(error)) from error
+            if "Tracer" in str(error):  # extension code takes only real arrays
+                raise errors.escape(raising_line(error)) from error
             error.add_note(errors.STAND_IN_NOTE)
         if recording.error is None or recording.error is error:
             raise

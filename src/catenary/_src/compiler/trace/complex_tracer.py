@@ -7,6 +7,7 @@ them is a callback (`library_calls.py`).
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -98,6 +99,9 @@ class ComplexTracer(Traced, NDArrayOperatorsMixin):
 
     def __len__(self) -> int:
         return len(self._peek())
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> bool:
         return bool(self._pinned(errors.branch))

@@ -168,10 +168,10 @@ def _call_in_place(recording: Recording, ufunc: Any, args: Any, kwargs: Any) -> 
     kwargs = dict(kwargs)
     (target,) = kwargs.pop("out")
     result = call_on_complex(recording, ufunc, args, kwargs)
-    if target.__class__ is not numpy.ndarray:  # a number is immutable
-        return result
     if type(target) not in (Tracer, ComplexTracer):
         recording.fail(errors.untracked_write(user_line()))
+    if target.__class__ is not numpy.ndarray:  # a number is immutable
+        return result
     if not numpy.can_cast(result.dtype, target.dtype, "same_kind"):
         raise TypeError(f"cannot cast the {result.dtype} of {ufunc.__name__} to {target.dtype}")
     target[...] = result

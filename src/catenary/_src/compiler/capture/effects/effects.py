@@ -121,7 +121,7 @@ class Effects:
             return self.tape.constant(value)
         if id(value) not in self._registers:
             if id(value) in self._open:
-                raise errors.unsupported(self._line, f"a {kind.__name__} that contains itself")
+                raise errors.cannot_deliver(self._line, f"a {kind.__name__} that contains itself")
             self._open.add(id(value))
             self._seen.append(value)
             self._registers[id(value)] = self._build(value, kind)
@@ -168,7 +168,7 @@ class Effects:
         if is_once or issubclass(kind, _CODE):
             return self.tape.constant(value)
         what = "a graph" if issubclass(kind, FunctionNode) else f"a new {kind.__name__}"
-        raise errors.unsupported(self._line, f"{what} that outlives the call")
+        raise errors.cannot_deliver(self._line, f"{what} that outlives the call")
 
     def _array(self, tracer: Tracer) -> int:
         """Return the register for a tracer's array, keeping the aliasing that eager code has."""

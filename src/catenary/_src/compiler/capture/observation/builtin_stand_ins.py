@@ -82,7 +82,7 @@ class _HasId:
         return id(value) == self.number
 
 
-def _id(value: Any, /) -> int:
+def guarded_id(value: Any, /) -> int:
     """Stand in for `id`, and pin the object's identity, which guards do not otherwise check."""
     is_given = type(value) is Tracer and value._original is not None
     number = id(value._original if is_given else value)
@@ -100,6 +100,6 @@ BUILTINS = {
     "getattr": _by_name(getattr),
     "globals": _globals,
     "hasattr": _by_name(hasattr),
-    "id": _id,
+    "id": guarded_id,
     "type": Type,
 }

@@ -15,6 +15,7 @@ from catenary._src.compiler.capture.opaque import journal
 from catenary._src.compiler.capture.opaque.journal import Outcome
 from catenary._src.compiler.capture.opaque.sharing import Watch
 from catenary._src.compiler.trace import marshalling
+from catenary._src.compiler.trace.marshalling import have_same_bytes
 
 
 class NeedsEagerCall(Exception):
@@ -96,10 +97,8 @@ class Attempt:
             call.error = error
         finally:
             self.changed, call.changes = watch.undo() or (self.changed, None)
-        after = marshalling.pack((args, kwargs))[1]
-        is_intact = len(after) == len(call.arguments) and marshalling.have_same_bytes(
-            call.arguments, after
-        )
+        after = Outcome.begin(site.function, args, kwargs)
+        is_intact = after.key == call.key and have_same_bytes(call.arguments, after.arguments)
         if call.error is None and not is_intact:
             call.error = errors.changed_argument(site.line, site.__name__)
 

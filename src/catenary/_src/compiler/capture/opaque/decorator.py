@@ -46,7 +46,7 @@ class Opaque(Generic[P, R]):
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickle a decorated function by its name, which now leads to this object."""
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
+        found: object = functools.reduce(
             lambda owner, part: getattr(owner, part, None),
             name.split("."),
             sys.modules.get(self.__module__),

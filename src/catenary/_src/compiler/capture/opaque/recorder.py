@@ -167,7 +167,7 @@ def call(function: Any, args: Any, kwargs: Any, is_made_in_trace: bool) -> Any:
 def _record(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     step = modes.opaque_attempt
     step = step if isinstance(step, TraceAttempt) and step.recording is recording else None
-    checks_hold = _checks_since(recording, step and step.last_check)
+    checks_hold = _checks_since(recording, step.last_check if step else None)
     arguments = library_calls.Arguments((checks_hold, args, kwargs), {})
     objects = [x for x in leaves(arguments.outline) if not _is_data(x)]
     if obstacle := _why_not_native(recording, step, function, objects):
@@ -232,7 +232,7 @@ def _why_not_native(
     for each in objects:
         if id(each) not in given or isinstance(each, Variable):
             return f"passes a {type(each).__name__} to the opaque function {name}, not its arrays"
-        builtin_stand_ins.BUILTINS["id"](each)  # which guards the identity
+        builtin_stand_ins.guarded_id(each)
     if step is not None and (changed := step.why_not_native(function, objects)):
         return f"calls the opaque function {name}, which can reach {changed}, after changing that"
     return ""

@@ -38,5 +38,6 @@ def _needs_one_value(transform: str) -> CompileError:
     return CompileError(
         f"vmap: {user_line()} needs one plain value of an array that differs between examples, to "
         "branch on it, convert it or store it outside, as batch normalisation does in training. "
-        "Use ct.func.cond or F.where, or return the array."
+        "Use ct.func.cond or F.where, mark code that needs real values with ct.opaque, or return "
+        "the array."
     )
