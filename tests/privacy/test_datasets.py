@@ -198,3 +198,16 @@ def test_an_array_is_searched_only_once_and_an_argument_never(path, monkeypatch)
     for batch in optimizer.batches(Held(), 5):
         optimizer.update(lambda x, t: entropy(x - TABLE.mean(0), t), *batch)
     assert len(searched) == 1 and searched[0] is TABLE
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_list_stays_private_when_a_compiled_step_draws_from_it(is_wrapped):
+    values = [float(x) for x in X[:, 0]]
+    optimizer = private(MODEL, batch_size=20, dataset_size=100, seed=0)
+    iterator = optimizer.iterator(TupleDataset(values) if is_wrapped else values)
+    with pytest.warns(ct.CompileWarning):
+        draw = ct.compile(lambda: np.array(next(iterator), "f").reshape(-1, 1))
+        for _ in range(3):
+            batch = draw()
+    with pytest.raises(ValueError, match=r"the loss reads .*\bvalues\b"):
+        optimizer.update(lambda x: F.sum(MODEL(x * np.ones(4, "f")) * sum(values)), batch)

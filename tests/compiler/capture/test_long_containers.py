@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import json
 import sys
 import threading
@@ -20,6 +21,7 @@ from tests.compiler.capture.twins import SETTLE, assert_same, like_eager, warnin
 
 X = np.arange(3, dtype="f")
 SIZE = 100
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 @dataclasses.dataclass
@@ -162,8 +164,8 @@ def costs(step, calls):
     [
         "return x / len(pairs)",
         "a, t = pairs[i]; return x + a * t",
-        "return x + subset[i][0] + first_of(2, pairs, -1) + words.doubled(3)",
-        "return x * table[given] + examples[i].weighted() / len(zipped)",
+        slow("return x + subset[i][0] + first_of(2, pairs, -1) + words.doubled(3)"),
+        slow("return x * table[given] + examples[i].weighted() / len(zipped)"),
     ],
 )
 def test_no_call_costs_more_for_a_larger_container(body):
@@ -246,7 +248,7 @@ def test_a_write_to_an_item_happens_on_each_call(body):
 
 
 @pytest.mark.filterwarnings("ignore::catenary.CompileWarning")
-@pytest.mark.parametrize("earlier_calls", [0, 1, 2, 6])
+@pytest.mark.parametrize("earlier_calls", [0, 1, slow(2), 6])
 @pytest.mark.parametrize("body", WRITES)
 def test_a_write_to_an_item_is_undone(body, earlier_calls):
     names = world(SIZE)

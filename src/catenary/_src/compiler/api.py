@@ -30,6 +30,7 @@ from catenary._src.compiler.runtime_info import print_runtime_info
 
 #: The names that load on first use, by the module that defines them.
 _LAZY = {
+    "capture.discovery.proxy": ["container_behind"],
     "capture.function_state": [
         "Assignments",
         "FunctionState",
@@ -54,6 +55,7 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:  # the same names again, for type checkers
+    from catenary._src.compiler.capture.discovery.proxy import container_behind
     from catenary._src.compiler.capture.function_state import (
         Assignments,
         FunctionState,

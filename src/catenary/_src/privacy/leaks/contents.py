@@ -11,6 +11,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.base.object_graph import walk
 from catenary._src.base.provenance import is_defined_in
+from catenary._src.compiler.api import container_behind
 from catenary._src.data.base import DatasetMixin
 from catenary._src.data.datasets.splits import SubDataset
 
@@ -22,6 +23,7 @@ def is_array(value: object) -> bool:
 
 def with_items(value: Any) -> Iterator[Any]:
     """Yield an array or a container, and recursively the arrays and containers inside it."""
+    value = container_behind(value)  # inside a compiled step, a long list may have a proxy
     if is_array(value):
         yield value
         if value.dtype.hasobject:
@@ -37,7 +39,7 @@ def with_items(value: Any) -> Iterator[Any]:
 def dataset_parts(dataset: Any) -> Iterator[Any]:
     """A data set, and the data sets, lists and arrays that it takes its examples from."""
     for part in walk([dataset], lambda x: () if _is_storage(x) else _sources(x)):
-        yield from with_items(part) if _is_storage(part) else [part]
+        yield from with_items(part) if _is_storage(part) else [container_behind(part)]
 
 
 def _is_storage(value: object) -> bool:

@@ -14,6 +14,7 @@ from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
 from catenary._src.base.dtypes import is_real
+from catenary._src.compiler.api import container_behind
 from catenary._src.nn.aliasing.overlap import addresses_of
 from catenary._src.nn.link import Link
 from catenary._src.privacy.leaks.contents import dataset_parts, is_array, with_items
@@ -93,7 +94,7 @@ class PrivateData:
         self._has_passed_centring_test = False
 
     def note_dataset(self, dataset: Any) -> None:
-        if dataset is not self._dataset:
+        if (dataset := container_behind(dataset)) is not self._dataset:
             self._dataset, self._in_dataset = dataset, _ObjectSet(dataset_parts(dataset))
             self._rows = RowSearch(len(dataset))
             self._dependence = DependenceSearch(

@@ -113,13 +113,15 @@ class Analysis:
                 found |= use
             elif use not in seen:
                 seen.add(use)
-                for slot in self._named.get(use[:2]) or [None]:
+                callees = self._named.get(use[:2], ())
+                found |= Access.NONE if callees else Access.ANY
+                for slot in callees:
                     found |= self._by_call(slot, use, seen)
         return found
 
-    def _by_call(self, callee: Slot | None, use: _Passed, seen: set[_Passed]) -> Access:
-        function = callee and self._values[callee.number]
-        if callee is None or type(function) is not FunctionType:
+    def _by_call(self, callee: Slot, use: _Passed, seen: set[_Passed]) -> Access:
+        function = self._values[callee.number]
+        if type(function) is not FunctionType:
             return Access.ANY
         position = use.position + (callee.place is places.CLASS_ATTRIBUTE)  # `self` comes first
         parameters = function.__code__.co_varnames[: function.__code__.co_argcount]

@@ -103,6 +103,11 @@ def real_container(value: Any) -> Any:
     return value._opened("") if type(value) is ContainerProxy else value
 
 
+def container_behind(value: Any) -> Any:
+    """Unwrap a proxy unnoticed, for code that only inspects it. Return other values unchanged."""
+    return value._real if type(value) is ContainerProxy else value
+
+
 def length_of(value: Any, /) -> Any:
     """Stand in for `len`, which cannot return a host scalar."""
     return value._read(len) if type(value) is ContainerProxy else len(value)

@@ -95,7 +95,7 @@ def guarded_id(value: Any, /) -> int:
 
 
 #: The stand-ins that shadow these builtins in the user's globals during a trace.
-BUILTINS = {
+BUILTINS: dict[str, Any] = {
     "eval": _eval,
     "getattr": _by_name(getattr),
     "globals": _globals,
