@@ -40,7 +40,7 @@ class EagerCases:
         """Remember an abandoned trace, if a retrace would be abandoned for the same reason."""
         recording = traced.recording
         if recording.fallback_reason is not None and recording.fallback_reason.is_lasting:
-            guard = guards.compile_guard(layout, traced.readings)
+            guard = guards.compile_guard(layout, traced.value_guards)
             case = _Case(layout, guard, recording.host.compile(), self._retry_after)
             self._cases = [case, *self._cases[: MAX_CASES - 1]]
 

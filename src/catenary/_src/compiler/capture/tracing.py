@@ -56,7 +56,7 @@ class Trace:
     Attributes:
         graph: The recorded graph, or None if the trace was abandoned.
         unwatched: The attributes and functions that the step used, but that have no slot.
-        readings: The guards on the values that the step read outside its layout.
+        value_guards: The guards on the values that the step read outside its layout.
         generators: The state of the global random generators before the call.
         opaque: The trace's calls of opaque functions.
         deferred: The calls postponed until after the step, such as reports. Their arguments may
@@ -68,7 +68,7 @@ class Trace:
     backup: Backup
     graph: Graph | None
     unwatched: set[Any]
-    readings: tuple[ValueGuard, ...]
+    value_guards: tuple[ValueGuard, ...]
     generators: Generators
     opaque: TraceAttempt
     deferred: list[tuple[Callable[..., object], tuple[object, ...]]]
@@ -203,10 +203,10 @@ def trace(
     unwatched |= containers.finish()
     backup.bindings.restore()
     kept = None if recording.is_abandoned else graph
-    readings = tuple(reads.readings.values()) if reads else ()
+    value_guards = tuple(reads.value_guards.values()) if reads else ()
     unwatched |= reads.missed if reads else set()
     return Trace(
-        recording, effects, backup, kept, unwatched, readings, generators, opaque, deferred
+        recording, effects, backup, kept, unwatched, value_guards, generators, opaque, deferred
     )
 
 

@@ -47,7 +47,7 @@ class Variant:
         assert trace.graph is not None
         self.layout, self.guard, self.cause, self.graph = layout, guard, cause, trace.graph
         self.signature, self.lines = trace.signature(), trace.recording.lines
-        self.placement, self.readings = trace.placement(), trace.readings
+        self.placement, self.value_guards = trace.placement(), trace.value_guards
         self.relied_on = tuple(trace.recording.relied_on)
         self.program: Program | None = None
         self.builder: Builder | None = None

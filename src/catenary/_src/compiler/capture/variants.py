@@ -308,7 +308,9 @@ class Variants:
             self._eager_cases.note(layout, traced)
             return result
         try:
-            variant = Variant(layout, guards.compile_guard(layout, traced.readings), traced, cause)
+            variant = Variant(
+                layout, guards.compile_guard(layout, traced.value_guards), traced, cause
+            )
         except BaseException:
             traced.backup.restore()
             raise
@@ -347,8 +349,8 @@ class Variants:
     def _cause(self, old: Layout, new: Layout) -> str:
         """Describe why no variant admitted the call whose layout is `new`."""
         causes = [variant.miss for variant in self._variants if variant.miss]
-        readings = self._variants[0].readings if self._variants else ()
-        causes += [f"{reading.name} changed" for reading in readings if not reading.holds()]
+        value_guards = self._variants[0].value_guards if self._variants else ()
+        causes += [f"{guard.name} changed" for guard in value_guards if not guard.holds()]
         causes += [guards.describe_change(a, b) for a, b in guards.differences(old, new) if a]
         return causes[0] if causes else "no trace of it has been fit to keep"
 
@@ -414,8 +416,8 @@ class Variants:
         registers = variant.admit(call)
         if registers is None:
             traced.generators.rewind()
-            # An import during the trace may have changed a reading.
-            if not all(reading.holds() for reading in variant.readings):
+            # An import during the trace may have changed a guard.
+            if not all(guard.holds() for guard in variant.value_guards):
                 return self._run_eagerly(call)
             raise unrepeatable(variant.lines, traced, self.line)
         return self._run_natively(variant, registers, traced.recording.keys)

@@ -102,14 +102,16 @@ class Bindings:
             if place is None:
                 refill(self._values[owner.number], old)
             elif place.assign is not None:
-                place.assign(self._values[owner.number], key, substitution.unless_stale(old))
+                place.assign(
+                    self._values[owner.number], key, substitution.without_finished_stand_in(old)
+                )
 
     def accept(self, change: Change) -> None:
         """Make a change to an attribute part of the snapshot, as if it had come before."""
         assert change.place is not None and change.place.assign is not None
         change.place.assign(self._contents[change.owner], change.key, change.new)
 
-    def rewrite(self, remove: substitution.Removal) -> None:
+    def rewrite(self, remove: substitution.StandInRemover) -> None:
         """Remove stand-ins from the places that have changed, and from within their new values."""
         for owner, place, key, _, new in list(self.changes()):
             if place is None:

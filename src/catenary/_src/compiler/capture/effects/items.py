@@ -64,7 +64,7 @@ class SavedItems:
             saved.restore()
         self._seen, self._saved = {}, []
 
-    def rewrite(self, remove: substitution.Removal) -> None:
+    def rewrite(self, remove: substitution.StandInRemover) -> None:
         for saved in self._saved:
             saved.rewrite(remove)
 
@@ -83,7 +83,7 @@ class _SavedContainer(NamedTuple):
         elif not holds(self.container, self.items):
             refill(self.container, self.items)
 
-    def rewrite(self, remove: substitution.Removal) -> None:
+    def rewrite(self, remove: substitution.StandInRemover) -> None:
         remove.within(self.container)
 
 

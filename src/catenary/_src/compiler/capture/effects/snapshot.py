@@ -161,7 +161,7 @@ class Backup:
     def without_stand_ins(self, result: Any, held: Sequence[Any] = ()) -> Any:
         """Remove watched views and proxies from the state and from `result`; return the result."""
         if self.arrays.watched or self._proxies:
-            remove = substitution.Removal(unwatched, self.values, held)
+            remove = substitution.StandInRemover(unwatched, self.values, held)
             self.bindings.rewrite(remove)
             if self.arrays.watched:
                 self.items.rewrite(remove)

@@ -66,7 +66,7 @@ def is_builtin(slot: Slot, value: object, name: str) -> bool:
     return slot.place is places.GLOBAL and slot.key == name and value is places.MISSING
 
 
-def unless_stale(value: Any) -> Any:
+def without_finished_stand_in(value: Any) -> Any:
     """Unwrap a stand-in left by another thread's finished trace; return other values unchanged."""
     is_given = type(value) is HostScalar or (
         type(value) is Tracer and value._storage.original is not None
@@ -74,7 +74,7 @@ def unless_stale(value: Any) -> Any:
     return value._release() if is_given and value._recording.is_finished else unless_closed(value)
 
 
-class Removal:
+class StandInRemover:
     """A callable that replaces stand-ins with real objects, throughout a value that a call made.
 
     Args:

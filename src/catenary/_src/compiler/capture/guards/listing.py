@@ -36,7 +36,7 @@ def _lines(variant: Variant) -> Iterator[str]:
     for slot in variant.layout[1:]:
         if _is_listed(slot):
             yield f"{slot.name} {_requirement(slot, variant.layout)}"
-    for guard in variant.readings:
+    for guard in variant.value_guards:
         if guard.function in _SUMMARIES:
             yield f"{guard.name} is unchanged"
         elif isinstance(guard.value, numpy.ndarray | list):

@@ -56,7 +56,7 @@ class ContainerReads:
         """Take the trace's stand-ins out of the items. Return the hints, if any are new."""
         if not self.has_missed:
             return set()
-        self.backup.items.rewrite(substitution.Removal(_released, self.backup.values))
+        self.backup.items.rewrite(substitution.StandInRemover(_released, self.backup.values))
         return self.asked
 
     def miss(self, hint: Query | Whole, name: str) -> None:

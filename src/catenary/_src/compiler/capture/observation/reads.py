@@ -45,7 +45,7 @@ class Reads:
         line: Where the step is defined.
 
     Attributes:
-        readings: The guards on the values that the step read outside its layout.
+        value_guards: The guards on the values that the step read outside its layout.
         library: The library code that the step used.
         missed: The attributes and functions that the step used, but that discovery had left out.
         before_abandoning: Called just before the trace is abandoned.
@@ -60,7 +60,7 @@ class Reads:
         line: Line,
     ) -> None:
         self.recording, self.package = recording, code.step_package(values[0][0])
-        self.readings: dict[Hashable, ValueGuard] = {}
+        self.value_guards: dict[Hashable, ValueGuard] = {}
         self.missed: set[Any] = set()
         self.library = LibraryUse()
         self.before_abandoning: Callable[[], None] | None = None
@@ -121,8 +121,8 @@ class Reads:
         self, name: str, function: Callable[..., Any], *args: Any, variable: Any = None
     ) -> None:
         """Have each native call check that `function(*args)` gives what it gives now."""
-        if (key := (function, exact(args))) not in self.readings:
-            self.readings[key] = ValueGuard.take(name, function, *args, variable=variable)
+        if (key := (function, exact(args))) not in self.value_guards:
+            self.value_guards[key] = ValueGuard.take(name, function, *args, variable=variable)
 
     def forbid_changes(self, name: str, read: Callable[..., Any], value: object) -> None:
         """Stay eager if the step changes `read(value)`, which native code would not do again."""
@@ -137,7 +137,7 @@ class Reads:
         closed = {id(self._values[x.number]) for x in self._layout if x.kind is Kind.CLOSED}
         values = (value for value in self._values if id(value) not in closed)
         if clock.may_be_read(
-            [*values, *self._constants, *(x.value for x in self.readings.values())]
+            [*values, *self._constants, *(x.value for x in self.value_guards.values())]
         ):
             self.stay_eager('may have NumPy read the clock, for the date "now" or "today"')
         if self.recording.is_abandoned:

@@ -26,7 +26,7 @@ from catenary._src.compiler import errors
 from catenary._src.compiler.capture.discovery.code import package_of, with_nested
 from catenary._src.compiler.capture.discovery.slots import Layout, changed_foreign_state
 from catenary._src.compiler.capture.effects.bindings import Bindings
-from catenary._src.compiler.capture.effects.substitution import Removal
+from catenary._src.compiler.capture.effects.substitution import StandInRemover
 from catenary._src.compiler.capture.observation.references import has_try
 from catenary._src.compiler.capture.tracebacks import raising_line
 from catenary._src.compiler.trace.host import HostScalar
@@ -43,7 +43,7 @@ class RealNumbers:
     def __init__(self, layout: Layout, values: tuple[Any, ...], bindings: Bindings) -> None:
         self._layout, self._values, self._bindings = layout, values, bindings
         self._outermost = id(sys._getframe(1))
-        self._remove = Removal(_real, ())  # `on_abandon` replaces this if the call continues
+        self._remove = StandInRemover(_real, ())  # `on_abandon` replaces this if the call continues
 
     def on_abandon(self, recording: Recording) -> None:
         """End the trace for an eager rerun, or else give the running step its real numbers."""
@@ -56,7 +56,7 @@ class RealNumbers:
         ):
             recording.is_dry_run = True
             raise EndOfDryRun
-        self._remove = Removal(_real, self._values)
+        self._remove = StandInRemover(_real, self._values)
         self._bindings.rewrite(self._remove)
         # Do not displace a debugger's trace function.
         may_watch = recording.reads is not None or sys.gettrace() is None
@@ -71,7 +71,7 @@ class RealNumbers:
     def on_call(self, frame: FrameType, _: str, __: object) -> None:
         """Replace host scalars in a call's arguments. Installed by `on_abandon` with `settrace`."""
         if frame.f_back and frame.f_back.f_trace == self._on_event and not _is_catenarys(frame):
-            _rewrite_locals(frame, Removal(_real, self._values))
+            _rewrite_locals(frame, StandInRemover(_real, self._values))
 
     def _on_event(self, frame: FrameType, event: str, detail: Any) -> Any:
         recording: Any = tracing.current()
@@ -100,7 +100,7 @@ class RealNumbers:
 
     def put_in_outcome(self, outcome: Any) -> Any:
         """Replace host scalars in foreign objects and in a result or error; return the latter."""
-        remove = Removal(_real, self._values)
+        remove = StandInRemover(_real, self._values)
         for slot in self._layout:
             if slot.is_foreign:
                 remove.within(self._values[slot.number])
@@ -115,7 +115,7 @@ def _real(value: Any) -> Any:
     return value._value if type(value) is HostScalar else value
 
 
-def _rewrite_locals(frame: FrameType, remove: Removal) -> None:
+def _rewrite_locals(frame: FrameType, remove: StandInRemover) -> None:
     if frame.f_locals is frame.f_globals:
         return
     variables = frame.f_locals

@@ -71,7 +71,7 @@ class _ChunkVariant(Variant):
     """
 
     def __init__(self, layout: Layout, traced: Trace, cause: str, columns: list[Array]) -> None:
-        super().__init__(layout, guards.compile_guard(layout, traced.readings), traced, cause)
+        super().__init__(layout, guards.compile_guard(layout, traced.value_guards), traced, cause)
         self.chunkings: dict[tuple[ExamplePlan, bool, bool], Chunking] = {}
         self.programs: dict[tuple[ExamplePlan, int], Any] = {}
         given = traced.recording.registers[: len(layout)]

@@ -42,7 +42,7 @@ class Isolation:
     Args:
         function: The function to call.
         is_private: A predicate for the values that the function must not read.
-        also: Extra objects for discovery to follow, although no code mentions them.
+        hints: Extra objects for discovery to follow, although no code mentions them.
         keeps_logs: Whether writes to logs and counters outside links are left in place.
 
     Attributes:
@@ -59,10 +59,10 @@ class Isolation:
         self,
         function: Callable[..., Any],
         is_private: IsPrivate,
-        also: Collection[Any],
+        hints: Collection[Any],
         keeps_logs: bool = False,
     ) -> None:
-        layout, values = discover((function, (), {}), also)
+        layout, values = discover((function, (), {}), hints)
         self.tripwires = Tripwires(layout, values, is_private)
         self.generators = [x for x in values if issubclass(type(x), GENERATORS)]
         self._function, self._keeps_logs = function, keeps_logs
