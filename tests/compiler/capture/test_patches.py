@@ -182,10 +182,10 @@ def test_an_unrelated_registration_leaves_a_step_native():
 
 
 LIBRARY = """
-_GAIN, _calls = 2.0, 0
+_GAIN, _TABLE, _ORDER, _calls, _cache = 2.0, {'a': 1.0}, [1.0], 0, {}
 
 def _helper(x, power=1, *, shift=0.0):
-    return x**power * _GAIN + shift
+    return x**power * _GAIN + shift + _TABLE['a'] * _TABLE.get('b', 1) * _ORDER[0]
 
 class _Base:
     _offset = 1.0
@@ -204,11 +204,15 @@ def decorated(function):
 def public(x, scale=1.0):
     global _calls
     _calls += 1
+    _cache[_calls] = None
     return _Derived().run(x) * scale
 """
 PRIVATE_PATCHES = [
     "lib._helper = lambda x: x * 5",
     "lib._GAIN = 3.0",
+    "lib._TABLE['a'] = 3.0",
+    "lib._TABLE['b'] = 3.0",
+    "lib._ORDER[0] = 3.0",
     "lib._Base._offset = 4.0",
     "lib._Base._apply = lambda self, x: x * 5",
     "lib._Derived._apply = lambda self, x: x * 5",

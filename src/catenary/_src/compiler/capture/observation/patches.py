@@ -98,7 +98,14 @@ class LibraryUse:
             return bool(ran) or not inside
 
         entries = [(x, [name for name in names if is_used(x[name])]) for x, names in candidates]
-        return LibraryGuard(entries, classes, list(functions), list(self._subclass_tests))
+        # A container with a constant's name must keep its items. Any other may be a cache.
+        constants = [x[name] for x, names in entries for name in names if name.isupper()]
+        dicts = [x for x in constants if type(x) is dict]
+        entries += ((x, list(x)) for x in dicts)
+        others = [x for x in constants if type(x) in (list, set)]
+        return LibraryGuard(
+            entries, classes + dicts, others, list(functions), list(self._subclass_tests)
+        )
 
     def _may_be_used(self, name: str, member: Any) -> bool:
         """Whether a class's member is code, or is data that the library code names."""
@@ -122,8 +129,8 @@ class LibraryGuard:
 
     Args:
         entries: The namespaces and names whose values must not change.
-        classes: The namespaces of the classes that must gain no member, since a new member could
-            hide an inherited one.
+        complete: The dicts that must gain no entry. In a class, one could hide an inherited member.
+        containers: The lists and sets whose items must not change.
         functions: The functions whose code and default arguments must not change.
         subclass_tests: Pairs of a class and an abstract base class, whose `issubclass` must not
             change.
@@ -132,18 +139,20 @@ class LibraryGuard:
     def __init__(
         self,
         entries: list[Entries],
-        classes: list[dict[str, Any]],
+        complete: list[dict[str, Any]],
+        containers: list[Any],
         functions: list[types.FunctionType],
         subclass_tests: list[tuple[type, type]],
     ) -> None:
         self.functions, self._subclass_tests = functions, subclass_tests
         self._keywords = [(x, dict(x.__kwdefaults__)) for x in functions if x.__kwdefaults__]
+        self._containers, self._items = containers, [x.copy() for x in containers]
         self._function_stamps = Stamps.of_functions(functions)
         self._pointers = self._function_stamps.read()
         entries = [(namespace, names) for namespace, names in entries if names]
-        self._namespaces = [*(namespace for namespace, _ in entries), *classes]
+        self._namespaces = [*(namespace for namespace, _ in entries), *complete]
         self._readers: list[Any] = [operator.itemgetter(*names) for _, names in entries]
-        self._readers += [len] * len(classes)
+        self._readers += [len] * len(complete)
         self._dict_stamps = Stamps.of_dicts(self._namespaces) if HAS_DICT_VERSIONS else None
         self._versions = b""  # the dicts' stamps when their entries were last found unchanged
         self._values = list(map(operator.call, self._readers, self._namespaces))
@@ -174,4 +183,4 @@ class LibraryGuard:
             if list(map(operator.call, self._readers, self._namespaces)) != self._values:
                 return False
             self._versions = versions
-        return True
+        return self._containers == self._items
