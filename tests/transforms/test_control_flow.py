@@ -269,11 +269,22 @@ def test_gradients_match_finite_differences(name):
         assert found[index] == pytest.approx((above - below) / 2e-6, abs=1e-6)
 
 
-def test_clipping_acts_on_each_iteration_in_every_pass():
+def clipped_branch(m, w, x):
+    return m.cond(
+        x.array[0, 0] < 9, lambda: F.sum(F.sin(F.gradient_clip(x @ w, 0.3) * 2)), lambda: w[0, 0]
+    )
+
+
+@pytest.mark.parametrize("f", [clipped, clipped_branch])
+def test_clipping_acts_on_the_whole_gradient_of_each_iteration_in_every_pass(f):
     w, x = points()[0]
 
     def penalty(m):
-        return lambda w, x: F.sum(grad(functools.partial(clipped, m), 1)(w, x) ** 2) * 9
+        def loss(w, x):
+            value, slope = ct.func.value_and_grad(functools.partial(f, m), 1)(w, x)
+            return value + F.sum(slope**2) * 9
+
+        return loss
 
     assert_same(natively(grad(penalty(OURS)))(w, x), grad(penalty(PYTHON))(w, x), rtol=1e-9)
 
@@ -720,3 +731,17 @@ def test_no_call_of_a_training_step_runs_each_iteration_in_python():
         step(np.ones((100, 2, 3)))
     assert len(runs()) < 100
     assert (optimizer.t, cell.W.update_rule.t, step.compilations) == (4, 4, 1)
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_dropout_with_forget_around_or_inside_a_scan(is_inside):
+    def drop_rows(x):
+        drop = functools.partial(F.forget, F.dropout) if is_inside else F.dropout
+        return F.dropout(scan(lambda _, row: (None, drop(row)), None, x)[1])
+
+    def masks(x):
+        x = ct.Variable(x)
+        y = drop_rows(x) if is_inside else F.forget(drop_rows, x)
+        return y, ct.grad([F.sum(y)], [x])[0]
+
+    assert_array_equal(*plain(natively(masks)(np.ones((3, 50)))))

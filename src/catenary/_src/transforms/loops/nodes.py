@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from catenary._src.autograd.analysis.structural_zeros import Enclosing, KnownSupport, Mask, zeros
+from catenary._src.autograd.families import BackwardOnly, Operation
 from catenary._src.autograd.function_node import FunctionNode, in_order
 from catenary._src.autograd.internals import connect, has_kink, raw_array, scope_of, serial_of
 from catenary._src.autograd.reverse.backward import Boundary, propagate
@@ -150,6 +151,10 @@ def or_zero(term: Variable | None, node: VariableNode, like: Variable) -> Variab
     return zeros(node.shape, node.dtype, like.xp) if term is None else term
 
 
+def _has_linear_backward(function: FunctionNode) -> bool:
+    return isinstance(function, Operation) and not isinstance(function, BackwardOnly)
+
+
 def _support(x: Variable) -> Array:
     mask = modes.absorber.support(x.node, raw_array(x))
     return x.xp.broadcast_to(x.xp.ones((), bool) if mask is None else mask, x.shape)
@@ -176,7 +181,7 @@ class Loop(Enclosing):
         self.scope, self.reverse, self.carries, self.exits = scope, reverse, carries, exits
         self._final_supports = final_supports or [None] * len(carries)
         self._stacks: dict[VariableNode, weakref.ref[VariableNode]] = {}
-        self._own: set[int] = set()  # the ids of the inner functions that differ by iteration
+        self._own: set[int] = set()  # the ids of the inner functions that later loops do not share
         self.find_inputs()
         scope.loops.add(self)
 
@@ -207,8 +212,11 @@ class Loop(Enclosing):
         self.entries: list[Port] = [(node, by_row) for node, (by_row, _) in entries.items()]
         initial = [x.creator_node.initial for x in starts]  # type: ignore[union-attr]
         self.inputs = (*initial, *(outer for _, outer in entries.values()))
-        # A value that is the same in all iterations is not worth a stack: later loops share it.
-        differing = self._descendants([*starts, *(x for x, by_row in self.entries if by_row)])
+        # A value that is the same in all iterations is not worth a stack. Later loops share its
+        # function instead, provided that its backward can take a cotangent in parts.
+        rows = [node for node, by_row in self.entries if by_row]
+        whole = [y() for x in self.functions if not _has_linear_backward(x) for y in x.outputs]
+        differing = self._descendants([*starts, *rows, *filter(None, whole)])
         self._own = own | {id(x.creator_node) for x in differing - entries.keys()}
         self._has_kink = any(map(has_kink, self.functions))
 
