@@ -1,10 +1,12 @@
 """Nothing that LLVM or the planner works on as a whole grows with the length of a program."""
 
+import math
 import re
 
 import numpy as np
 import pytest
 
+from catenary._src.compiler import cache
 from catenary._src.compiler.cpu import target
 from catenary._src.compiler.cpu.codegen import module, outlining
 from catenary._src.compiler.cpu.plan import make_plan
@@ -50,8 +52,11 @@ def one_formula(length):
 PROGRAMS = pytest.mark.parametrize("program", [recurrence, stages, one_formula])
 
 
-@pytest.fixture(autouse=True)
-def low_limits(monkeypatch):
+@pytest.fixture(autouse=True, params=[1, math.inf], ids=["tabled", "direct"])
+def low_limits(request, monkeypatch):
+    monkeypatch.setattr(cache, "look_up", lambda key: None)
+    monkeypatch.setattr(cache, "keep", lambda key, code: None)
+    monkeypatch.setattr(module, "TABLED_STAGES", request.param)
     monkeypatch.setattr(outlining, "LONGEST_PIECE", 8)
     monkeypatch.setattr(fuse, "LARGEST_LOOP", 8)
 
@@ -79,6 +84,7 @@ def test_a_check_in_any_piece_stops_the_step(failing):
     assert (arrays[1] == inputs()[1]).all()
 
 
+@pytest.mark.slow
 @PROGRAMS
 def test_no_function_grows_with_the_program(program):
     def longest(length):
@@ -91,3 +97,13 @@ def test_no_function_grows_with_the_program(program):
         )
 
     assert longest(200) < 1.2 * longest(100)
+
+
+@pytest.mark.parametrize("low_limits", [1], indirect=True)
+def test_more_layers_of_one_form_add_no_code():
+    def lines(length):
+        plan = make_plan(optimize(Graph(stages(length).outputs)), target.host())
+        assert len(plan.stages) >= length
+        return module.module_text(plan, target.host()).count("\n")
+
+    assert lines(60) == lines(6)

@@ -5,7 +5,7 @@ import pytest
 
 from catenary._src.compiler import cache
 from catenary._src.compiler.cpu import target
-from catenary._src.compiler.cpu.codegen import module
+from catenary._src.compiler.cpu.codegen import module, outlining
 from catenary._src.compiler.cpu.gemm import gemm
 from catenary._src.compiler.cpu.gemm.products import Gemm
 from catenary._src.compiler.cpu.plan import make_plan
@@ -21,6 +21,7 @@ from catenary._src.compiler.ir.interpreter import interpret
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.passes.pipeline import optimize
+from catenary._src.compiler.schedule import fuse
 from tests.compiler.cpu.guarded import MACHINES, check_graph, run_guarded
 from tests.compiler.ir.nodes import given
 from tests.compiler.ir.random_graphs import assert_same_run, random_graph
@@ -31,6 +32,10 @@ def check(seed, machine, patch):
     if seed % 2:  # cut even small graphs into many tiles and groups
         patch.setattr(tiles, "TILE_BYTES", 4096)
         patch.setattr(tiles, "TASK_CYCLES", 20)
+    if seed % 3 == 0:  # emit them as long programs
+        patch.setattr(module, "TABLED_STAGES", 1)
+        patch.setattr(outlining, "LONGEST_PIECE", 3)
+        patch.setattr(fuse, "LARGEST_LOOP", 4)
     if seed % 5 < 2:  # and take the paths that only some sizes would
         patch.setattr(lanes, "WORTHWHILE", 1e9)
         patch.setattr(gemm, "MAX_DEPTH", 20)

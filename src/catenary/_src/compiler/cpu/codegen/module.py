@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from catenary._src.compiler.cpu.codegen.indexing import emit_indexing
 from catenary._src.compiler.cpu.codegen.loops import emit_loop
 from catenary._src.compiler.cpu.codegen.outlining import in_pieces, stop_if_zero
 from catenary._src.compiler.cpu.codegen.repeats import RepeatWriter
+from catenary._src.compiler.cpu.codegen.stage_table import StageTable
 from catenary._src.compiler.cpu.gemm.gemm import emit_gemm, geometry_of
 from catenary._src.compiler.cpu.gemm.microkernels import emit_microkernel
 from catenary._src.compiler.cpu.gemm.products import Gemm
@@ -42,6 +44,8 @@ from catenary._src.compiler.schedule.kernels import Access, Buffer, Callback, Ga
 #: The entry point, `i64 step(ptr table)`. It returns 1 on completion, or 0 if a check or callback
 #: failed, which happens before any store to an input.
 ENTRY = "step"
+#: A plan with this many stages runs them from a `StageTable`.
+TABLED_STAGES = 128
 
 _BYTES = numpy.dtype(numpy.uint8)
 _ADDRESSES = numpy.dtype(numpy.uint64)
@@ -101,11 +105,29 @@ class _ModuleWriter:
         return code.function
 
     def run_stages(self, code: Emitter) -> None:
-        def run_piece(code: Emitter, stages: Sequence[Stage]) -> None:
-            for stage in stages:
-                self.run(code, stage)
+        def is_tabled(stage: Stage) -> bool:
+            stops = isinstance(stage.kernels[0], Gate | Callback | PlannedRepeat)
+            return len(self.plan.stages) >= TABLED_STAGES and not (stops or self.timed)
 
-        in_pieces(code, self.plan.stages, run_piece, weight=lambda stage: len(stage.kernels))
+        def run_piece(code: Emitter, runs: Sequence[list[Stage]]) -> None:
+            for stages in runs:
+                if is_tabled(stages[0]):
+                    shared.run(code, stages)
+                else:
+                    self.run(code, stages[0])
+
+        shared, runs = StageTable(self.plan, self.stage_function), list[list[Stage]]()
+        for is_table, group in itertools.groupby(self.plan.stages, is_tabled):
+            stages = list(group)
+            runs += [stages] if is_table else [[stage] for stage in stages]
+        in_pieces(code, runs, run_piece, weight=lambda stages: len(stages[0].kernels))
+
+    def stage_function(self, stage: Stage, plan: CpuPlan) -> Value:
+        """Emit `void(ptr table)`, which runs `stage` with its buffers where `plan` says."""
+        inner, code = copy.copy(self), Emitter(self.module, self.target, "shared", [POINTER])
+        inner.plan = plan
+        inner.run(code, stage)
+        return code.finish()
 
     def run_repeat(self, code: Emitter, kernel: PlannedRepeat) -> None:
         inner = copy.copy(self)  # it shares the module and the functions emitted so far

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from catenary._src.base.dtypes import is_boolean
 from catenary._src.compiler.cpu.target import Target
 from catenary._src.compiler.cpu.tiling.rows import rows_of
 from catenary._src.compiler.ir.graph import DType
@@ -91,7 +92,7 @@ class Lanes(NamedTuple):
 
 def choose_lanes(nest: Nest, target: Target) -> Lanes:
     """Choose the vector axis and width with the lowest estimated cost."""
-    sizes = [step.dtype.itemsize for step in nest.body if step.dtype.kind != "b"]
+    sizes = [step.dtype.itemsize for step in nest.body if not is_boolean(step.dtype)]
     widest = target.vector_bytes // max(min(sizes, default=4), 4)
     work = sum(16 * (step.op in TRANSCENDENTAL) + bool(step.operands) for step in nest.body)
     options = [(float(work + len(nest.dtypes)), 0, len(nest.axes) - 1, 1)]
