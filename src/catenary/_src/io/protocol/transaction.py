@@ -120,7 +120,7 @@ def _record(roots: list[Any]) -> tuple[list[Undo], list[Any]]:
 
     def children(item: Any) -> list[Any]:
         kind: type = type(item)
-        if issubclass(kind, _LEAVES) or gpu.is_gpu_array(item):
+        if isinstance(item, _LEAVES) or gpu.is_gpu_array(item):
             return []
         found = _record_content(item, undos)
         if _has_plain_attributes(kind):
