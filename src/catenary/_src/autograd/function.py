@@ -161,11 +161,13 @@ class Adapter(FunctionNode):
         if config.enable_backprop:
             # A gradient may depend on any input, retained or not, through what `forward` stored.
             sources = [*self.inputs, *[g.node for g in grads if g is not None]]
-            Opaque(self.label)._connect(sources, [g for g in gradients if g is not None])
+            OnceDifferentiable(self.label)._connect(
+                sources, [g for g in gradients if g is not None]
+            )
         return gradients
 
 
-class Opaque(FunctionNode):
+class OnceDifferentiable(FunctionNode):
     """The creator of the gradients that a `Function` computed. Differentiating them raises."""
 
     def __init__(self, name: str) -> None:

@@ -25,7 +25,7 @@ from catenary._src.autograd.families import (
     Linear,
     Operation,
 )
-from catenary._src.autograd.function import Opaque
+from catenary._src.autograd.function import OnceDifferentiable
 from catenary._src.autograd.function_node import FunctionNode, NaNError
 from catenary._src.autograd.internals import check_unwritten, origin_of, raw_array
 from catenary._src.autograd.reverse.backward import Boundary
@@ -149,7 +149,7 @@ class Series:
             return self._looped(function, terms, k)
         if all(term is None for term in terms) and k == 1:
             return []
-        if isinstance(function, Opaque):
+        if isinstance(function, OnceDifferentiable):
             function.backward((0,), (None,))  # raises an error that names the old-style Function
         if isinstance(function, Linear):
             return _linear(function, terms)
