@@ -8,6 +8,7 @@ import numpy
 from catenary._src.autograd.analysis import structural_zeros
 from catenary._src.autograd.families import Annotated, is_unobserved
 from catenary._src.autograd.function_node import FunctionNode, GradientNaNError, NaNError, in_order
+from catenary._src.autograd.internals import has_kink
 from catenary._src.autograd.passes import Pass, differentiate, transformed_nodes
 from catenary._src.autograd.reverse.accumulation import (
     OwnedTotals,
@@ -31,7 +32,7 @@ from catenary._src.autograd.variable_node import VariableNode, Writer, check_dif
 from catenary._src.base import gpu
 from catenary._src.base.arrays import force_array, get_array_module
 from catenary._src.base.config import config
-from catenary._src.base.dtypes import is_differentiable
+from catenary._src.base.dtypes import is_differentiable, is_half
 from catenary._src.base.modes import modes
 
 Gradients = dict[VariableNode, Variable | None]
@@ -276,7 +277,7 @@ def propagate(
                 arriving.append(None)
                 continue
             gradient = pending.pop(node)
-            if gradient is not None and gradient.node.dtype is not node.dtype:
+            if is_half(node.dtype):
                 gradient = rounded(node, gradient)
             arriving.append(gradient)
             if targets is not None and node in targets:
@@ -293,9 +294,9 @@ def propagate(
             index += 1  # noqa: SIM113
         if not wanted:
             continue
-        if isinstance(function, PartialRead) and not function._local_hooks and is_unobserved():
-            total, gy = pending.get(inputs[0]), arriving[0]
-            if total is not None and gy is not None:
+        if inputs[0] in pending and isinstance(function, PartialRead) and not function._local_hooks:
+            total, gy = pending[inputs[0]], arriving[0]
+            if total is not None and gy is not None and is_unobserved():
                 pending[inputs[0]] = add_partial_use(total, function, gy, owned)
                 continue
         step = watched_step if is_watched or function._local_hooks else plain_step
@@ -315,7 +316,7 @@ def propagate(
                 gradient = absorber.detached(gradient)
             pending[x] = gradient
     for node, gradient in pending.items():
-        found[node] = rounded(node, gradient)
+        found[node] = rounded(node, gradient) if is_half(node.dtype) else gradient
     return found
 
 
@@ -341,7 +342,7 @@ def set_kink_corrector(correct: Callable[[list[FunctionNode]], None]) -> None:
 def ancestors_for_higher_orders(roots: Sequence[VariableNode]) -> list[FunctionNode]:
     """List the `ancestors`, after adding the higher derivatives that kinks hide to their graph."""
     functions = ancestors(roots)
-    if not any(function._has_kink for function in functions):
+    if not any(map(has_kink, functions)):
         return functions
     _correct_kinks(functions)
     return ancestors(roots)
