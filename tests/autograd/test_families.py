@@ -26,10 +26,10 @@ def tangents_of(node, tangents):
             fixed = dict(zip(node._input_indexes, node.get_retained_inputs(), strict=True))
             given = fixed | dict(moving)
             inputs = [given.get(i, np.zeros(x.shape, x.dtype)) for i, x in enumerate(node.inputs)]
-            return node.again().apply(inputs)
+            return node.clone().apply(inputs)
         case families.Bilinear():
             a, b = node.get_retained_inputs()
-            return [sum(node.again()(*((a, v) if i else (v, b))) for i, v in moving)]
+            return [sum(node.clone()(*((a, v) if i else (v, b))) for i, v in moving)]
         case families.Select():
             return [sum(F.sum_to(node.gate(i, v), shape) for i, v in moving)]
         case families.Matrix():

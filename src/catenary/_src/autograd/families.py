@@ -5,8 +5,8 @@ With `x[k]` for the k-th derivative of an input along some curve:
 | Family         | Its author writes | Reverse mode      | Derivative k of the output, k > 0     |
 |----------------|-------------------|-------------------|---------------------------------------|
 | `Elementwise`  | `derivative`, d   | `g * d`           | `(x[1] * d)[k-1]`                     |
-| `Linear`       | `transpose`       | the transpose     | `again(x[k])`                         |
-| `Bilinear`     | two transposes    | those             | `sum(C(k, j) * again(a[j], b[k-j]))`  |
+| `Linear`       | `transpose`       | the transpose     | `clone(x[k])`                         |
+| `Bilinear`     | two transposes    | those             | `sum(C(k, j) * clone(a[j], b[k-j]))`  |
 | `Select`       | `gate`            | `gate(g)`         | `gate(x[k])`, summed to the output    |
 | `Matrix`       | `tangent` as well | the transpose     | `tangent(x[1], y)[k-1]`               |
 | `BackwardOnly` | `transform`       | `transform(g)`    | `x[k]`                                |
@@ -120,7 +120,7 @@ class Operation(FunctionNode):
         """The attributes that this node was made with."""
         return {name: x for name, x in vars(self).items() if name not in GRAPH_ATTRIBUTES}
 
-    def again(self) -> Self:
+    def clone(self) -> Self:
         """Copy this node's settings into a new node, which can be applied to other inputs."""
         node = object.__new__(type(self))
         vars(node).update(vars(self))

@@ -105,7 +105,8 @@ def slot_descriptors(cls: type) -> dict[str, Any]:
 
 def attributes(value: Any) -> dict[str, Any]:
     """Return a new dict of an instance's own attributes, from its `__slots__` and `__dict__`."""
-    found, kind = {}, type(value)
+    kind: type = type(value)
+    found = {}
     for name, descriptor in slot_descriptors(kind).items():
         with contextlib.suppress(AttributeError):  # the slot is empty
             found[name] = descriptor.__get__(value)

@@ -126,8 +126,8 @@ class _Checkpoint:
 
 
 def _value(x: Array) -> Array:
-    """A tracer's value in this call, which a copy has in memory of its own. Other arrays stay."""
-    return tracing.real_array(x.copy()) if isinstance(x, tracing.Traced) else x
+    """A tracer's value in this call, in memory of its own. Other arrays are unchanged."""
+    return tracing.real_array(x.copy()) if issubclass(type(x), tracing.Traced) else x
 
 
 class _Entry(Identity):

@@ -224,7 +224,7 @@ class Series:
         (a, b), (a0, b0) = function.inputs, function.get_retained_inputs()
         ends = [(1, (yield a, k), b0), (1, a0, (yield b, k))]
         pairs = ends + (yield from self._pairs(a, b, k))
-        return [_weighted_sum(pairs, lambda p, q: function.again()(p, q))]
+        return [_weighted_sum(pairs, lambda p, q: function.clone()(p, q))]
 
     def _quotient(self, function: Elementwise, y: VariableNode, k: int) -> Steps:
         """Solve Leibniz's rule for `a = y * b`. Repeated `jvp` would add nodes without end."""

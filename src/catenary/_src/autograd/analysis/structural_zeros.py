@@ -97,7 +97,7 @@ def apply_again(function: Linear, terms: Sequence[Variable | None]) -> Sequence[
         fixed[i] if i in fixed else zeros(x.shape, x.dtype, xp) if term is None else term
         for i, (x, term) in enumerate(zip(function.inputs, terms, strict=True))
     ]
-    return function.again().apply(operands)
+    return function.clone().apply(operands)
 
 
 def may_have_any(functions: Iterable[FunctionNode]) -> bool:

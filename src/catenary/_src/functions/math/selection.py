@@ -90,7 +90,7 @@ class Clip(Select):
         return y if self.high is None else numpy.minimum(y, _bound(self.high, x))
 
     def gate(self, index: int, v: Variable) -> Variable:
-        clip = self.again().compute
+        clip = self.clone().compute
         return keep(Fixed(lambda x: (clip(x) == x) | (x != x))(*self.get_retained_inputs()), v)
 
 

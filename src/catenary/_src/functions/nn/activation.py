@@ -46,7 +46,7 @@ class LeakyReLU(Select):
         return x * self.slopes(x)
 
     def gate(self, index: int, v: Variable) -> Variable:
-        return v * Fixed(self.again().slopes)(*self.get_retained_inputs())
+        return v * Fixed(self.clone().slopes)(*self.get_retained_inputs())
 
 
 def compute_sigmoid(x: Array) -> Array:

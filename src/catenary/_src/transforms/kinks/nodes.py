@@ -121,7 +121,7 @@ def _partial_derivative(
         wrap(force_array(x, numpy.float64) if x.dtype == like.dtype else x, order > 0, None, None)
         for x, order in zip(arrays, orders, strict=True)
     ]
-    y, ones = function.again()(*xs), xp.ones(like.shape, numpy.float64)
+    y, ones = function.clone()(*xs), xp.ones(like.shape, numpy.float64)
     for x, order in zip(xs, orders, strict=True):
         if order:
             term = Series({x.node: [wrap(ones, writer=None)]}).derivative(y.node, order)

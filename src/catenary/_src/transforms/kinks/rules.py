@@ -110,7 +110,7 @@ def _matrix_product(function: MatMul, left: Sequence[Term], right: Sequence[Term
     (a, b), terms = function.get_retained_inputs(), []
 
     def product(p: Variable, q: Variable) -> Variable:
-        return function.again()(p, q)
+        return function.clone()(p, q)
 
     def is_constant(term: Term, axis: int, is_transposed: bool) -> bool:
         shapes = [(1, 1, *square.shape) for square in term.squares]
@@ -140,7 +140,7 @@ def _are_aligned(p: Term, q: Term) -> bool:
 
 def _expanded(function: Elementwise, inputs: Terms, wants_terms: bool) -> list[Term]:
     """Expand an elementwise function in the terms of its arguments. See `Coefficient`."""
-    xs, template = function.get_retained_inputs(), function.again()
+    xs, template = function.get_retained_inputs(), function.clone()
     pairs = [(index, term) for index, terms in enumerate(inputs) for term in terms]
     groups: dict[int, list[tuple[int, Term]]] = {}  # by the first term with the same norms
     for index, term in pairs:
@@ -175,7 +175,7 @@ def _selected(function: Select, inputs: Terms) -> list[Term]:
     """Gate each term. At a tie or a bound, the side to which the norms push the input decides."""
     xs, node = function.get_retained_inputs(), function
     if len(xs) == len(inputs):  # `relu` retains only its output
-        node = function.again()
+        node = function.clone()
         node(*map(_beside_kink, xs, inputs))
     output: Any = function.outputs[0]()
     if output.shape != function.inputs[0].shape and len(inputs) == 1:  # a reduction, such as `min`
