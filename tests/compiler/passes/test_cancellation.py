@@ -9,7 +9,7 @@ from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.ir.interpreter import interpret
 from catenary._src.compiler.ir.ops import Op
-from catenary._src.compiler.passes.cancellation import opposed_sums
+from catenary._src.compiler.passes.cancellation import cancelling_sums
 from catenary._src.compiler.passes.products import join_products
 from catenary._src.compiler.passes.sums import reuse_sums
 from tests.compiler.ir.nodes import given
@@ -102,8 +102,8 @@ def test_brackets_stay_when_products_are_taken_out_of_a_sum(merge):
 def test_sums_that_only_add_up_or_differ_in_their_formula_are_left_free():
     a, b = (build.reduce(Op.ADD, x, [1]) for x in (A, B))
     free = add(a, b), build.apply(Op.SUBTRACT, build.apply(Op.LOG, a), b)
-    assert opposed_sums(Graph(free)) == set()
-    assert opposed_sums(Graph((*free, build.apply(Op.LESS, a, b)))) == {a, b}
+    assert cancelling_sums(Graph(free)) == set()
+    assert cancelling_sums(Graph((*free, build.apply(Op.LESS, a, b)))) == {a, b}
 
 
 def test_a_sum_that_is_reached_by_many_paths_is_walked_once():
@@ -111,4 +111,4 @@ def test_a_sum_that_is_reached_by_many_paths_is_walked_once():
     for _ in range(200):
         half = build.apply(Op.MULTIPLY, y, 0.5)
         y = add(half, build.transpose(half))
-    assert opposed_sums(Graph((y,))) == set()
+    assert cancelling_sums(Graph((y,))) == set()

@@ -22,7 +22,7 @@ from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.passes.pipeline import optimize
 from catenary._src.compiler.schedule.fuse import fuse
-from catenary._src.compiler.schedule.kernels import Loop
+from catenary._src.compiler.schedule.kernels import FusedLoop
 from tests.compiler.ir.nodes import given
 
 
@@ -84,7 +84,7 @@ def test_convolutions_copy_no_patches_and_gather_nothing(winograd, patches, monk
     large = {x.buffer for k in plan.kernels for x in k.writes if x.buffer.size > pixels}
     assert len(large) == patches, "at most the gradient of the second layer's patches"
     for kernel in plan.kernels:
-        if isinstance(kernel, Loop) and not kernel.is_copy and kernel.shape[:1] == (64,):
+        if isinstance(kernel, FusedLoop) and not kernel.is_copy and kernel.shape[:1] == (64,):
             assert all(x.view.strides[-1] in (0, 1) for x in kernel.reads)
 
 
@@ -103,7 +103,7 @@ def test_a_dense_layer_takes_many_images_while_convolutions_take_one(monkeypatch
 
 def test_activations_are_stored_once_and_pooling_clears_nothing(monkeypatch):
     plan = convolutional_plan(monkeypatch)
-    loops = [k for k in plan.kernels if isinstance(k, Loop) and k.shape[:1] == (32,)]
+    loops = [k for k in plan.kernels if isinstance(k, FusedLoop) and k.shape[:1] == (32,)]
     activations = [k for k in loops if k.body[-1].op is Op.MAXIMUM]
     assert [len(k.writes) for k in activations] == [1, 1]
     assert [k.shape[1:3] for k in loops if not k.reads] == [(34, 34)] * 2, "only padding"
@@ -116,7 +116,7 @@ def test_a_loop_writes_over_an_operand_that_nothing_else_reads(is_spent):
     y = build.matmul(build.apply(Op.EXP, h), w)
     graph = Graph((y if is_spent else build.apply(Op.ADD, y, h),))
     plan = make_plan(graph, target.host())
-    loop = next(k for k in plan.kernels if isinstance(k, Loop) and k.body[-1].op is Op.EXP)
+    loop = next(k for k in plan.kernels if isinstance(k, FusedLoop) and k.body[-1].op is Op.EXP)
     assert (len({plan.local[x.buffer] for x in loop.accesses}) == 1) == is_spent
 
 

@@ -15,10 +15,10 @@ from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.schedule.kernels import (
     Access,
     Callback,
+    FusedLoop,
     Gate,
     Instruction,
     Kernel,
-    Loop,
     Product,
     Repeat,
     Scan,
@@ -98,7 +98,7 @@ def _join_terms(kernels: list[Kernel]) -> dict[Kernel, list[Product]]:
 
 def _lower(kernel: Kernel, verdict: Access | None) -> list[Part] | list[Callback | Repeat]:
     match kernel:
-        case Loop():
+        case FusedLoop():
             is_commit = _is_commit(kernel)
             assert not (is_commit and kernel.combine), "only a plain store has a gate"
             return lower_loop(kernel, verdict if is_commit else None)
@@ -115,11 +115,11 @@ def _lower(kernel: Kernel, verdict: Access | None) -> list[Part] | list[Callback
     raise TypeError(f"there is no CUDA code for a {type(kernel).__name__}")
 
 
-def _conjunction(checks: list[Access], verdict: Access) -> Loop:
+def _conjunction(checks: list[Access], verdict: Access) -> FusedLoop:
     body = [Instruction(Op.INPUT, BOOL, detail=0)]
     for number in range(1, len(checks)):
         body.append(Instruction(Op.INPUT, BOOL, detail=number))
         body.append(Instruction(Op.BITWISE_AND, BOOL, (len(body) - 2, len(body) - 1)))
-    return Loop(
+    return FusedLoop(
         reads=checks, writes=[verdict], shape=(), body=tuple(body), results=(len(body) - 1,)
     )

@@ -2,7 +2,7 @@
 
 NumPy sums equal arrays in the same order, so `sum(a) - sum(b)` is exactly zero when `a` equals `b`.
 In native code the order also depends on what a sum is fused, tiled or joined with. Later passes
-therefore keep these *opposed* sums apart from other work.
+therefore keep these *cancelling* sums apart from other work.
 """
 
 import collections
@@ -22,7 +22,7 @@ _ADDITIVE = {Op.ADD, Op.SUBTRACT}
 Term = tuple[Node, bool]
 
 
-def opposed_sums(graph: Graph) -> set[Node]:
+def cancelling_sums(graph: Graph) -> set[Node]:
     """Find the reductions and products that are subtracted from, or compared with, a like one.
 
     Two sums are alike if they have the same op, dtype and sizes. Both may first pass through the
@@ -30,7 +30,7 @@ def opposed_sums(graph: Graph) -> set[Node]:
     """
     formulas, uses = _formulas(graph), graph.uses()
     inner: set[Node] = set()  # additions already covered by a longer sum
-    opposed: list[Node] = []
+    cancelling: list[Node] = []
 
     def terms_of(node: Node) -> Iterator[Term]:
         stack = [(node.inputs[0], False), (node.inputs[1], node.op in _OPPOSING)]
@@ -53,8 +53,8 @@ def opposed_sums(graph: Graph) -> set[Node]:
             )
             for x, is_minus in terms_of(node):
                 sides[formulas[x]][is_minus].add(x)
-            opposed += (x for a, b in sides.values() if a - b and b - a for x in a | b)
-    below = needs_first(opposed, lambda x: x.inputs if x in formulas and not _is_sum(x) else ())
+            cancelling += (x for a, b in sides.values() if a - b and b - a for x in a | b)
+    below = needs_first(cancelling, lambda x: x.inputs if x in formulas and not _is_sum(x) else ())
     return set(filter(_is_sum, below))
 
 

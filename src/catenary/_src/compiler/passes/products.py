@@ -6,7 +6,7 @@ from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.passes.additions import Additions
-from catenary._src.compiler.passes.cancellation import opposed_sums, skeletons
+from catenary._src.compiler.passes.cancellation import cancelling_sums, skeletons
 
 Pair = tuple[Node, Node]
 
@@ -53,16 +53,16 @@ def join_products(graph: Graph) -> Graph:
     Terms that share a factor are merged: `a @ b + c @ b` becomes `(a + c) @ b`. Nested derivatives
     produce many such terms. Products that may cancel each other are left as written.
     """
-    sums, opposed, skeleton = Additions(graph), opposed_sums(graph), skeletons(graph)
+    sums, cancelling, skeleton = Additions(graph), cancelling_sums(graph), skeletons(graph)
     new: dict[Node, Node] = {}
 
     def may_cancel(products: list[Node]) -> set[Node]:
-        """The opposed products, and those with equal skeletons but no common factor."""
+        """The cancelling products, and those with equal skeletons but no common factor."""
         alike = collections.defaultdict(list)
         for x in products:
             alike[skeleton[x]].append(x)
         twins = (x for xs in alike.values() if not _share_a_factor(xs) for x in xs)
-        return opposed.intersection(products).union(twins)
+        return cancelling.intersection(products).union(twins)
 
     def join(node: Node, inputs: tuple[Node, ...]) -> Node:
         new[node] = node.with_inputs(inputs)

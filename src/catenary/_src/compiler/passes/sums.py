@@ -12,7 +12,7 @@ from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.passes.additions import Additions
-from catenary._src.compiler.passes.cancellation import opposed_sums
+from catenary._src.compiler.passes.cancellation import cancelling_sums
 
 #: The most rounds to run. Each round walks the whole graph and merges one layer.
 _ROUNDS = 64
@@ -37,9 +37,9 @@ def reuse_sums(graph: Graph) -> Graph:
 class _Round:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.additions = graph, Additions(graph)
-        self.uses, self.opposed = self.additions.uses, opposed_sums(graph)
+        self.uses, self.cancelling = self.additions.uses, cancelling_sums(graph)
         self.terms = {x: terms for x, terms in self.additions.terms.items() if is_floating(x.dtype)}
-        self.sums = {_bag(terms): x for x, terms in self.terms.items()}
+        self.sums = {_multiset(terms): x for x, terms in self.terms.items()}
 
     def result(self) -> Graph:
         shorter = {x: y for x in self.terms if (y := self.shortened(x.inputs, _REACH))}
@@ -60,7 +60,7 @@ class _Round:
         """The sum of `operands` with some of its terms merged, if any can be."""
         groups: dict[tuple[int, Hashable], list[Node]] = collections.defaultdict(list)
         for x in self.additions.flattened(*operands):
-            if reach and self.uses[x] == 1 and x not in self.opposed:
+            if reach and self.uses[x] == 1 and x not in self.cancelling:
                 for index, key in _linear_maps(x):
                     groups[index, key].append(x)
         merged: dict[Node, Node | None] = {}
@@ -76,7 +76,7 @@ class _Round:
     def merged(self, group: list[Node], index: int, reach: int) -> Node | None:
         """One node for the sum of `group`, which differ only in the input at `index`."""
         first, operands = group[0], [x.inputs[index] for x in group]
-        total = self.sums.get(_bag(operands)) if first.op in (Op.MATMUL, Op.REDUCE) else None
+        total = self.sums.get(_multiset(operands)) if first.op in (Op.MATMUL, Op.REDUCE) else None
         if total is None:
             total = self.shortened(operands, reach - 1)
         if total is None:
@@ -84,7 +84,7 @@ class _Round:
         return first.with_inputs(total if i == index else x for i, x in enumerate(first.inputs))
 
 
-def _bag(terms: list[Node]) -> Hashable:
+def _multiset(terms: list[Node]) -> Hashable:
     return frozenset(collections.Counter(terms).items())
 
 

@@ -19,16 +19,16 @@ from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import ELEMENTWISE, Op
 from catenary._src.compiler.ir.order import needs_first
 from catenary._src.compiler.ir.view import View
-from catenary._src.compiler.passes.cancellation import opposed_sums
+from catenary._src.compiler.passes.cancellation import cancelling_sums
 from catenary._src.compiler.schedule.commit import order_commits
 from catenary._src.compiler.schedule.kernels import (
     Access,
     Buffer,
     Callback,
+    FusedLoop,
     Gate,
     Instruction,
     Kernel,
-    Loop,
     Product,
     Repeat,
     Scan,
@@ -71,7 +71,7 @@ class _Fusion:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.order = {node: i for i, node in enumerate(graph.nodes())}
-        self.uses, self.opposed = graph.uses(), opposed_sums(graph)
+        self.uses, self.cancelling = graph.uses(), cancelling_sums(graph)
         self.buffers: dict[Node, Buffer] = {}
         self.loops_using: dict[Node, list[_Group]] = collections.defaultdict(list)
         self.needed_at: dict[Node, int] = {}  # the deepest kernel that reads it from memory
@@ -79,7 +79,7 @@ class _Fusion:
         self.groups: list[_Group] = []
         self.others: list[tuple[int, Node]] = []
         self.starts: dict[Node, Node] = {}  # the node for each update's initial contents
-        self.makers: dict[Node, list[Kernel]] = collections.defaultdict(list)
+        self.producers: dict[Node, list[Kernel]] = collections.defaultdict(list)
         self.sources: dict[Kernel, list[Node]] = collections.defaultdict(list)
 
         for number, node in enumerate(graph.outputs):
@@ -175,7 +175,7 @@ class _Fusion:
                 target = Access(buffer, dense.broadcast(node.inputs[0].shape))
                 group = self.store(node.inputs[0], target, node, depth)
                 group.combine, group.reduces = node.detail[0], True
-                if node in self.opposed and node.inputs[0].op in ELEMENTWISE:
+                if node in self.cancelling and node.inputs[0].op in ELEMENTWISE:
                     # Or the fused body could change the sum's order.
                     self.need(node.inputs[0], depth)
             case Op.CONCATENATE:
@@ -235,22 +235,24 @@ class _Fusion:
     # Emitting the kernels
 
     def kernels(self) -> list[Kernel]:
-        timed: list[tuple[int, Kernel]] = []
+        by_depth: list[tuple[int, Kernel]] = []
         for group in self.groups:
             if group.joined is None:
-                timed.append((group.depth, self.loop(group)))
+                by_depth.append((group.depth, self.loop(group)))
         for depth, node in self.others:
-            self.makers[node] = self.other_kernels(node)
-            for kernel in self.makers[node]:
-                kernel.node, kernel.is_opposed = node, node in self.opposed
-                timed.append((depth, kernel))
+            self.producers[node] = self.other_kernels(node)
+            for kernel in self.producers[node]:
+                kernel.node, kernel.may_cancel = node, node in self.cancelling
+                by_depth.append((depth, kernel))
         gate = Gate(reads=[], writes=[])
         for check in self.graph.checks:
             self.read(gate, check)
-        kernels = [kernel for _, kernel in sorted(timed, key=lambda pair: pair[0])][::-1]
+        kernels = [kernel for _, kernel in sorted(by_depth, key=lambda pair: pair[0])][::-1]
         for kernel in [*kernels, gate]:
-            makers = (maker for node in self.sources[kernel] for maker in self.makers[node])
-            kernel.after = list(dict.fromkeys(makers))
+            producers = (
+                producer for node in self.sources[kernel] for producer in self.producers[node]
+            )
+            kernel.after = list(dict.fromkeys(producers))
         return in_dependency_order(order_commits(kernels, gate))
 
     def other_kernels(self, node: Node) -> list[Kernel]:
@@ -277,18 +279,18 @@ class _Fusion:
                     kernel = Callback(reads=[], writes=writes, call=node.detail)
                 else:
                     kernel = Repeat(reads=[], writes=writes, loop=node.detail)
-                self.makers.update({result: [kernel] for result in results})
+                self.producers.update({result: [kernel] for result in results})
             case _:
                 raise NotImplementedError(f"fusion has no kernel for the op {node.op}")
         for x in operands:
             self.read(kernel, x)
         return [kernel]
 
-    def loop(self, group: _Group) -> Loop:
+    def loop(self, group: _Group) -> FusedLoop:
         writes = [target for _, target, _ in group.stores]
-        loop = Loop(reads=[], writes=writes, shape=group.shape, body=(), results=())
+        loop = FusedLoop(reads=[], writes=writes, shape=group.shape, body=(), results=())
         loop.combine, loop.reduces, loop.node = group.combine, group.reduces, group.stores[0][0]
-        loop.is_opposed = group.reduces and group.stores[0][2] in self.opposed
+        loop.may_cancel = group.reduces and group.stores[0][2] in self.cancelling
         self.sources[loop] += group.waits_for
 
         def operands_of(node: Node) -> tuple[Node, ...]:
@@ -307,10 +309,10 @@ class _Fusion:
         loop.body, loop.results = tuple(body), tuple(numbers[x] for x, _, _ in group.stores)
         for _, _, makes in group.stores:
             if makes is not None:
-                self.makers[makes].append(loop)
+                self.producers[makes].append(loop)
         return loop
 
-    def load(self, loop: Loop, node: Node) -> Instruction:
+    def load(self, loop: FusedLoop, node: Node) -> Instruction:
         source, view = _as_view(node)
         if source.op is Op.CONSTANT and source.size == 1:
             return Instruction(Op.CONSTANT, node.dtype, detail=source.detail)

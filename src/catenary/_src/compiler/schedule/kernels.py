@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from catenary._src.base.arrays import Shape
-from catenary._src.compiler.ir import loop as ir_loop
 from catenary._src.compiler.ir.call import Call
 from catenary._src.compiler.ir.graph import DType, Node
+from catenary._src.compiler.ir.loop import Loop
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.ir.order import needs_first
 from catenary._src.compiler.ir.view import View
@@ -57,8 +57,8 @@ class Kernel:
         node: A node that the kernel computes or helps to compute, through which a profile finds the
             user's source line.
         workspace: Scratch memory for the duration of the kernel. Each thread has its own.
-        is_opposed: Whether the kernel computes one of `opposed_sums`, whose order of summation must
-            not depend on other kernels.
+        may_cancel: Whether the kernel computes one of `cancelling_sums`, whose order of summation
+            must not depend on other kernels.
     """
 
     reads: list[Access]
@@ -66,7 +66,7 @@ class Kernel:
     after: list[Kernel] = field(default_factory=list)
     node: Node | None = None
     workspace: Buffer | None = None
-    is_opposed: bool = False
+    may_cancel: bool = False
 
     @property
     def accesses(self) -> list[Access]:
@@ -92,7 +92,7 @@ class Instruction(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class Loop(Kernel):
+class FusedLoop(Kernel):
     """Evaluates `body` at each index of `shape`, storing `body[results[i]]` to `writes[i]`.
 
     Attributes:
@@ -150,7 +150,7 @@ class Callback(Kernel):
 class Repeat(Kernel):
     """Runs a LOOP node, whose inputs it reads and whose results it writes."""
 
-    loop: ir_loop.Loop
+    loop: Loop
 
 
 @dataclass(eq=False, kw_only=True)
@@ -158,9 +158,11 @@ class Gate(Kernel):
     """Aborts the step unless every read is true. All writes to inputs come after the gate."""
 
 
-def copy(source: Access, target: Access, combine: Op | None = None, reduces: bool = False) -> Loop:
+def copy(
+    source: Access, target: Access, combine: Op | None = None, reduces: bool = False
+) -> FusedLoop:
     """Make the loop that copies `source` to `target`, which has the same shape."""
-    return Loop(
+    return FusedLoop(
         reads=[source],
         writes=[target],
         shape=target.view.shape,

@@ -1,4 +1,4 @@
-"""Emit vectorised LLVM IR for a `Loop` kernel: elementwise operations, copies and reductions."""
+"""Emit vectorised LLVM IR for a `FusedLoop`: elementwise operations, copies and reductions."""
 
 import functools
 import math

@@ -39,7 +39,14 @@ from catenary._src.compiler.cpu.tiling.tiles import Stage
 from catenary._src.compiler.cpu.winograd.convolutions import Convolution
 from catenary._src.compiler.cpu.winograd.direct import Subroutines
 from catenary._src.compiler.cpu.winograd.winograd import emit_convolution
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Callback, Gate, Kernel, Loop
+from catenary._src.compiler.schedule.kernels import (
+    Access,
+    Buffer,
+    Callback,
+    FusedLoop,
+    Gate,
+    Kernel,
+)
 
 #: The entry point, `i64 step(ptr table)`. It returns 1 on completion, or 0 if a check or callback
 #: failed, which happens before any store to an input.
@@ -287,7 +294,7 @@ class _ModuleWriter:
 
     def kernel(self, kernel: Kernel, row_counts: tuple[int, ...]) -> Value:
         """Return a kernel's function. Identical kernels, as in an unrolled RNN, share one."""
-        if isinstance(kernel, Loop):
+        if isinstance(kernel, FusedLoop):
             return self.loop(nest_of(kernel, row_counts))
         if isinstance(kernel, Gemm):
             return self.gemm(geometry_of(kernel, row_counts))

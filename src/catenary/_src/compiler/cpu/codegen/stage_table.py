@@ -75,7 +75,7 @@ def _form(stage: Stage, numbers: dict[Buffer, int], plan: CpuPlan) -> Hashable:
     kernels = [
         (
             type(kernel),
-            (kernel in stage.wide, kernel in stage.starts, kernel.is_opposed, len(kernel.reads)),
+            (kernel in stage.wide, kernel in stage.starts, kernel.may_cancel, len(kernel.reads)),
             *(numbers[buffer] for buffer in kernel.buffers),
             *(view for _, view in kernel.accesses),
             *(value for name, value in vars(kernel).items() if name not in _COMMON_FIELDS),

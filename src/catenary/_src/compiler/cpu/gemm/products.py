@@ -112,7 +112,7 @@ def as_gemm(product: Product, along_depth: bool) -> Gemm:
         writes=[spread(c, DEPTH)],
         after=product.after,
         node=product.node,
-        is_opposed=product.is_opposed,
+        may_cancel=product.may_cancel,
         roles=roles,
         cut=roles.index(DEPTH) if along_depth else leading,
     )

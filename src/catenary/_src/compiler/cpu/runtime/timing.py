@@ -14,7 +14,7 @@ from catenary._src.compiler.cpu.winograd.convolutions import Convolution, Part
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.profiling import KernelTime
-from catenary._src.compiler.schedule.kernels import Callback, Gate, Kernel, Loop, Repeat
+from catenary._src.compiler.schedule.kernels import Callback, FusedLoop, Gate, Kernel, Repeat
 
 
 class Clocks:
@@ -61,7 +61,7 @@ def _describe(kernel: Kernel) -> str:
             sizes = math.prod(form.shape[: 1 + len(form.counts)]), *form.shape[-2:]
             sought = "" if form.sought is Part.RESULT else f", for the {form.sought.name.lower()}"
             return f"winograd {_dimensions(sizes)} by {_dimensions(form.taps)}{sought}"
-        case Loop():
+        case FusedLoop():
             names = dict.fromkeys(step.op.value for step in kernel.body if step.operands)
             verb = "reduce" if kernel.reduces else "map" if names else "copy"
             more = ["..."] * (len(names) > 4)
@@ -77,7 +77,7 @@ def _operations(kernel: Kernel) -> int:
         return 2 * math.prod(kernel.shape)
     if isinstance(kernel, Convolution):  # count the direct sum, so that rates are comparable
         return 2 * math.prod(kernel.form.shape)
-    if not isinstance(kernel, Loop):
+    if not isinstance(kernel, FusedLoop):
         return 0
     steps = [x for x in kernel.body if x.operands and x.op is not Op.CAST and x.dtype.kind == "f"]
     return kernel.writes[0].view.size * (len(steps) + (kernel.combine is not None))

@@ -5,7 +5,7 @@ import collections
 from catenary._src.compiler.ir.loop import parameter
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.ir.view import View
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Kernel, Loop, Repeat, copy
+from catenary._src.compiler.schedule.kernels import Access, Buffer, FusedLoop, Kernel, Repeat, copy
 
 
 def is_carry(buffer: Buffer, repeat: Repeat) -> bool:
@@ -49,7 +49,7 @@ def hoist_copies(body: list[Kernel], repeat: Repeat) -> tuple[list[Kernel], list
     hoisted: dict[Kernel, Kernel] = {}
     for buffer, kernels in writers.items():
         if buffer.is_temporary and all(
-            isinstance(x, Loop) and x.is_copy and is_invariant(x.reads[0].buffer, repeat)
+            isinstance(x, FusedLoop) and x.is_copy and is_invariant(x.reads[0].buffer, repeat)
             for x in kernels
         ):
             outer = Buffer(buffer.size, buffer.dtype)

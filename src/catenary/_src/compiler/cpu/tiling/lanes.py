@@ -13,7 +13,7 @@ from catenary._src.compiler.cpu.tiling.nest import choose_lanes, nest_of
 from catenary._src.compiler.cpu.tiling.rows import rows_of
 from catenary._src.compiler.cpu.tiling.tiles import Stage
 from catenary._src.compiler.ir.view import View
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Kernel, Loop, copy
+from catenary._src.compiler.schedule.kernels import Access, Buffer, FusedLoop, Kernel, copy
 
 #: Transpose only if the estimated cost is at most this fraction of the row-major cost.
 WORTHWHILE = 0.9
@@ -62,7 +62,7 @@ def _transposed(stage: Stage) -> Stage | None:
 def _takes_any_layout(kernel: Kernel) -> bool:
     if isinstance(kernel, Gemm):
         return kernel.roles == ROW + DEPTH + COLUMN and kernel.panel_stride is None
-    return isinstance(kernel, Loop)
+    return isinstance(kernel, FusedLoop)
 
 
 def _flip(access: Access, axis: int | None, tile: int) -> Access:
@@ -97,7 +97,7 @@ def _cost(stage: Stage, target: Target) -> float:
     total = 0.0
     for kernel in stage.kernels:
         rows = rows_of(kernel).length // stage.rows * stage.tile
-        if isinstance(kernel, Loop):
+        if isinstance(kernel, FusedLoop):
             total += choose_lanes(nest_of(kernel, (rows,)), target).cost
         elif isinstance(kernel, Gemm):
             sizes = {role: kernel.length(role) for role in (BATCH, ROW, DEPTH, COLUMN)}

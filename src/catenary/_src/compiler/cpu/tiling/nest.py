@@ -1,4 +1,4 @@
-"""Choose the loop nest of a `Loop` kernel: which axes to merge, and which axis to vectorise."""
+"""Choose the loop nest of a `FusedLoop`: which axes to merge, and which axis to vectorise."""
 
 import math
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from catenary._src.compiler.cpu.target import Target
 from catenary._src.compiler.cpu.tiling.rows import rows_of
 from catenary._src.compiler.ir.graph import DType
 from catenary._src.compiler.ir.ops import TRANSCENDENTAL, Op
-from catenary._src.compiler.schedule.kernels import Buffer, Instruction, Loop
+from catenary._src.compiler.schedule.kernels import Buffer, FusedLoop, Instruction
 
 FAR_BYTES = 128 * 1024
 
@@ -28,7 +28,7 @@ class LoopAxis(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """Everything that determines a `Loop`'s code. Equal nests share one function.
+    """Everything that determines a `FusedLoop`'s code. Equal nests share one function.
 
     Attributes:
         counters: For each access, whether its buffer is an index sequence with no memory.
@@ -51,7 +51,7 @@ class Nest(NamedTuple):
         return math.prod(axis.lengths[0] for axis in self.axes) >= 2048
 
 
-def nest_of(loop: Loop, row_counts: tuple[int, ...]) -> Nest:
+def nest_of(loop: FusedLoop, row_counts: tuple[int, ...]) -> Nest:
     """Build the nest of a loop whose tiles have `row_counts` rows, merging contiguous axes."""
     views = [access.view for access in loop.accesses]
     cut = rows_of(loop).axes[0]

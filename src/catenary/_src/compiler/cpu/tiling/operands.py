@@ -14,9 +14,9 @@ from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.schedule.kernels import (
     Access,
     Buffer,
+    FusedLoop,
     Gate,
     Kernel,
-    Loop,
     Product,
     copy,
 )
@@ -84,7 +84,7 @@ def _read_windows_in_place(new: dict[Kernel, Kernel]) -> None:
     for kernel in new:
         for i, access in enumerate(kernel.reads):
             readers[access.buffer].append((kernel, i))
-    for loop in [kernel for kernel in new if isinstance(kernel, Loop) and kernel.is_copy]:
+    for loop in [kernel for kernel in new if isinstance(kernel, FusedLoop) and kernel.is_copy]:
         (source,), ((buffer, view),) = loop.reads, loop.writes
         uses = readers[buffer]
         if not buffer.is_temporary or writers[buffer] > 1 or not view.is_dense:
@@ -121,7 +121,7 @@ class _Copier:
                 self.pack(kernel)
             if _is_left_scattered(kernel, self.target):
                 self.reorder(kernel, 0, kernel.roles.index(DEPTH))
-        elif isinstance(kernel, Loop) and not kernel.is_copy:
+        elif isinstance(kernel, FusedLoop) and not kernel.is_copy:
             # Longer contiguous runs can make a transpose unnecessary, and a transpose can allow
             # longer runs, so lengthen them both before and after.
             self.lengthen_runs(kernel)
@@ -132,7 +132,7 @@ class _Copier:
     def is_worth_packing(self, gemm: Gemm) -> bool:
         _, _, k, n = gemm.dimensions
         dtype, rows = gemm.writes[0].buffer.dtype, self.rows_using[_compact(gemm.reads[1])]
-        if gemm.is_opposed:
+        if gemm.may_cancel:
             rows = gemm.length(ROW)
         if not gemm.by_panels:
             # With few rows, dot products and their horizontal sums cost less than packing.
@@ -162,7 +162,7 @@ class _Copier:
         gemm.reads[1] = Access(self.made[key], View.of(view.shape, strides))
         gemm.panel_stride = layout.strides[at] if n > width else None
 
-    def avoid_gathers(self, loop: Loop) -> None:
+    def avoid_gathers(self, loop: FusedLoop) -> None:
         """Transpose strided operands first: that is several times faster than gathering them."""
         nest = nest_of(loop, (rows_of(loop).length,))
         choice = choose_lanes(nest, self.target)
@@ -180,7 +180,7 @@ class _Copier:
             if along and steps[i] > 1 and is_quick and _without_repeats(view).size <= buffer.size:
                 self.reorder(loop, i, along[-1])
 
-    def lengthen_runs(self, loop: Loop) -> None:
+    def lengthen_runs(self, loop: FusedLoop) -> None:
         """Repeat a short broadcast operand, such as a bias, so that the two inner axes merge.
 
         This is done only if the inner axis wastes vector lanes, and no other operand prevents the

@@ -6,7 +6,7 @@ The stores then hit cache lines that the loop has just loaded.
 from catenary._src.compiler.cpu.tiling.rows import is_aligned, rows_of
 from catenary._src.compiler.cpu.tiling.strips import rows_held
 from catenary._src.compiler.cpu.tiling.tiles import Stage
-from catenary._src.compiler.schedule.kernels import Buffer, Kernel, Loop
+from catenary._src.compiler.schedule.kernels import Buffer, FusedLoop, Kernel
 
 
 def reused_buffers(stages: list[Stage]) -> dict[Buffer, Buffer]:
@@ -20,25 +20,25 @@ def reused_buffers(stages: list[Stage]) -> dict[Buffer, Buffer]:
                 last[buffer] = kernel
     owners: dict[Buffer, Buffer] = {}
     for stage in stages:
-        kinds = _kinds(stage)
+        keys = _layout_keys(stage)
         for loop in stage.kernels:
-            if not isinstance(loop, Loop) or loop.combine is not None:
+            if not isinstance(loop, FusedLoop) or loop.combine is not None:
                 continue
-            spent = [x for x in loop.reads if last[x.buffer] is loop and x.buffer in kinds]
-            spent = [x for x in spent if all(y == x for y in loop.accesses if y.buffer is x.buffer)]
+            dead = [x for x in loop.reads if last[x.buffer] is loop and x.buffer in keys]
+            dead = [x for x in dead if all(y == x for y in loop.accesses if y.buffer is x.buffer)]
             for buffer, view in loop.writes:
                 is_new = first[buffer] is loop and view.size == buffer.size
-                fits = (x for x in spent if x.view == view and kinds[x.buffer] == kinds.get(buffer))
+                fits = (x for x in dead if x.view == view and keys[x.buffer] == keys.get(buffer))
                 if is_new and (old := next(fits, None)):
                     owners[buffer] = owners.get(old.buffer, old.buffer)
-                    spent = [x for x in spent if x != old]
+                    dead = [x for x in dead if x != old]
     return owners
 
 
-def _kinds(stage: Stage) -> dict[Buffer, tuple[int, int, int]]:
+def _layout_keys(stage: Stage) -> dict[Buffer, tuple[int, int, int]]:
     """Map each temporary that is partitioned by tile to a key. Equal keys mean equal layouts."""
     held = rows_held(stage.runs, stage.tile)
-    kinds = {
+    keys = {
         buffer: (buffer.size, buffer.dtype.itemsize, rows if buffer in stage.local else 0)
         for buffer, rows in held.items()
         if buffer.is_temporary
@@ -46,5 +46,5 @@ def _kinds(stage: Stage) -> dict[Buffer, tuple[int, int, int]]:
     for kernel in stage.kernels:
         for access, axis in zip(kernel.accesses, rows_of(kernel).axes, strict=True):
             if not is_aligned(access, axis):
-                kinds.pop(access.buffer, None)
-    return kinds
+                keys.pop(access.buffer, None)
+    return keys

@@ -9,9 +9,9 @@ from catenary._src.compiler.ir.ops import TRANSCENDENTAL, Op
 from catenary._src.compiler.schedule.kernels import (
     Access,
     Callback,
+    FusedLoop,
     Gate,
     Kernel,
-    Loop,
     Repeat,
     Scan,
     Scatter,
@@ -38,7 +38,7 @@ def rows_of(kernel: Kernel) -> Rows:
     """Return the axis along which `kernel` is tiled. Every kind of kernel needs a case here."""
     count = len(kernel.accesses)
     match kernel:
-        case Loop() if any(n > 1 for n in kernel.shape):
+        case FusedLoop() if any(n > 1 for n in kernel.shape):
             axis = next(i for i, n in enumerate(kernel.shape) if n > 1)
             rows = Rows(kernel.shape[axis], (axis,) * count)
             written = kernel.writes[0]
@@ -55,7 +55,7 @@ def rows_of(kernel: Kernel) -> Rows:
             return Rows(kernel.reads[1].view.size, (None, 0, 0))
         case Scan():
             return Rows(kernel.writes[0].view.shape[0], (0, 0))
-        case Loop() | Scatter() | Callback() | Repeat() | Gate():
+        case FusedLoop() | Scatter() | Callback() | Repeat() | Gate():
             pass
         case _:
             raise NotImplementedError(f"tiling does not know the kernel {type(kernel).__name__}")
@@ -85,7 +85,7 @@ def cycles(kernel: Kernel) -> int:
     if isinstance(kernel, Convolution):
         return math.prod(kernel.form.shape) // 40
     size = kernel.writes[0].view.size if kernel.writes else 1
-    if isinstance(kernel, Loop):
+    if isinstance(kernel, FusedLoop):
         work = sum(16 if step.op in TRANSCENDENTAL else 1 for step in kernel.body)
         return size * (work + 2 * len(kernel.accesses)) // 24
     return size

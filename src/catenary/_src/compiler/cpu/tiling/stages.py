@@ -13,7 +13,7 @@ import math
 from catenary._src.compiler.cpu.tiling.rows import Rows, is_aligned, rows_of
 from catenary._src.compiler.cpu.tiling.tiles import Stage, tiled
 from catenary._src.compiler.ir.view import View
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Gate, Kernel, Loop, copy
+from catenary._src.compiler.schedule.kernels import Access, Buffer, FusedLoop, Gate, Kernel, copy
 from catenary._src.compiler.schedule.memory import padded
 
 
@@ -69,7 +69,7 @@ def _can_share_tiles(a: Kernel, b: Kernel, rows: dict[Kernel, Rows]) -> bool:
     shorter, longer = sorted((rows[a].length, rows[b].length))
     if shorter == 1 or longer % shorter:
         return False
-    if any(x.is_opposed and rows[x].combine for x in (a, b)):
+    if any(x.may_cancel and rows[x].combine for x in (a, b)):
         return False  # the tiles decide the order of a sum over the rows
     shared = {x.buffer for x in a.accesses} & {x.buffer for x in b.accesses}
     shared &= {x.buffer for x in a.writes + b.writes}
@@ -135,7 +135,7 @@ def _sinks_early(kernels: list[Kernel]) -> list[Kernel]:
 
 def _shrinks(kernel: Kernel) -> bool:
     read, written = (sum(x.buffer.nbytes for x in side) for side in (kernel.reads, kernel.writes))
-    return isinstance(kernel, Loop) and 8 * written < read
+    return isinstance(kernel, FusedLoop) and 8 * written < read
 
 
 def _collect_sums(stage: Stage, rows: dict[Kernel, Rows], written: set[Buffer]) -> list[Stage]:

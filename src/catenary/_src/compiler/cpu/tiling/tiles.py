@@ -9,7 +9,7 @@ from catenary._src.compiler.cpu.gemm.products import BATCH, Gemm
 from catenary._src.compiler.cpu.tiling.rows import Rows, cycles, is_aligned
 from catenary._src.compiler.cpu.tiling.strips import Run, runs_of
 from catenary._src.compiler.cpu.winograd.convolutions import Convolution
-from catenary._src.compiler.schedule.kernels import Buffer, Kernel, Loop
+from catenary._src.compiler.schedule.kernels import Buffer, FusedLoop, Kernel
 
 #: The budget for a tile's working set: about half of a core's second-level cache.
 TILE_BYTES = 512 * 1024
@@ -185,5 +185,5 @@ def _peak_bytes(kernels: list[Kernel], buffers: set[Buffer]) -> int:
         change[last + 1] -= buffer.nbytes
     # Count a loop's iterations too, so that a long sum of fused values is still tiled, for
     # accuracy.
-    largest = max((math.prod(k.shape) for k in kernels if isinstance(k, Loop)), default=1)
+    largest = max((math.prod(k.shape) for k in kernels if isinstance(k, FusedLoop)), default=1)
     return max(1, largest, *itertools.accumulate(change))

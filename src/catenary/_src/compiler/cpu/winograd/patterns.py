@@ -19,8 +19,8 @@ from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.schedule.kernels import (
     Access,
     Buffer,
+    FusedLoop,
     Kernel,
-    Loop,
     Product,
     in_dependency_order,
 )
@@ -62,7 +62,7 @@ class _Finder:
         self.target = target
         self.readers: dict[Buffer, list[Kernel]] = collections.defaultdict(list)
         self.writers: dict[Buffer, list[Kernel]] = collections.defaultdict(list)
-        self.unfoldings: dict[Buffer, Loop] = {}
+        self.unfoldings: dict[Buffer, FusedLoop] = {}
         self.at_points: dict[tuple[object, ...], Buffer] = {}
         for kernel in kernels:
             for access in kernel.reads:
@@ -75,14 +75,16 @@ class _Finder:
         (a, b), (c,) = product.reads, product.writes
         is_alone = self.writers[c.buffer] == [product]
         match self.writers[a.buffer]:
-            case [Loop(is_copy=True) as loop] if a.buffer.is_temporary and _is_all(loop.writes[0]):
+            case [FusedLoop(is_copy=True) as loop] if a.buffer.is_temporary and _is_all(
+                loop.writes[0]
+            ):
                 self.unfoldings[a.buffer] = loop
                 if _is_all(a) and is_alone:
                     yield from self.reading(Part.RESULT, c, b, loop.reads[0], [product])
                 if _is_all(_transposed(a)):
                     yield from self.reading(Part.WEIGHT, b, c, loop.reads[0], [product])
         match self.readers[c.buffer]:
-            case [Loop(combine=Op.ADD, reduces=False, body=(_,), reads=[patches]) as loop] if (
+            case [FusedLoop(combine=Op.ADD, reduces=False, body=(_,), reads=[patches]) as loop] if (
                 is_alone and c.buffer.is_temporary and _is_all(patches)
             ):
                 image = loop.writes[0]
@@ -130,7 +132,7 @@ class _Finder:
                 workspace=Buffer(form.workspace_size, form.dtype),
                 after=[x for old in replaced for x in old.after if x not in replaced],
                 node=next(x.node for x in replaced if isinstance(x, Product)),
-                is_opposed=any(x.is_opposed for x in replaced),
+                may_cancel=any(x.may_cancel for x in replaced),
             )
             yield kernel, replaced
 
@@ -196,6 +198,6 @@ def _is_all(access: Access) -> bool:
 
 def _fills_with_zeros(kernel: Kernel) -> bool:
     match kernel:
-        case Loop(body=(step,), writes=[whole], combine=None) if step.op is Op.CONSTANT:
+        case FusedLoop(body=(step,), writes=[whole], combine=None) if step.op is Op.CONSTANT:
             return _is_all(whole) and not any(step.detail)
     return False

@@ -7,7 +7,7 @@ from catenary._src.compiler.cpu.winograd.convolutions import Convolution, Part
 from catenary._src.compiler.ir.build import BOOL
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.ir.view import View
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Instruction, Kernel, Loop
+from catenary._src.compiler.schedule.kernels import Access, Buffer, FusedLoop, Instruction, Kernel
 
 
 class ZeroTests:
@@ -18,9 +18,9 @@ class ZeroTests:
     """
 
     def __init__(self, convolutions: list[Convolution]) -> None:
-        by_weight: dict[Access, Loop] = {}
-        self._own: dict[Convolution, Loop] = {}
-        self._by_pixels: dict[Access, list[Loop]] = collections.defaultdict(list)
+        by_weight: dict[Access, FusedLoop] = {}
+        self._own: dict[Convolution, FusedLoop] = {}
+        self._by_pixels: dict[Access, list[FusedLoop]] = collections.defaultdict(list)
         for convolution in convolutions:
             if convolution.form.sought is not Part.WEIGHT:
                 weight = _weight_matrix(convolution)
@@ -52,9 +52,9 @@ def _weight_matrix(convolution: Convolution) -> Access:
     return Access(buffer, matrix if matrix.strides[1] == 1 else matrix.permute((1, 0)))
 
 
-def _any_zero(weight: Access, convolution: Convolution) -> Loop:
+def _any_zero(weight: Access, convolution: Convolution) -> FusedLoop:
     dtype, shape = weight.buffer.dtype, weight.view.shape
-    return Loop(
+    return FusedLoop(
         reads=[weight],
         writes=[Access(Buffer(1, BOOL), View.of(shape, (0, 0)))],
         after=[x for x in convolution.after if weight.buffer in (y.buffer for y in x.writes)],

@@ -1,4 +1,4 @@
-"""Generate CUDA C for a `Loop`: elementwise work, a reduction, or adds into overlapping windows.
+"""Generate CUDA C for a `FusedLoop`: elementwise work, a reduction, or adds into windows.
 
 No two threads write to one address, so there are no atomics, and each sum has a fixed order.
 """
@@ -17,7 +17,7 @@ from catenary._src.compiler.cuda.codegen.parts import (
     unravel,
 )
 from catenary._src.compiler.ir.view import View
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Loop, copy
+from catenary._src.compiler.schedule.kernels import Access, Buffer, FusedLoop, copy
 
 #: The side of the square tile that one thread block takes in a transpose.
 TILE = 16
@@ -27,7 +27,7 @@ WARP = 32
 FEWEST_TERMS, MOST_TERMS = 8, 1024
 
 
-def lower_loop(loop: Loop, gate: Access | None = None) -> list[Part]:
+def lower_loop(loop: FusedLoop, gate: Access | None = None) -> list[Part]:
     """Lower `loop` to parts that run in order. A false `gate` skips an elementwise loop."""
     if loop.reduces:
         return _reduction(loop)
@@ -36,7 +36,7 @@ def lower_loop(loop: Loop, gate: Access | None = None) -> list[Part]:
     return [_elementwise(loop, gate)]
 
 
-def _body(loop: Loop, indices: dict[str, IndexAxis]) -> list[str]:
+def _body(loop: FusedLoop, indices: dict[str, IndexAxis]) -> list[str]:
     def read(k: int) -> str:
         place = parts.offset(indices, k)
         return f"p{k} + {place}" if loop.reads[k].buffer.is_counter else f"p{k}[{place}]"
@@ -44,14 +44,14 @@ def _body(loop: Loop, indices: dict[str, IndexAxis]) -> list[str]:
     return statements(loop.body, read)
 
 
-def _combined(loop: Loop, total: str, value: str) -> str:
+def _combined(loop: FusedLoop, total: str, value: str) -> str:
     """Return the C statement that accumulates `value` into `total`, or assigns it."""
     if loop.combine is not None:
         value = expression(loop.combine, [total, value], loop.writes[0].buffer.dtype)
     return f"{total} = {value};"
 
 
-def _elementwise(loop: Loop, gate: Access | None) -> Part:
+def _elementwise(loop: FusedLoop, gate: Access | None) -> Part:
     """Build a part with one thread per element, ordered so that the writes coalesce."""
     operands, first = loop.accesses, len(loop.reads)
     indices, inside = _tiled(parts.in_memory_order(parts.axes_of(loop.shape, operands), first))
@@ -90,7 +90,7 @@ def _tiled(axes: list[IndexAxis]) -> tuple[dict[str, IndexAxis], list[str]]:
     return indices | {name: IndexAxis(TILE, axis.strides) for name, axis in square.items()}, inside
 
 
-def _reduction(loop: Loop) -> list[Part]:
+def _reduction(loop: FusedLoop) -> list[Part]:
     """Lower a reduction. Several threads (lanes) share a result, and combine in shared memory.
 
     If that gives too few blocks, or too many terms per thread, the terms are split into runs, and a
@@ -166,7 +166,7 @@ def _reduction(loop: Loop) -> list[Part]:
     return [parts.part(operands, lines, groups * runs, shared_bytes), *then]
 
 
-def _overlapping(loop: Loop) -> Part:
+def _overlapping(loop: FusedLoop) -> Part:
     """Accumulate into an overlapping view without atomics: one thread gathers for each address.
 
     The thread loops over some axes (a convolution's taps). Along the other axes no two elements

@@ -16,7 +16,14 @@ from catenary._src.compiler.cuda.codegen.loops import lower_loop
 from catenary._src.compiler.cuda.codegen.parts import THREADS, Part, pieces
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.ir.view import View
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Instruction, Loop, Product, copy
+from catenary._src.compiler.schedule.kernels import (
+    Access,
+    Buffer,
+    FusedLoop,
+    Instruction,
+    Product,
+    copy,
+)
 
 #: A product with at least this many multiplications goes to cuBLAS.
 CUBLAS_WORK = 2**26
@@ -136,7 +143,7 @@ def _suits_tiles(a: Access, b: Access) -> bool:
     return a.buffer.dtype in (numpy.float32, numpy.float64) and min(_sizes(a, b)[1:]) >= SIDE // 2
 
 
-def _as_loop(a: Access, b: Access, c: Access) -> Loop:
+def _as_loop(a: Access, b: Access, c: Access) -> FusedLoop:
     """Express the product as a reduction, for integers and for shapes too small to fill a tile."""
     dtype, shape = c.buffer.dtype, (*a.view.shape, b.view.shape[-1])
 
@@ -144,7 +151,7 @@ def _as_loop(a: Access, b: Access, c: Access) -> Loop:
         strides = (*strides[: len(shape) + place], 0, *strides[len(shape) + place :])
         return Access(x.buffer, View.of(shape, strides, x.view.offset))
 
-    return Loop(
+    return FusedLoop(
         reads=[spread(a, a.view.strides, -1), spread(b, b.view.strides, -3)],
         writes=[spread(c, c.view.strides[1:], -2)],
         shape=shape,
