@@ -7,7 +7,7 @@ Terms used throughout this package:
   axis where windows do not overlap.
 - A *point* is one position in the Winograd domain. An array "at the points" has been transformed.
 - The *sought* array is the one being computed, and the other two are *given*.
-- *Pixels* are the image or the result, as cancelling to the weight.
+- *Pixels* are the image or the result, as opposed to the weight.
 """
 
 import enum
