@@ -87,11 +87,11 @@ class Function(FunctionBase):
         return (self.backward_gpu if on_gpu else self.backward_cpu)(inputs, grad_outputs)
 
     def backward_cpu(self, inputs: tuple[Array, ...], grad_outputs: tuple[Array, ...]) -> Any:
-        """`backward` for NumPy arrays."""
+        """`backward` for NumPy arrays, with the same arguments and result."""
         raise no_backward(self.label)
 
     def backward_gpu(self, inputs: tuple[Array, ...], grad_outputs: tuple[Array, ...]) -> Any:
-        """`backward` for GPU arrays."""
+        """`backward` for GPU arrays, with the same arguments and result."""
         raise no_backward(self.label)
 
     def retain_inputs(self, indexes: Iterable[int]) -> None:

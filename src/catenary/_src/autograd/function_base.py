@@ -42,11 +42,11 @@ class FunctionBase(HookOwner):
         return (self.forward_gpu if gpu.holds_any(inputs) else self.forward_cpu)(inputs)
 
     def forward_cpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        """`forward` for NumPy arrays."""
+        """`forward` for NumPy arrays, with the same argument and result."""
         raise NotImplementedError(f"{self.label} defines neither forward nor forward_cpu")
 
     def forward_gpu(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        """`forward` for GPU arrays."""
+        """`forward` for GPU arrays, with the same argument and result."""
         raise NotImplementedError(f"{self.label} defines neither forward nor forward_gpu")
 
     def _notify(self, callback: str, *args: object) -> None:

@@ -78,7 +78,7 @@ class HookOwner:
         return self
 
     def delete_hook(self, name: str) -> None:
-        """Remove the hook that was added under this name."""
+        """Remove the hook that was added under `name`."""
         if name not in (self._local_hooks or ()):
             raise KeyError(f"there is no hook named {name!r}")
         self._own_hooks().pop(name).deleted(self)
@@ -114,7 +114,7 @@ class FunctionHook(Hook):
     _mode = "function_hooks"
 
     def forward_preprocess(self, function: FunctionNode, in_data: tuple[Array, ...]) -> None:
-        """Called before `forward`, with the node and the tuple of its input arrays."""
+        """Called before `forward`, with the node `function` and its input arrays `in_data`."""
 
     def forward_postprocess(self, function: FunctionNode, in_data: tuple[Array, ...]) -> None:
         """Called after `forward`, with the arguments of `forward_preprocess`."""

@@ -150,7 +150,7 @@ for _row in "eq == !=", "ne != ==", "lt < >=", "le <= >", "gt > <=", "ge >= <":
 
 
 def expect(*bool_exprs: Any) -> None:
-    """Raise `InvalidType` unless each condition on the `in_types` of a check holds.
+    """Raise `InvalidType` unless all of `bool_exprs`, conditions on a node's `in_types`, hold.
 
     >>> class Dot(ct.FunctionNode):
     ...     def check_type_forward(self, in_types):
@@ -170,7 +170,7 @@ def expect(*bool_exprs: Any) -> None:
 
 
 def eval(exp: Any) -> Any:
-    """The plain value of an expression, or of a tuple, list or slice of them."""
+    """Return the plain value of `exp`: an expression, or a tuple, list or slice of them."""
     if isinstance(exp, Expr):
         return exp._value
     if isinstance(exp, slice):

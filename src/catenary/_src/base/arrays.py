@@ -62,7 +62,7 @@ def force_array(x: Any, dtype: DTypeLike | None = None, like: Any = None) -> Arr
 
 
 def size_of_shape(shape: Sequence[int]) -> int:
-    """The number of elements in an array of that shape."""
+    """Return the number of elements of an array with `shape`."""
     return math.prod(shape)
 
 

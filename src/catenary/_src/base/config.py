@@ -125,7 +125,7 @@ def is_debug() -> bool:
 
 
 def set_debug(debug: bool) -> None:
-    """Turn debug mode on or off for this thread. It raises at the function that makes a NaN."""
+    """Set `config.debug` to `debug`. In debug mode, a function that makes a NaN raises."""
     config.debug = debug
 
 

@@ -43,7 +43,7 @@ class ComputationalGraph:
         self.rankdir, self.remove_variable, self.show_name = rankdir, remove_variable, show_name
 
     def dump(self, format: str = "dot") -> str:
-        """The graph in the DOT language, which is the only format. Labels are always plain text."""
+        """Return the graph as DOT text. `format` must be "dot". Labels are always plain text."""
         if format != "dot":
             raise NotImplementedError(f"a graph can only be dumped as 'dot', not as {format!r}")
         nodes, edges = self._functions_only() if self.remove_variable else (self.nodes, self.edges)
