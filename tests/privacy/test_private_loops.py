@@ -30,6 +30,9 @@ class Model(ct.Chain):
     def checkpointed(self, ids):
         return self.scanned(ids, checkpoint=True)
 
+    def padded(self, ids):
+        return self.scanned(ids, length=ids[0, 3] % 5)
+
     def repeated(self, ids):
         def body(state):
             return state[0] + 1, self.advance(state[1], ids[:, 1])[0]
@@ -53,7 +56,7 @@ class Model(ct.Chain):
         "scanned",
         *(
             pytest.param(x, marks=pytest.mark.slow)
-            for x in ["repeated", "branched", "checkpointed"]
+            for x in ["padded", "repeated", "branched", "checkpointed"]
         ),
     ],
 )

@@ -582,9 +582,12 @@ ONES = np.ones((2, 3))
         (lambda: scan(F.add, 0.0), "pass xs or length"),
         (lambda: scan(F.add, 0.0, 1.0), "xs has no axis"),
         (lambda: scan(F.add, 0.0, length=-1), "length"),
+        (lambda: scan(F.add, 0.0, ONES, np.array(3)), "between 0 and the 2 rows of xs, not 3"),
+        (lambda: scan(F.add, 0.0, length=np.array(-1)), "0 or more, not -1"),
+        (lambda: scan(F.add, 0.0, length=2.0), "one integer, but has the dtype float64"),
         (lambda: scan(None, 0.0, ONES), "body must be a function"),
         (lambda: cond(ONES > 0, F.sin, F.cos, 1.0), r"one boolean, but has the shape \(2, 3\)"),
-        (lambda: cond(1.0, F.sin, F.cos, 1.0), "must be a boolean"),
+        (lambda: cond(1.0, F.sin, F.cos, 1.0), "one boolean, but has the dtype float64"),
         (
             lambda: vmap(lambda x: cond(x.array[0] > 0, F.sin, F.sum, x))(ONES),
             r"result is float64\[3\] from if_true, but float64\[\] from if_false",

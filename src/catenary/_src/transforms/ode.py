@@ -29,9 +29,9 @@ from catenary._src.transforms.loops.control_flow import (
     keeping_graphs,
     require_alike,
     require_functions,
-    scan_leaves,
     while_loop,
 )
+from catenary._src.transforms.loops.scan import Scan
 from catenary._src.transforms.taylor import Series, Term, independent
 from catenary._src.transforms.trees import Tree
 
@@ -150,9 +150,8 @@ def odeint(
         tangents = _directions(start.leaves, first.xp) if config.enable_backprop else []
         carries, ends = [size, *start.leaves, *tangents], [times[:-1], times[1:]]
         with keeping_graphs():
-            _, later = scan_leaves(
-                cross, f, carries, ends, len(times) - 1, reverse=False, saves_memory=True
-            )
+            loop = Scan(cross, f, reverse=False, checkpoint=False)
+            _, later = loop.one_loop(carries, ends, len(times) - 1, None, saves_memory=True)
         rows = [concat(pair, 0) for pair in zip(rows, later, strict=True)]
     return start.holding(rows)
 

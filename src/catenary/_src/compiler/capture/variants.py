@@ -265,7 +265,11 @@ class Variants:
         Even the first call is traced, if it can be, under `modes.is_repeatable` and in a step that
         seems to have a loop. That loop's eager time and memory would grow with its length.
         """
-        if modes.is_repeatable or mentions_loop(values):
+        if has_loop := mentions_loop(values):  # an int argument may be the loop's length
+            arguments = (slot for slot in layout if slot.parent in layout[2:4])
+            self._changing |= {slot.path for slot in arguments if type(values[slot.number]) is int}
+            self._make_numbers_live(layout, layout, values)
+        if modes.is_repeatable or has_loop:
             with contextlib.suppress(CompileError):
                 return self._add_variant(layout, values, "")
             layout, values, _ = self._discover(values[0])

@@ -7,6 +7,7 @@ import numpy
 
 from catenary._src.autograd.type_check import invalid
 from catenary._src.autograd.variable import Variable
+from catenary._src.base.tracing_hooks.tracing import RunsLoops
 from catenary._src.functions.array.joining import Split
 from catenary._src.functions.nn.recurrent import GRU, LSTM, RELU, TANH, Cell, Stack
 from catenary._src.functions.operands import Operand
@@ -17,7 +18,7 @@ from catenary._src.nn.link import Link
 from catenary._src.nn.parameter import Parameter
 
 
-class _NStep(ChainList):
+class _NStep(ChainList, RunsLoops):
     """The base class of the recurrent stacks, with one child link for each layer and direction."""
 
     _cell: ClassVar[Cell]

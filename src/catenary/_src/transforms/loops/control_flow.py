@@ -1,34 +1,28 @@
 """`scan`, `while_loop` and `cond`: their arguments, their errors and their eager forms."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.variable import Variable, wrap
-from catenary._src.base.arrays import force_array
 from catenary._src.base.checks import checked_count
 from catenary._src.base.config import config
-from catenary._src.base.dtypes import is_boolean
+from catenary._src.base.dtypes import is_boolean, is_integral
 from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.compiler.api import is_tracing_step, varies
-from catenary._src.functions.array.joining import concat, separate, stack
-from catenary._src.functions.forget import forget
 from catenary._src.functions.math.selection import where
 from catenary._src.transforms.loops import traced
+from catenary._src.transforms.loops.scan import Results, Scan, Variables
 from catenary._src.transforms.loops.traced import Step
 from catenary._src.transforms.trees import Tree
-from catenary._src.transforms.vmap.runner import over_rows
-
-Variables = Sequence[Variable]
 
 
 def scan(
     body: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
     xs: Any = None,
-    length: int | None = None,
+    length: Any = None,
     reverse: bool = False,
     *,
     checkpoint: bool = False,
@@ -43,7 +37,9 @@ def scan(
             over links. Each leaf of the carry must keep its shape and dtype.
         init: The first carry, as a tree.
         xs: A tree whose leaves have a row for each iteration, or None.
-        length: The number of iterations. It is needed only if `xs` has no leaves.
+        length: The number of iterations, by default that of the rows of `xs`. A 0-d integer array
+            is read at run time, and may be less than that. The remaining rows of the result are
+            then zeros.
         reverse: Go from the last row to the first. Row `t` of the result still belongs to row `t`
             of `xs`.
         checkpoint: Keep only about the square root of `length` carries for the backward pass, which
@@ -73,65 +69,16 @@ def scan(
         return carry.leaves, y.leaves
 
     with keeping_graphs():
-        if not length:  # only the shapes of the stacks are needed
-            carries, rows = state.leaves, [*inputs.leaves, wrap(force_array([]))]
-            ys = over_rows(lambda row: step(carries, row[:-1])[1], rows)
-        elif checkpoint and config.enable_backprop:
-            carries, ys = _scan_in_chunks(step, body, state.leaves, inputs.leaves, length, reverse)
-        else:
-            carries, ys = scan_leaves(step, body, state.leaves, inputs.leaves, length, reverse)
+        loop = Scan(step, body, reverse, checkpoint and config.enable_backprop)
+        carries, ys = loop.run(state.leaves, inputs.leaves, length)
     return state.holding(carries), first.holding(ys)
 
 
 def scan_leaves(
-    step: Step,
-    body: Any,
-    carries: Variables,
-    sequences: Variables,
-    length: int,
-    reverse: bool,
-    saves_memory: bool = False,
-) -> tuple[list[Variable], list[Variable]]:
-    """Scan `step` over lists of leaves. The arguments are those of `traced.scan`."""
-    if is_tracing_step():
-        return traced.scan(step, body, carries, sequences, length, reverse, saves_memory)
-    rows = list(zip(*map(separate, sequences), strict=True)) or [()] * length
-    results, order = [], -1 if reverse else 1
-    for row in rows[::order]:
-        carries, ys = step(carries, row)
-        results.append(ys)
-    return list(carries), [stack(column[::order]) for column in zip(*results, strict=True)]
-
-
-def _scan_in_chunks(
     step: Step, body: Any, carries: Variables, sequences: Variables, length: int, reverse: bool
-) -> tuple[list[Variable], list[Variable]]:
-    """Scan over chunks of about `sqrt(length)` rows, and keep only the carries between chunks."""
-    size, count = math.isqrt(length), len(carries)
-    chunks, rest = divmod(length, size)
-
-    def chunk(*leaves: Variable) -> tuple[Variable, ...]:
-        ends, ys = scan_leaves(step, body, leaves[:count], leaves[count:], size, reverse)
-        return *ends, *ys
-
-    def outer_step(carries: Variables, rows: Variables) -> tuple[list[Variable], list[Variable]]:
-        inputs = *carries, *rows  # a traced loop that saves memory recomputes by itself
-        results = chunk(*inputs) if is_tracing_step() else forget(chunk, *inputs)
-        leaves = list(results) if isinstance(results, tuple) else [results]
-        return leaves[:count], leaves[count:]
-
-    whole, remainder = slice(length - rest), slice(length - rest, None)
-    if reverse:
-        whole, remainder = slice(rest, None), slice(rest)
-    folded = [x[whole].reshape(chunks, size, *x.shape[1:]) for x in sequences]
-    carries, ys = scan_leaves(outer_step, body, carries, folded, chunks, reverse, saves_memory=True)
-    ys = [y.reshape(chunks * size, *y.shape[2:]) for y in ys]
-    if rest:
-        carries, more = scan_leaves(
-            step, body, carries, [x[remainder] for x in sequences], rest, reverse
-        )
-        ys = [concat([b, a] if reverse else [a, b], 0) for a, b in zip(ys, more, strict=True)]
-    return carries, ys
+) -> Results:
+    """Scan `step`, which calls the user's `body`, over lists of leaves."""
+    return Scan(step, body, reverse, checkpoint=False).run(carries, sequences, length)
 
 
 def while_loop(
@@ -165,7 +112,8 @@ def while_loop(
     state = Tree(init, "while_loop: state")
 
     def test(leaves: Variables) -> Variable:
-        return _predicate("while_loop: the condition", condition(state.holding(leaves)))
+        flag = condition(state.holding(leaves))
+        return _scalar("while_loop: the condition", flag, "boolean", is_boolean)
 
     def step(carries: Variables, _: Variables) -> tuple[list[Variable], list[Variable]]:
         following = Tree(body(state.holding(carries[1:])), "while_loop: state")
@@ -212,7 +160,8 @@ def cond(
         variable([ 0.25, -1.  ])
     """
     require_functions("cond", if_true=if_true, if_false=if_false)
-    flag, inputs = _predicate("cond: the predicate", predicate), Tree(operands, "cond: operands")
+    flag = _scalar("cond: the predicate", predicate, "boolean", is_boolean)
+    inputs = Tree(operands, "cond: operands")
     results: list[Tree] = []
 
     def call(function: Callable[..., Any]) -> list[Variable]:
@@ -241,29 +190,36 @@ def require_functions(name: str, **functions: Any) -> None:
             raise TypeError(f"{name}: {role} must be a function, not {type(function).__name__}")
 
 
-def _length(xs: Tree, length: int | None) -> int:
-    """The number of iterations of a scan, on which `length` and all of `xs` must agree."""
-    lengths = {} if length is None else {"length": checked_count("scan: length", length, least=0)}
+def _length(xs: Tree, length: Any) -> Any:
+    """Check a scan's `length` against `xs`. Return an int, or a 0-d array to read at run time."""
+    lengths = {}
     for index, x in enumerate(xs.leaves):
         if not x.ndim:
             raise ValueError(f"{xs.name(index)} has no axis to loop over")
         lengths[xs.name(index).removeprefix("scan: ")] = len(x)
-    if not lengths:
-        raise ValueError("scan: pass xs or length")
+    if isinstance(length, int) and (lengths or length < 0 or isinstance(length, bool)):
+        lengths["length"], length = checked_count("scan: length", length, least=0), None
     if len(set(lengths.values())) > 1:
         raise ValueError(f"scan: the lengths differ: {lengths}")
-    return lengths.popitem()[1]
+    rows = min(lengths.values(), default=None)
+    if length is None and rows is None:
+        raise ValueError("scan: pass xs or length")
+    if length is None or isinstance(length, int):
+        return rows if length is None else length
+    count = raw_array(_scalar("scan: length", length, "integer", is_integral)).astype("int64")
+    if not tracing.expect(count >= 0 if rows is None else (count >= 0) & (count <= rows)):
+        limit = "0 or more" if rows is None else f"between 0 and the {rows} rows of xs"
+        raise ValueError(f"scan: length must be {limit}, not {count}")
+    return count
 
 
-def _predicate(name: str, value: Any) -> Variable:
+def _scalar(name: str, value: Any, kind: str, accepts: Callable[[Any], bool]) -> Variable:
     tree = Tree(value, name)
     if not tree.structure.is_leaf() or tree.leaves[0].size != 1:
         shapes = tree.holding([x.shape for x in tree.leaves])
-        raise TypeError(f"{name} must be one boolean, but has the shape {shapes}")
-    if not is_boolean(tree.leaves[0].dtype):
-        raise TypeError(
-            f"{name} must be a boolean, such as `x.array > 0`, not {tree.leaves[0].dtype}"
-        )
+        raise TypeError(f"{name} must be one {kind}, but has the shape {shapes}")
+    if not accepts(tree.leaves[0].dtype):
+        raise TypeError(f"{name} must be one {kind}, but has the dtype {tree.leaves[0].dtype}")
     return wrap(raw_array(tree.leaves[0]).reshape(()))
 
 

@@ -7,6 +7,7 @@ import optree
 
 from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.variable import Variable
+from catenary._src.base.arrays import Array
 from catenary._src.base.modes import modes
 from catenary._src.compiler.api import Tracer, refusing_assignments
 from catenary._src.reporting.reporter import Report, collecting, report
@@ -23,18 +24,31 @@ def scan(
     sequences: Sequence[Variable],
     length: int,
     reverse: bool,
+    trips: Array | None = None,
     saves_memory: bool = False,
-) -> tuple[list[Variable], list[Variable]]:
+    accepts: Callable[[int, int], bool] = lambda stacks, saved_bytes: True,
+) -> tuple[list[Variable], list[Variable]] | None:
     """Trace a scan, and return the final carries and the stacks.
 
     Args:
         functions: The user's functions that `step` calls, whose state must not change.
-        saves_memory: Whether derivatives compute each iteration again from its carries.
+        trips: The number of rows to visit, if that is known only at run time.
+        saves_memory: Whether derivatives compute each iteration again from its carries, and sum the
+            gradients of weights as they go.
+        accepts: Takes the number of stacks and `LoopTrace.saved_bytes`, once the body has been
+            traced. If it returns false, no loop is built, and the result is None.
     """
-    scope = LoopScope(length, "scan", is_sequential=saves_memory)
+    is_sequential = saves_memory or trips is not None
+    scope = LoopScope(length, "scan", is_sequential, trips, factors_sums=not saves_memory)
     with scope.entered():
         rows = [scope.inside(x, True) for x in sequences]
         builder, _, ends, ys, reports = _trace_body(scope, step, functions, carries, rows, reverse)
+        saved_bytes = scope.saved_bytes([raw_array(y) for y in [*ends, *ys] if y.requires_grad])
+        if not accepts(len(ys), saved_bytes):
+            scope.discard_checks()
+            return None
+        if reports and trips is not None:
+            scope.refuse("reports a value")
         nests: Any = [values for values, _ in reports]
         leaves: list[Any] = optree.tree_leaves(nests)
         traced = {i: x for i, x in enumerate(leaves) if type(x) is Tracer or type(x) is Variable}

@@ -57,7 +57,7 @@ class LoopTrace(Subtrace):
         size: The most iterations, at least 1.
         transform: The name of the transform, for errors.
         is_sequential: See the table above. It must be true if some iterations may be skipped.
-        trips: For a branch, the boolean scalar that says whether its one iteration runs.
+        trips: A boolean or an integer scalar, the number of iterations that run.
         factors_sums: Whether a sequential loop stacks the factors of an outer product, and sums
             them by one product afterwards. Per-example clipping then never forms the gradient.
     """
@@ -104,6 +104,16 @@ class LoopTrace(Subtrace):
     def has_made(self, array: Array) -> bool:
         """Whether `array` was made inside the body."""
         return type(array) is Tracer and self in array._storage.subtraces
+
+    def saved_bytes(self, results: Sequence[Array]) -> int:
+        """Estimate the memory that derivatives of `results` could spare by recomputing the body."""
+        roots = map(self._node, results)
+        nodes = needs_first(roots, lambda x: x.inputs if self._differs(x) else ())
+        inside = list(filter(self._differs, nodes))
+        if any(node.op is Op.CALL for node in inside):  # a callback is too slow to repeat
+            return 0
+        saved = {*_worth_saving(inside, set()), *(x for x in inside if x in self._initial)}
+        return self.size * sum(x.size * x.dtype.itemsize for x in saved)
 
     def discard_checks(self) -> None:
         """Drop the checks since the subtrace was entered, before tracing the body again."""
