@@ -8,7 +8,7 @@ import pytest
 import catenary as ct
 import catenary.functions as F
 import catenary.links as L
-from catenary._src.compiler.capture import shapes, variants
+from catenary._src.compiler.capture import long_graphs, shapes, variants
 from catenary._src.compiler.trace import dispatch
 from tests.compiler.capture.twins import SETTLE, assert_same, marked_line
 
@@ -114,10 +114,35 @@ def test_a_graph_past_the_limit_runs_eagerly_and_says_so(monkeypatch):
     assert (len(seen), step.compilations) == (1, 0)
 
 
+@pytest.mark.parametrize(("steps", "is_native"), [(1000, False), (700, True)])
+def test_a_trace_stops_early_if_it_is_sure_to_pass_the_limit(monkeypatch, steps, is_native):
+    monkeypatch.setattr(dispatch, "MAX_NODES", 800)
+    monkeypatch.setattr(long_graphs, "has_other_threads", lambda: False)
+    sizes, trace = [], variants.trace
+
+    def measured(*args):
+        sizes.append(len((traced := trace(*args)).recording.lines))
+        return traced
+
+    monkeypatch.setattr(variants, "trace", measured)
+
+    @ct.compile
+    def step(x):
+        x = ct.Variable(x)
+        for _ in range(steps):
+            x = -x
+        return x
+
+    with warnings.catch_warnings(action="ignore"):
+        assert [step(np.ones(1)).item() for _ in range(3)] == [1] * 3
+    assert step.compilations == is_native
+    assert sizes[0] >= steps if is_native else sizes[0] < 100
+
+
 @pytest.mark.parametrize(("nodes", "notices"), [(100, 1), (200, 0)])
 def test_one_notice_points_a_slow_long_graph_to_scan(monkeypatch, caplog, nodes, notices):
-    monkeypatch.setattr(variants, "NOTICE_SECONDS", 1e-9)
-    monkeypatch.setattr(variants, "LONG_GRAPH", nodes)
+    monkeypatch.setattr(long_graphs, "NOTICE_SECONDS", 1e-9)
+    monkeypatch.setattr(long_graphs, "LONG_GRAPH", nodes)
     step = ct.compile(unrolled)
     for n in [1] * SETTLE + [2] * SETTLE:
         step(np.ones(n))

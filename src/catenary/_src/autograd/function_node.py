@@ -40,7 +40,8 @@ WHERE_ADVICE = (
 )
 
 
-_serials = itertools.count(1)
+#: Returns the next number of the order in which nodes join a graph, in any thread.
+next_serial = itertools.count(1).__next__
 _serial_of = operator.attrgetter("_serial")
 
 
@@ -283,7 +284,7 @@ class FunctionNode(FunctionBase):
             if creator is not None and creator.rank >= rank:
                 rank = creator.rank + 1
         self.rank = rank
-        self._serial = next(_serials)
+        self._serial = next_serial()
         self._scope = modes.vmap_scope
         self._is_derivative = modes.is_differentiating
         self.inputs = tuple(inputs)

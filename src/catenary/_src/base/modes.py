@@ -74,6 +74,8 @@ class _Modes(threading.local):
     # Compiled steps
     #: The trace that is being recorded.
     trace: Trace | None = None
+    #: Maps the number of nodes in the trace so far to a low estimate of its final number.
+    projected_nodes: Callable[[int], float] | None = None
     #: How often `tracing.abandon` has been called, with a trace or without.
     abandon_count = 0
     #: Whether compiled steps run eagerly, so that their results have graphs.

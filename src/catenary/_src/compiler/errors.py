@@ -24,7 +24,7 @@ SLOW_TO_COMPILE = (
     "makes them, write it with ct.func.scan, whose body is compiled once."
 )
 TOO_LARGE = (
-    "has passed {:,} array operations, which is too many to compile. Write a Python loop with "
+    "helps to make over {:,} array operations, too many to compile. Write a Python loop with "
     "ct.func.scan, whose body is compiled once"
 )
 

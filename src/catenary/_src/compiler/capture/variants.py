@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import logging
 import os
 import threading
 import time
@@ -29,21 +28,19 @@ from catenary._src.compiler.capture.eager import EagerCalls
 from catenary._src.compiler.capture.eager_cases import EagerCases
 from catenary._src.compiler.capture.effects.snapshot import Backup
 from catenary._src.compiler.capture.guards import guards
+from catenary._src.compiler.capture.long_graphs import LongGraphs
 from catenary._src.compiler.capture.opaque import journal
 from catenary._src.compiler.capture.shapes import Choice, ShapePolicy, shapes_of, size_arguments
 from catenary._src.compiler.capture.trace_lock import try_trace_lock
 from catenary._src.compiler.capture.tracing import Trace, trace, unrepeatable
 from catenary._src.compiler.capture.variant import CheckFailed, Variant
 from catenary._src.compiler.errors import CompileError, CompileWarning, NoNativeCode, UnsafeInputs
-from catenary._src.compiler.ir.graph import Graph
 
 MAX_VARIANTS = 32
 #: The number of traces that a step may spend on new variants, and the number of calls that add one
 #: trace back to that budget.
 BUDGET = 16
 CALLS_PER_TRACE = 200
-#: A step that has spent this long on graphs of this many nodes is told about `scan`.
-NOTICE_SECONDS, LONG_GRAPH = 5.0, 2000
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
@@ -90,7 +87,7 @@ class Variants:
         self._shapes = ShapePolicy()
         self._sizes: set[int | str] = set()  # the int arguments that count as shapes
         self._paid_for: set[str] = set()  # the chosen shapes that have had their share of budget
-        self._seconds_compiling = 0.0
+        self._long_graphs = LongGraphs(line)
         self._warned: set[str] = set()
         self._fallback_reason: str | None = None  # why the last trace was abandoned, if it was
         self._why_no_native_code = backends.LOAD_FAILURE  # "" if native code works
@@ -137,12 +134,15 @@ class Variants:
             return self._run_natively(variant, registers)
         return self._run_eagerly(call)
 
+    def _shapes_of(self, call: Call) -> str:
+        return shapes_of(*call[1:], self._sizes)
+
     def _must_wait(self, call: Call) -> bool:
         """Count a call that is not native yet, and say whether it is too early to trace its shapes.
 
         Until a step has compiled, shapes that have come only once may never come again.
         """
-        policy, key = self._shapes, shapes_of(*call[1:], self._sizes)
+        policy, key = self._shapes, self._shapes_of(call)
         if key in policy.native:
             return False
         count = policy.count(key)
@@ -151,7 +151,7 @@ class Variants:
         return bool(policy.calls) or (count == 1 and not self.reasons and self._layout is not None)
 
     def _run_as_chosen(self, policy: ShapePolicy, call: Call) -> Any:
-        key = shapes_of(*call[1:], self._sizes)
+        key = self._shapes_of(call)
         choice = policy.choose(key)
         if choice is Choice.NATIVE:
             if key not in self._paid_for:  # the policy has a budget of its own
@@ -273,29 +273,20 @@ class Variants:
             with contextlib.suppress(CompileError):
                 return self._add_variant(layout, values, "")
             layout, values, _ = self._discover(values[0])
-        return self._run_layout_eagerly(layout, values)
+        with self._long_graphs.counting(self._shapes_of(values[0])):
+            return self._run_layout_eagerly(layout, values)
 
     def _trace_first(self, layout: Layout, values: tuple[Any, ...]) -> Trace:
         """Trace a call that no variant admits, and keep what the trace has learned."""
         backends.release_working_memory(self.program)
         began = time.perf_counter()
-        traced = trace(layout, values, self.line, True)
+        with self._long_graphs.following(self._shapes_of(values[0])):
+            traced = trace(layout, values, self.line, True)
         self._missed = merge_hints(self._missed, traced.unwatched)
         self._sizes |= size_arguments(layout, traced.recording)
         self._fallback_reason = None
-        self._note_compile_time(began, traced.graph)
+        self._long_graphs.add_time(began, traced.graph)
         return traced
-
-    def _note_compile_time(self, began: float, graph: Graph | None) -> None:
-        """Add the time since `began`, and point to `scan` once long graphs have taken a while.
-
-        That depends on the machine, so it is logged: a warning may have been made an error.
-        """
-        if graph is not None and (size := len(graph.nodes())) >= LONG_GRAPH:
-            before = self._seconds_compiling
-            self._seconds_compiling += time.perf_counter() - began
-            if before < NOTICE_SECONDS <= self._seconds_compiling:
-                logging.getLogger("catenary").warning(errors.SLOW_TO_COMPILE, self.line, size)
 
     def _add_variant(self, layout: Layout, values: tuple[Any, ...], cause: str) -> Any:
         traced = self._trace_first(layout, values)
@@ -379,7 +370,7 @@ class Variants:
                 traced.recording.objection = unrepeatable(variant.lines, traced, self.line)
             seconds = time.perf_counter() - began
         result = self._redo_natively(variant, traced, call, seconds)
-        self._note_compile_time(start, variant.graph if is_new else None)
+        self._long_graphs.add_time(start, variant.graph if is_new else None)
         return result
 
     @_without_collections()

@@ -73,8 +73,10 @@ def _call_plainly(ufunc: Any, inputs: tuple[Any, ...]) -> Any:
 
 
 def _limit_size(recording: Any) -> None:
-    is_large = recording is not None and len(recording.lines) > MAX_NODES
-    if is_large and recording.is_active and not recording.is_eager:
+    """Abandon a step's trace that has too many nodes, or that will have at its present rate."""
+    size = 0 if recording is None else len(recording.lines)
+    is_long = size > MAX_NODES // 16 and recording.is_active and not recording.is_eager
+    if is_long and (modes.projected_nodes or float)(size) > MAX_NODES:
         recording.abandon(errors.TOO_LARGE.format(MAX_NODES), is_lasting=True)
 
 
