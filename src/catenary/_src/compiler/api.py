@@ -44,7 +44,7 @@ _LAZY = {
     "kernel": ["Kernel"],
     "per_example.batch": ["Batch"],
     "per_example.capture.tripwires": ["PrivateDataRead"],
-    "per_example.job": ["ExampleResult", "IsolationPolicy"],
+    "per_example.job": ["ExampleResult", "IsolationPolicy", "Job"],
     "per_example.results": ["ClippedSums"],
     "per_example.rounding": ["sensitivity"],
     "per_example.runner": ["PerExample"],
@@ -69,7 +69,7 @@ if TYPE_CHECKING:  # the same names again, for type checkers
     from catenary._src.compiler.kernel import Kernel
     from catenary._src.compiler.per_example.batch import Batch
     from catenary._src.compiler.per_example.capture.tripwires import PrivateDataRead
-    from catenary._src.compiler.per_example.job import ExampleResult, IsolationPolicy
+    from catenary._src.compiler.per_example.job import ExampleResult, IsolationPolicy, Job
     from catenary._src.compiler.per_example.results import ClippedSums
     from catenary._src.compiler.per_example.rounding import sensitivity
     from catenary._src.compiler.per_example.runner import PerExample

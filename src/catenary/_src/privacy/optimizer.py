@@ -16,6 +16,7 @@ from catenary._src.compiler.api import (
     Batch,
     ClippedSums,
     IsolationPolicy,
+    Job,
     PerExample,
     PrivateDataRead,
     Untracked,
@@ -402,12 +403,11 @@ class PrivateOptimizer:
             data.note_weights(weights := tuple(by_path.values()))
             settings = styles.groups_and_stability(self._style, tuple(by_path))
             sums = ClippedSums(arrays_of(weights), self._max_norm, *settings)
-            loss = ExampleLoss(
-                lossfun, weights, control.current_loss_scale(self._optimizer), bounds
-            )
+            scale = control.current_loss_scale(self._optimizer)
+            loss = ExampleLoss(lossfun, weights, scale, bounds)
             usual_size = -(-self._batch_size // self._processes.count)
             varies = ledger.drawn > 0  # only Poisson batches vary much in length
-            self._each_example.add_clipped(sums, loss, batch, policy, usual_size, varies)
+            self._each_example.run(Job(loss, batch, sums, usual_size, varies, policy))
         except PrivateDataRead as error:
             if data.was_let_through(error.places):
                 had = f"a loss that read {error.name}, which was made from the whole batch"

@@ -15,7 +15,7 @@ from catenary._src.compiler.capture.step import inlining
 from catenary._src.compiler.per_example.batch import Batch
 from catenary._src.compiler.per_example.capture import isolation
 from catenary._src.compiler.per_example.job import ExampleResult, IsolationPolicy, Job
-from catenary._src.compiler.per_example.results import ClippedSums, GradientRows, NormRows
+from catenary._src.compiler.per_example.results import GradientRows, NormRows
 
 Function = Callable[..., ExampleResult]
 #: The shortest chunk for inspection, so that small batches of different lengths share a program.
@@ -51,31 +51,20 @@ class PerExample:
         with inlining():
             isolation.set_up(function, *batch.blank()[:2], policy.is_private)
 
-    def add_clipped(
-        self,
-        sums: ClippedSums,
-        function: Function,
-        batch: Batch,
-        policy: IsolationPolicy,
-        usual_size: int,
-        varies: bool,
-    ) -> None:
-        """Add each example's clipped gradients to `sums`. `Job` explains the other arguments."""
-        self._run(Job(function, batch, sums, usual_size, varies, policy))
-
     def gradients(self, function: Function, batch: Batch, weights: Sequence[Array]) -> list[Array]:
         """For each of `weights`, an array with each example's gradient as a row."""
         rows = GradientRows(batch.size, weights)
-        self._run(Job(function, batch, rows, max(batch.size, _SHORTEST_INSPECTED)))
+        self.run(Job(function, batch, rows, max(batch.size, _SHORTEST_INSPECTED)))
         return rows.arrays
 
     def norms(self, function: Function, batch: Batch) -> Array:
         """The norm of each example's whole gradient, in float64."""
         rows = NormRows(batch)
-        self._run(Job(function, batch, rows, max(batch.size, _SHORTEST_INSPECTED)))
+        self.run(Job(function, batch, rows, max(batch.size, _SHORTEST_INSPECTED)))
         return rows.arrays[0]
 
-    def _run(self, job: Job) -> None:
+    def run(self, job: Job) -> None:
+        """Give the job's collector the result of each example."""
         variants, batch, policy, left_out = self.__variants, job.batch, job.policy, None
         variants.absorption.is_fixed = policy.has_noise
         with inlining(), variants.absorption, numpy.errstate(all="ignore"):

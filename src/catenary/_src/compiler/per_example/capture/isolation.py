@@ -16,24 +16,11 @@ from catenary._src.compiler.capture.discovery.discovery import (
     is_number,
 )
 from catenary._src.compiler.capture.discovery.generators import has_other_threads
-from catenary._src.compiler.capture.discovery.slots import Kind, Layout
+from catenary._src.compiler.capture.discovery.slots import Kind
 from catenary._src.compiler.capture.effects.bindings import Bindings, Change
 from catenary._src.compiler.capture.effects.snapshot import LARGE_BYTES
 from catenary._src.compiler.per_example.capture.tripwires import IsPrivate, Tripwires
 from catenary._src.compiler.trace.stand_ins import GENERATORS
-
-
-class _Selected(Bindings):
-    """`Bindings` that report and restore only the changes that `selects` accepts."""
-
-    def __init__(
-        self, layout: Layout, values: tuple[Any, ...], selects: Callable[[Change], bool]
-    ) -> None:
-        super().__init__(layout, values)
-        self._selects = selects
-
-    def changes(self) -> Iterator[Change]:
-        return filter(self._selects, super().changes())
 
 
 class Isolation:
@@ -66,7 +53,7 @@ class Isolation:
         self.tripwires = Tripwires(layout, values, is_private)
         self.generators = [x for x in values if issubclass(type(x), GENERATORS)]
         self._function, self._keeps_logs = function, keeps_logs
-        self._bindings = _Selected(layout, values, self._must_undo)
+        self._bindings = Bindings(layout, values)
         self._arrays: list[tuple[str, Array, Array]] = []
         self._large: list[tuple[str, Array]] = []
         self.covers_all_arrays = True
@@ -88,7 +75,7 @@ class Isolation:
             with _locked(self._large), self.tripwires.armed():
                 result = self._function(*args, **kwargs)
         finally:
-            self._bindings.restore()
+            self._bindings.restore(filter(self._must_undo, self._bindings.changes()))
             for name, array, original in self._arrays:
                 bits = f"u{array.itemsize}"
                 if (array.view(bits) != original.view(bits)).any():
@@ -152,9 +139,9 @@ def set_up(
 ) -> None:
     """Call a function to initialize lazy state, and drop the Variables that it leaves behind."""
     layout, values = discover((function, (), {}), ())
-    bindings = _Selected(layout, values, lambda change: type(change.new) is Variable)
+    bindings = Bindings(layout, values)
     try:
         with numpy.errstate(all="ignore"), Tripwires(layout, values, is_private).armed():
             function(*args, **kwargs)
     finally:
-        bindings.restore()
+        bindings.restore(x for x in bindings.changes() if type(x.new) is Variable)
