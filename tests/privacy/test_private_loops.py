@@ -30,6 +30,12 @@ class Model(ct.Chain):
     def checkpointed(self, ids):
         return self.scanned(ids, checkpoint=True)
 
+    def dropped(self, ids):
+        def body(h, row):
+            return self.advance(F.dropout(h), row)
+
+        return F.sum(scan(body, self.embed(ids[:, 0]), ids.T)[0] ** 2)
+
     def padded(self, ids):
         return self.scanned(ids, length=ids[0, 3] % 5)
 
@@ -56,7 +62,7 @@ class Model(ct.Chain):
         "scanned",
         *(
             pytest.param(x, marks=pytest.mark.slow)
-            for x in ["padded", "repeated", "branched", "checkpointed"]
+            for x in ["dropped", "padded", "repeated", "branched", "checkpointed"]
         ),
     ],
 )

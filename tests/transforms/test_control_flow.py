@@ -748,3 +748,22 @@ def test_dropout_with_forget_around_or_inside_a_scan(is_inside):
         return y, ct.grad([F.sum(y)], [x])[0]
 
     assert_array_equal(*plain(natively(masks)(np.ones((3, 50)))))
+
+
+@pytest.mark.parametrize("checkpoint", [False, pytest.param(True, marks=slow)])
+def test_a_scan_draws_the_numbers_of_a_python_loop(checkpoint):
+    def loss(m, w, x):
+        def body(h, row):
+            h = F.dropout(w @ h + row)
+            h, _ = m.scan(lambda h, _: (F.sin(F.dropout(h)) + 1, None), h, length=2)
+            return h, F.dropout(h)
+
+        ys = m.scan(body, np.zeros(3), F.dropout(x), reverse=True, checkpoint=checkpoint)[1]
+        return F.sum(F.dropout(ys) ** 2)
+
+    compiled, results = natively(grad(functools.partial(loss, OURS))), []
+    compiled(*points()[0])
+    for f in compiled.step, grad(functools.partial(loss, PYTHON)):
+        np.random.seed(3)
+        results.append([f(*point) for point in points()])
+    assert_same(*results, rtol=1e-9, atol=1e-12)

@@ -8,6 +8,7 @@ import contextlib
 import copy
 import ctypes
 import functools
+import itertools
 import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
@@ -26,10 +27,12 @@ def draw_keys(count: int) -> Array:
     return numpy.random.randint(0, 2**64, count, dtype=numpy.uint64)
 
 
-def next_key() -> Array:
-    """Return the next key, replayed or new. Its shape is (1,), so that overflow wraps silently."""
-    replayed = next(modes.replayed_keys, None)
-    return draw_keys(1) if replayed is None else numpy.array([replayed], numpy.uint64)
+def next_keys(count: int = 1) -> Array:
+    """Return the next keys, replayed or new. Even one is a vector, so overflow wraps silently."""
+    replayed = list(itertools.islice(modes.replayed_keys, count))
+    if not replayed:
+        return draw_keys(count)
+    return numpy.array(replayed + draw_keys(count - len(replayed)).tolist(), numpy.uint64)
 
 
 def position() -> Any:
@@ -56,7 +59,7 @@ def marked_position() -> Callable[[], Any]:
 
 @contextlib.contextmanager
 def replaying(keys: Sequence[int], drawn_from: Callable[[], Any] | None = None) -> Iterator[None]:
-    """Make `next_key` return `keys` before it draws new ones.
+    """Make `next_keys` return `keys` before it draws new ones.
 
     Args:
         keys: The keys that were drawn for a native call that did not finish.
@@ -107,7 +110,7 @@ def replay_point() -> Callable[[], contextlib.AbstractContextManager[None]]:
 def random_bits(shape: Shape, device: Device = CPU) -> Array:
     """A uint64 array of uniform random bits."""
     trace = tracing.current()
-    key = device.send_array(next_key() if trace is None else trace.draw_key())
+    key = device.send_array(next_keys() if trace is None else trace.draw_key())
     z = numpy.arange(1, math.prod(shape) + 1, dtype=numpy.uint64, like=key)
     z *= 0x9E3779B97F4A7C15
     z += key

@@ -66,7 +66,7 @@ class Variant:
         for origin, register, shape, dtype in trace.recording.inputs:
             array = None
             if origin is Origin.KEY:
-                array = self._keys[register : register + 1]
+                array = self._keys[register : register + shape[0]]
             elif origin is Origin.NUMBER:
                 array = numpy.zeros(shape, dtype)
                 self._numbers.append((array, register))

@@ -217,18 +217,20 @@ class Recording(GpuState):
     # The interface of `tracing.Trace`
 
     def draw_key(self) -> Array:
-        key = bits.next_key()
         if self.is_abandoned:
-            return key
-        if self._rerun_after is None or int(key[0]) not in self.keys:
-            self.keys.append(int(key[0]))
-            node = self.input(Input(Origin.KEY, len(self.keys) - 1, key.shape, key.dtype))
-        else:
-            first = Input(Origin.KEY, self.keys.index(int(key[0])), key.shape, key.dtype)
-            node = build.barrier(self.input(first), self._rerun_after)
-        for subtrace in self.subtraces:
-            node = subtrace.split_key(node)
-        return self.tracer(key, node)
+            return bits.next_keys()
+        return self.tracer(*self.draw_keys(1, self.subtraces))
+
+    def draw_keys(self, count: int, subtraces: tuple[Subtrace, ...]) -> tuple[Array, Node]:
+        """Return a sample and the node of `count` keys that differ for each row of `subtraces`."""
+        if subtraces:
+            return subtraces[-1].draw_keys(count, subtraces[:-1])
+        keys = bits.next_keys(count)
+        if self._rerun_after is not None and int(keys[0]) in self.keys:
+            first = Input(Origin.KEY, self.keys.index(int(keys[0])), keys.shape, keys.dtype)
+            return keys, build.barrier(self.input(first), self._rerun_after)
+        self.keys += keys.tolist()
+        return keys, self.input(Input(Origin.KEY, len(self.keys) - count, keys.shape, keys.dtype))
 
     @contextlib.contextmanager
     def recomputing(self, after: Array) -> Iterator[None]:

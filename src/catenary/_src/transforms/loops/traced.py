@@ -45,7 +45,7 @@ def scan(
         builder, _, ends, ys, reports = _trace_body(scope, step, functions, carries, rows, reverse)
         saved_bytes = scope.saved_bytes([raw_array(y) for y in [*ends, *ys] if y.requires_grad])
         if not accepts(len(ys), saved_bytes):
-            scope.discard_checks()
+            scope.discard_body()
             return None
         if reports and trips is not None:
             scope.refuse("reports a value")
@@ -117,4 +117,4 @@ def _trace_body(
         if wider == needs_grad:
             return builder, starts, ends, ys, reports
         needs_grad = wider
-        scope.discard_checks()
+        scope.discard_body()

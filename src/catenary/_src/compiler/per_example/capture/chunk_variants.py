@@ -87,7 +87,11 @@ class _ChunkVariant(Variant):
         arrays = [(n, id(traced.recording.registers[r])) for n, r in self._arrays]
         self._columns = [(n, places[array]) for n, array in arrays if array in places]
         sources = enumerate(traced.recording.inputs)
-        self._key_inputs = [(n, x.register) for n, x in sources if x.origin is Origin.KEY]
+        self._key_inputs = [
+            (n, slice(x.register, x.register + x.shape[0]))
+            for n, x in sources
+            if x.origin is Origin.KEY
+        ]
         registers = {id(value): register for register, value in enumerate(given)}
         self._labels = [(registers.get(id(x)), x) for x in _result_of(traced).labels]
         self._labels = [(r, x if r is None else None) for r, x in self._labels]
@@ -96,7 +100,7 @@ class _ChunkVariant(Variant):
         assert traced.graph is not None
         result, inputs = _result_of(traced), list(traced.recording.inputs.values())
         gradients, scalars = ([*map(as_node, arrays)] for arrays in result[:2])
-        own = [inputs[number] for number, _ in self._columns + self._key_inputs]
+        own = [inputs[number] for number, _ in [*self._columns, *self._key_inputs]]
         return ChunkGraphBuilder(plan, gradients, scalars, traced.graph, own, len(inputs))
 
     def private_slots(self, registers: tuple[Any, ...], job: Job) -> set[Slot]:
@@ -131,8 +135,8 @@ class _ChunkVariant(Variant):
             filled = slice(rows[0], rows[-1] + 1) if is_slice else numpy.minimum(rows, last)
             for number, column in self._columns:
                 inputs[number] = batch.columns[column][filled]
-            for number, column in self._key_inputs:
-                inputs[number] = keys[filled, column]
+            for number, columns in self._key_inputs:
+                inputs[number] = keys[filled, columns].ravel()
             outputs = self.programs[plan, len(rows)].run(inputs)
             done = numpy.zeros(len(rows), bool) if outputs is None else outputs[0]
             if found := int(numpy.count_nonzero(done)):

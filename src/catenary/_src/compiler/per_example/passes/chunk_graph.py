@@ -20,8 +20,8 @@ class ChunkGraphBuilder:
         gradients: The gradient nodes of one example.
         scalars: The example's other values, such as its loss.
         graph: The example's graph, which supplies the checks and source lines.
-        own: The inputs that differ between examples. Each has one row here, and one row per example
-            in the chunk's graph.
+        own: The inputs that differ between examples. The chunk's graph takes each concatenated
+            over the examples.
         count: The number of inputs. Two are appended: the mask of rows that are not padding, and
             the clipping limit.
     """
@@ -51,7 +51,7 @@ class ChunkGraphBuilder:
     def of_length(self, length: int) -> Graph:
         batch, results = BoundedSums(length), self._results
         for x in self._own:
-            rows = Node(Op.INPUT, (), (length, *x.shape[1:]), x.dtype, x.detail)
+            rows = Node(Op.INPUT, (), (length * x.shape[0], *x.shape[1:]), x.dtype, x.detail)
             batch.assign(x, build.reshape(rows, (length, *x.shape)))
         stacked = map(batch.stacked, (results.is_ordinary, *results.stacked))
         outputs = (*stacked, *map(batch.total, results.summed))

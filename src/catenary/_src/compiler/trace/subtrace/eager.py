@@ -38,9 +38,9 @@ class _EagerRecording(Recording, threading.local):
         self._generator_state = b""
 
     def input(self, source: Input) -> Node:
-        """Make the node for the newest random key, which is the only kind of input here."""
+        """Make the node for the newest random keys, which are the only kind of input here."""
         node = Node(Op.INPUT, (), source.shape, source.dtype, Placeholder("vmap"))
-        self.values[node] = numpy.array([self.keys[source.register]], source.dtype)
+        self.values[node] = numpy.array(self.keys[source.register :], source.dtype)
         return node
 
     def use_gpu(self, number: int | None) -> None:

@@ -18,16 +18,17 @@ from typing import NoReturn
 import numpy
 
 from catenary._src.base import gpu
-from catenary._src.base.arrays import Array
+from catenary._src.base.arrays import Array, Shape
 from catenary._src.base.dtypes import at_least_single, is_half
 from catenary._src.base.modes import modes
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.call import results_of
 from catenary._src.compiler.ir.closure import OpenLoop
-from catenary._src.compiler.ir.graph import Node, in_order
+from catenary._src.compiler.ir.graph import DType, Node, in_order
 from catenary._src.compiler.ir.ops import MULTIPLE_RESULTS, TRANSCENDENTAL, Op
 from catenary._src.compiler.ir.order import needs_first
+from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.passes.batch import BatchGraph
 from catenary._src.compiler.trace.rules.registry import concrete
 from catenary._src.compiler.trace.subtrace.placeholder import Placeholder
@@ -78,6 +79,7 @@ class LoopTrace(Subtrace):
         self._is_skipped = trips is not None and not concrete(trips)  # in the traced call
         self._stacks: dict[Node, Node] = {}
         self._initial: dict[Node, Node] = {}
+        self._unbound_keys: list[Node] = []
         self._is_own: dict[Node, bool] = {}
         self._line = user_line()
         self._recording.begin_loop(self._line)
@@ -115,9 +117,39 @@ class LoopTrace(Subtrace):
         saved = {*_worth_saving(inside, set()), *(x for x in inside if x in self._initial)}
         return self.size * sum(x.size * x.dtype.itemsize for x in saved)
 
-    def discard_checks(self) -> None:
-        """Drop the checks since the subtrace was entered, before tracing the body again."""
+    def discard_body(self) -> None:
+        """Drop the checks and the keys since the subtrace was entered, to trace the body again."""
         self._take_checks()
+        self._unbound_keys.clear()
+
+    def draw_keys(self, count: int, outer: tuple[Subtrace, ...]) -> tuple[Array, Node]:
+        """Give a scan of fixed length the keys that an eager call would draw.
+
+        Those depend on how many each iteration needs, so `close` draws them.
+        """
+        if self.transform != "scan" or self._trips is not None:
+            return super().draw_keys(count, outer)
+        first = sum(x.size for x in self._unbound_keys)
+        sample = numpy.arange(first, first + count, dtype=numpy.uint64)
+        self._unbound_keys.append(self._unbound(sample.shape, sample.dtype))
+        self._recording.values[self._unbound_keys[-1]] = sample
+        return sample, self._unbound_keys[-1]
+
+    def _bind_keys(self, reverse: bool) -> None:
+        recording, width = self._recording, sum(x.size for x in self._unbound_keys)
+        _, keys = recording.draw_keys(self.size * width, recording.subtraces[:-1])
+        offset, stride = ((self.size - 1) * width, -width) if reverse else (0, width)
+        for node in self._unbound_keys:
+            self._bind(node, build.view(keys, View.of((self.size, node.size), (stride, 1), offset)))
+            offset += node.size
+        self._unbound_keys.clear()
+
+    def _unbound(self, shape: Shape, dtype: DType) -> Node:
+        """Make a placeholder whose values in the iterations are not known yet."""
+        node = Node(Op.INPUT, (), shape, dtype, Placeholder(self.transform))
+        self._recording.add_placeholder(node)
+        self._is_own[node] = True
+        return node
 
     def on_side_effect(self, what: str) -> None:
         self.refuse(what)
@@ -128,11 +160,9 @@ class LoopTrace(Subtrace):
     def carry(self, initial: Array) -> Array:
         """Return a tracer that stands for a carry at the start of any one iteration."""
         start = self._node(initial)
-        node = Node(Op.INPUT, (), start.shape, start.dtype, Placeholder(self.transform))
+        node = self._unbound(start.shape, start.dtype)
         tracer = self._stand_in(node, concrete(initial), gpu.number_of(initial))
-        self._recording.add_placeholder(node)
         self._recording.values[node], self._initial[node] = tracer._value, start
-        self._is_own[node] = True
         return tracer
 
     def stacked(self, array: Array) -> Array:
@@ -160,6 +190,8 @@ class LoopTrace(Subtrace):
         Returns:
             The final value of each carry, and the result for each exit.
         """
+        if self._unbound_keys:
+            self._bind_keys(reverse)
         pairs = [(self._node(x), self._node(y)) for x, y in carries]
         wanted = [(self._node(y), by_row) for y, by_row in exits]
         body = OpenLoop({x: (self._initial[x], y) for x, y in pairs if x.size})
@@ -242,7 +274,7 @@ class LoopTrace(Subtrace):
     def _accumulate(self, body: OpenLoop, term: Node) -> Node:
         """Add a carry that sums `term` over the iterations, and return it."""
         dtype = at_least_single(term.dtype) if is_half(term.dtype) else term.dtype
-        total = Node(Op.INPUT, (), term.shape, dtype, Placeholder(self.transform))
+        total = self._unbound(term.shape, dtype)
         following = build.apply(Op.ADD, total, build.cast(term, dtype))
         body.carries[total] = build.full(term.shape, 0, dtype), following
         return total

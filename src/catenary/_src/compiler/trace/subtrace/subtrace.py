@@ -128,15 +128,16 @@ class Subtrace:
 
     # What the recording asks of an open subtrace
 
-    def split_key(self, key: Node) -> Node:
-        """Derive from a random key one that differs for each row."""
+    def draw_keys(self, count: int, outer: "tuple[Subtrace, ...]") -> tuple[Array, Node]:
+        """Draw `count` keys from the `outer` subtraces, and mix the row's number into them."""
+        sample, key = self._recording.draw_keys(count, outer)
         counter = self._row(build.cast(build.iota(self.size), key.dtype))
         z = build.apply(Op.ADD, key, build.apply(Op.MULTIPLY, counter, 0xD1342543DE82EF95))
         # Mix the bits, so that nested subtraces get distinct keys.
         for multiplier in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB:
             z = build.apply(Op.BITWISE_XOR, z, build.apply(Op.RIGHT_SHIFT, z, 31))
             z = build.apply(Op.MULTIPLY, z, multiplier)
-        return z
+        return sample, z
 
     def on_rare_case(self) -> None:
         """Stop the function. Going on eagerly would leave one row's values in any state."""
@@ -247,7 +248,7 @@ class Subtrace:
         recording = self._recording
         source = next(source for source, x in recording.inputs.items() if x is node)
         if source.origin is Origin.KEY:
-            return numpy.array([recording.keys[source.register]], node.dtype)
+            return numpy.array(recording.keys[source.register :][: node.size], node.dtype)
         given = recording.registers[source.register]
         given = recording.undo_log.copies.get(id(given), given)
         return numpy.array(gpu.to_host(given), node.dtype)
