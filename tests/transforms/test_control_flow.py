@@ -487,6 +487,11 @@ def with_list():
     return lambda x: seen.append(x) or x, lambda: len(seen)
 
 
+def with_backward():
+    w = ct.Parameter(np.ones(3))
+    return lambda x: F.sum(x * w).backward() or x, lambda: w.grad
+
+
 def with_gradient_of_history():
     w = ct.Parameter(np.ones(3))
     return lambda x: x * w + ct.grad([F.sum(F.sin(x * w))], [w])[0], lambda: w
@@ -499,6 +504,7 @@ def with_gradient_of_history():
         with_recurrent_link,
         with_counter,
         with_list,
+        with_backward,
         with_gradient_of_history,
     ],
 )
@@ -767,3 +773,11 @@ def test_a_scan_draws_the_numbers_of_a_python_loop(checkpoint):
         np.random.seed(3)
         results.append([f(*point) for point in points()])
     assert_same(*results, rtol=1e-9, atol=1e-12)
+
+
+def test_a_branch_may_give_integers_and_booleans():
+    def f(x):
+        return cond(x.array > 0, lambda: (2, np.ones(2, bool)), lambda: (3, np.zeros(2, bool)))
+
+    numbers, flags = vmap(f)(np.array([1.0, -1.0]))
+    assert (numbers.array.tolist(), flags.array.tolist()) == ([2, 3], [[True] * 2, [False] * 2])

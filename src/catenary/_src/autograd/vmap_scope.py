@@ -18,3 +18,6 @@ class Scope(Protocol):
 
     def is_broken(self, condition: Array) -> bool:
         """Whether a boolean scalar is known to be false for some example."""
+
+    def on_side_effect(self, what: str) -> None:
+        """Give up the trace of a loop's body, which is about to do `what`. Otherwise do nothing."""

@@ -169,6 +169,7 @@ def _accumulate(
     seeds: list[_Seed], retain_grad: bool, record: bool, loss_scale: float | None
 ) -> None:
     if modes.vmap_scope is not None:
+        modes.vmap_scope.on_side_effect("calls backward")
         raise RuntimeError(
             "backward under vmap would store a different gradient for each example in one place. "
             "Return the gradients, from ct.grad or ct.func.grad, or call it after vmap."

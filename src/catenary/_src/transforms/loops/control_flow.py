@@ -11,7 +11,7 @@ from catenary._src.base.dtypes import is_boolean, is_integral
 from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.compiler.api import is_tracing_step, varies
-from catenary._src.functions.math.selection import where
+from catenary._src.functions.math.selection import Where
 from catenary._src.transforms.loops import traced
 from catenary._src.transforms.loops.scan import Results, Scan, Variables
 from catenary._src.transforms.loops.traced import Step
@@ -175,7 +175,7 @@ def cond(
             a = traced.branch(lambda *_: ([], call(if_true)), if_true, flag)
             b = traced.branch(lambda *_: ([], call(if_false)), if_false, wrap(~raw_array(flag)))
             require_alike(results[0], results[1], "from if_true", "from if_false")
-            ys = [where(flag, *pair) for pair in zip(a, b, strict=True)]
+            ys = [Where()(flag, *pair) for pair in zip(a, b, strict=True)]
     return results[0].holding(ys)
 
 
