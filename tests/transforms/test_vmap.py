@@ -422,3 +422,19 @@ def test_threads_do_not_meet():
 def test_bad_axes(axes, error, message):
     with pytest.raises(error, match=message):
         vmap(lambda a, b: a, *axes)(np.ones((2, 4)), np.ones((3, 4)))
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_second_pass_clips_the_whole_gradient(is_nested):
+    def slopes(m):
+        def f(x):
+            return F.sin(F.gradient_clip(x, 1.9) * 2)
+
+        def loss(x):
+            value, g = ct.func.value_and_grad(lambda x: F.sum(m(m(f) if is_nested else f)(x)))(x)
+            return value + F.sum(g * g) / 5
+
+        return grad(loss)(np.array([[0.5, 1.0], [2.0, -1.0]])).array
+
+    assert_allclose(slopes(vmap), slopes(loop))
+    assert abs(slopes(vmap)).max() == 1.9

@@ -2,5 +2,5 @@
 
 `reverse.py` builds `grad` and its relatives on reverse mode, and `forward.py` builds `jvp` and
 `derivatives` on the Taylor mode of `taylor.py`. `vmap` and `loops` trace a function once, in one of
-the compiler's subtraces. Start with `reverse.py`.
+the compiler's subtraces, and `repeated.py` has what their nodes share. Start with `reverse.py`.
 """

@@ -42,6 +42,7 @@ from catenary._src.functions.math.elementary import exp, log
 from catenary._src.functions.math.power import PowerTerm, ScalarPower
 from catenary._src.functions.math.selection import where
 from catenary._src.transforms.loops.nodes import Loop, LoopBuilder, or_zero
+from catenary._src.transforms.repeated import inside
 from catenary._src.transforms.vmap.nodes import Mapped, Results
 
 #: A derivative. None means that this derivative and all higher ones are zero.
@@ -240,16 +241,18 @@ class Series:
         if k == 1 and all(term is None for term in terms):
             return []
         inner = self._inner.setdefault(function, Series({x: [] for x, _ in function.entries}))
-        with function.examples.entered():
+        with function.subtrace.entered():
             for (x, by_row), term in zip(function.entries, terms, strict=True):
-                inner.given[x][k - 1 :] = [None if term is None else function.inside(term, by_row)]
+                inner.given[x][k - 1 :] = [
+                    None if term is None else inside(function.subtrace, term, by_row)
+                ]
             exits = [(inner.derivative(y, k), by_row) for y, by_row in function.exits]
-            results = Results(function.examples, exits)
+            results = Results(function.subtrace, exits)
         return results.outside()
 
     def _looped(self, loop: Loop, terms: list[Term], k: int) -> list[Term]:
         """Make one more loop, which carries derivative `k` of each carry that varies."""
-        count, scope = len(loop.carries), loop.scope
+        count, subtrace = len(loop.carries), loop.subtrace
         if k == 1:
             if not (given := {i: term for i, term in enumerate(terms) if term is not None}):
                 return []
@@ -257,12 +260,12 @@ class Series:
             self._inner[loop] = Series({x: [] for x, _ in [*loop.carries, *loop.entries]})
         (varying, like), inner = self._varying[loop], self._inner[loop]
         initial = {i: or_zero(terms[i], loop.inputs[i], like) for i in varying}
-        builder = LoopBuilder(scope, loop.reverse)
-        with scope.entered():
+        builder = LoopBuilder(subtrace, loop.reverse)
+        with subtrace.entered():
             for i, first in initial.items():
                 inner.given[loop.carries[i].start][k - 1 :] = [builder.carry(first)]
             for (x, by_row), term in zip(loop.entries, terms[count:], strict=True):
-                inner.given[x][k - 1 :] = [None if term is None else scope.inside(term, by_row)]
+                inner.given[x][k - 1 :] = [None if term is None else inside(subtrace, term, by_row)]
             builder.close(
                 [inner.derivative(loop.carries[i].end, k) for i in varying],
                 [(inner.derivative(y, k), by_row) for y, by_row in loop.exits],

@@ -128,7 +128,7 @@ class _Sweep:
 
     def _through_vmap(self, function: Mapped) -> rules.Terms:
         """Correct the graph of one example, and stack the terms of its results."""
-        with function.examples.entered():
+        with function.subtrace.entered():
             self.run(_inner_functions(function))
             inner = [self._terms.get(node, ()) if by_row else () for node, by_row in function.exits]
             parts = {
@@ -137,7 +137,7 @@ class _Sweep:
                 for term in terms
                 for x in (term.scale, *term.squares)
             }
-            results = Results(function.examples, [(x, True) for x in parts.values()])
+            results = Results(function.subtrace, [(x, True) for x in parts.values()])
         function.find_inputs()
         outer = dict(zip(parts, results.outside(), strict=True))
 
@@ -156,7 +156,7 @@ class _Sweep:
     def _through_loop(self, loop: Loop) -> None:
         """Correct the graph of one iteration. A call in which terms would leave it runs eagerly."""
         self._expect_no_terms(loop.inputs)
-        with loop.scope.entered():
+        with loop.subtrace.entered():
             self.run(loop.functions)
             self._expect_no_terms(self._results(loop))
         loop.find_inputs()

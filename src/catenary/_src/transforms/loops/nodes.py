@@ -1,22 +1,14 @@
 """`Loop`, the graph node of a traced loop, and its reverse rule.
 
-As under `vmap`, an ordinary graph for one iteration lies inside the node. A derivative of the node
-is another `Loop` in the same scope, whose carries are cotangents or tangents. Where that loop reads
-a value of the first one, the first gains an output: the stack of that value over the iterations.
-So derivatives of every order follow, and each pass crosses each inner node once, with its whole
-cotangent, as `gradient_clip` requires.
+A derivative of the node is another `Loop` in the same subtrace, whose carries are cotangents or
+tangents. It reads the first loop's values from their stacks, so derivatives of every order follow.
 """
 
-import weakref
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy
-
-from catenary._src.autograd.analysis.structural_zeros import Enclosing, KnownSupport, Mask, zeros
-from catenary._src.autograd.families import BackwardOnly, Operation
-from catenary._src.autograd.function_node import FunctionNode, in_order
-from catenary._src.autograd.internals import connect, has_kink, raw_array, scope_of, serial_of
+from catenary._src.autograd.analysis.structural_zeros import KnownSupport, Mask, zeros
+from catenary._src.autograd.internals import connect, raw_array, scope_of, serial_of
 from catenary._src.autograd.reverse.backward import Boundary, propagate
 from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.autograd.variable_node import VariableNode
@@ -25,27 +17,7 @@ from catenary._src.base.config import config
 from catenary._src.base.dtypes import is_floating
 from catenary._src.base.modes import modes
 from catenary._src.compiler.api import LoopTrace
-from catenary._src.transforms.vmap.nodes import VmapInput
-
-#: An inner node and a flag: true if it has a row for each iteration outside, and false if it is
-#: shared by the iterations (an entry) or summed over them (an exit).
-Port = tuple[VariableNode, bool]
-
-
-class LoopScope(LoopTrace):
-    """The trace that a loop shares with its derivatives.
-
-    Attributes:
-        loops: Their nodes.
-    """
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.loops: weakref.WeakSet[Loop] = weakref.WeakSet()
-
-    def inside(self, x: Variable, by_row: bool) -> Variable:
-        """Bring an outer Variable into the body, as one row if `by_row`, or else whole."""
-        return VmapInput(self)(x) if by_row else x
+from catenary._src.transforms.repeated import Port, Repeated, inside
 
 
 class CarryInput(KnownSupport, Boundary):
@@ -63,19 +35,19 @@ class CarryInput(KnownSupport, Boundary):
 
     def may_hide(self, nodes: Collection[VariableNode]) -> bool:
         """Whether any of `nodes` is from before the loop, so that earlier iterations may use it."""
-        scope: Any = scope_of(self)
+        subtrace: Any = scope_of(self)
 
         def is_earlier(node: VariableNode) -> bool:
             if (creator := node.creator_node) is not None:
-                return scope_of(creator) is not scope and serial_of(creator) < serial_of(self)
+                return scope_of(creator) is not subtrace and serial_of(creator) < serial_of(self)
             leaf = node.get_variable_or_none()
-            return leaf is not None and not scope.has_made(raw_array(leaf))
+            return leaf is not None and not subtrace.has_made(raw_array(leaf))
 
         return any(map(is_earlier, nodes))
 
     def backward(self, indexes: tuple[int, ...], grads: tuple[Any, ...]) -> Any:
-        scope: Any = scope_of(self)
-        scope.refuse("differentiates through earlier iterations")
+        subtrace: Any = scope_of(self)
+        subtrace.refuse("differentiates through earlier iterations")
 
 
 class Carry(NamedTuple):
@@ -86,18 +58,18 @@ class Carry(NamedTuple):
 
 
 class LoopBuilder:
-    """Builds one loop. Call `carry` and `close` inside the scope, and `outside` after it."""
+    """Builds one loop. Call `carry` and `close` inside the subtrace, and `outside` after it."""
 
-    def __init__(self, scope: LoopScope, reverse: bool) -> None:
-        self._scope, self._reverse = scope, reverse
+    def __init__(self, subtrace: LoopTrace, reverse: bool) -> None:
+        self._subtrace, self._reverse = subtrace, reverse
         self._starts: list[Variable] = []
         self._supports: list[Mask] = []  # in a pass that absorbs NaN, these are carries too
 
     def carry(self, initial: Variable, requires_grad: bool = True) -> Variable:
         """Add a carry, and return its value at the start of any one iteration."""
-        array = self._scope.carry(raw_array(initial))
+        array = self._subtrace.carry(raw_array(initial))
         start = wrap(array, requires_grad and is_floating(array.dtype), None, None)
-        support = None if modes.absorber is None else self._scope.carry(_support(initial))
+        support = None if modes.absorber is None else self._subtrace.carry(_support(initial))
         if config.enable_backprop:
             CarryInput(start, initial.node, support)
         self._starts.append(start)
@@ -123,7 +95,7 @@ class LoopBuilder:
         carries = [(raw_array(x), raw_array(y)) for x, y in zip(starts, self._ends, strict=True)]
         if modes.absorber is not None:
             carries += zip(self._supports, map(_support, self._ends), strict=True)
-        finals, self._results = self._scope.close(
+        finals, self._results = self._subtrace.close(
             carries,
             [(raw_array(y), by_row) for y, by_row in exits if y is not None],
             self._reverse,
@@ -139,7 +111,7 @@ class LoopBuilder:
         if config.enable_backprop:
             carries = [Carry(x.node, y.node) for x, y in zip(self._starts, self._ends, strict=True)]
             exits = [(y.node, by_row) for y, by_row in self._exits if y is not None]
-            loop = Loop(self._scope, self._reverse, carries, exits, self._final_supports)
+            loop = Loop(self._subtrace, self._reverse, carries, exits, self._final_supports)
             connect(loop, loop.inputs, outputs)
         results = iter(outputs[len(self._starts) :])
         exited = [None if y is None else next(results) for y, _ in self._exits]
@@ -151,89 +123,39 @@ def or_zero(term: Variable | None, node: VariableNode, like: Variable) -> Variab
     return zeros(node.shape, node.dtype, like.xp) if term is None else term
 
 
-def _has_linear_backward(function: FunctionNode) -> bool:
-    return isinstance(function, Operation) and not isinstance(function, BackwardOnly)
-
-
 def _support(x: Variable) -> Array:
     mask = modes.absorber.support(x.node, raw_array(x))
     return x.xp.broadcast_to(x.xp.ones((), bool) if mask is None else mask, x.shape)
 
 
-class Loop(Enclosing):
+class Loop(Repeated):
     """A node that repeats the graph of one iteration.
 
     Its inputs are the initial carries and then the entries. Its outputs are the final carries and
     then the exits.
-
-    Attributes:
-        functions: The function nodes of the inner graph, in topological order.
     """
+
+    subtrace: LoopTrace
 
     def __init__(
         self,
-        scope: LoopScope,
+        subtrace: LoopTrace,
         reverse: bool,
         carries: list[Carry],
         exits: list[Port],
         final_supports: list[Mask],
     ) -> None:
-        self.scope, self.reverse, self.carries, self.exits = scope, reverse, carries, exits
+        self.reverse, self.carries = reverse, carries
         self._final_supports = final_supports or [None] * len(carries)
-        self._stacks: dict[VariableNode, weakref.ref[VariableNode]] = {}
-        self._own: set[int] = set()  # the ids of the inner functions that later loops do not share
-        self.find_inputs()
-        scope.loops.add(self)
+        super().__init__(subtrace, exits)
 
     def find_inputs(self) -> None:
-        """Walk the inner graph from its results. Do so again if that graph has grown."""
-        scope, starts = self.scope, [carry.start for carry in self.carries]
-        others = [loop for loop in scope.loops if loop is not self]
-        entries: dict[VariableNode, tuple[bool, VariableNode]] = {}
-        functions: dict[int, FunctionNode] = {}
-        own = {id(x.creator_node) for x in starts}
-        pending = [*(carry.end for carry in self.carries), *(node for node, _ in self.exits)]
-        while pending:
-            node = pending.pop()
-            creator = node.creator_node
-            is_known = node in entries or id(creator) in functions or id(creator) in own
-            if is_known or not node.requires_grad:
-                continue
-            if creator is None or scope_of(creator) is not scope:
-                entries[node] = False, node
-            elif isinstance(creator, VmapInput):
-                entries[node] = True, creator.inputs[0]
-            elif owner := next((x for x in others if id(creator) in x._own), None):
-                entries[node] = True, owner._stack_of(node)
-            else:
-                functions[id(creator)] = creator
-                pending.extend(creator.inputs)
-        self.functions = in_order(functions.values())
-        self.entries: list[Port] = [(node, by_row) for node, (by_row, _) in entries.items()]
-        initial = [x.creator_node.initial for x in starts]  # type: ignore[union-attr]
-        self.inputs = (*initial, *(outer for _, outer in entries.values()))
-        # A value that is the same in all iterations is not worth a stack. Later loops share its
-        # function instead, provided that its backward can take a cotangent in parts.
-        rows = [node for node, by_row in self.entries if by_row]
-        whole = [y() for x in self.functions if not _has_linear_backward(x) for y in x.outputs]
-        differing = self._descendants([*starts, *rows, *filter(None, whole)])
-        self._own = own | {id(x.creator_node) for x in differing - entries.keys()}
-        self._has_kink = any(map(has_kink, self.functions))
-
-    @property
-    def label(self) -> str:
-        return self.scope.transform
-
-    def _stack_of(self, node: VariableNode) -> VariableNode:
-        """Return the output that stacks the inner `node`, adding one if necessary."""
-        stack = self._stacks[node]() if node in self._stacks else None
-        if stack is None:
-            shaped = numpy.broadcast_to(numpy.zeros((), node.dtype), (self.scope.size, *node.shape))
-            stack = wrap(shaped, True, None, None).node
-            stack.creator_node, self._stacks[node] = self, weakref.ref(stack)
-            self.outputs += (self._stacks[node],)
-            self.exits.append((node, True))
-        return stack
+        starts: list[Any] = [carry.start for carry in self.carries]
+        self._walk([carry.end for carry in self.carries], starts)
+        self.inputs = (*(x.creator_node.initial for x in starts), *self.inputs)
+        # Later loops share only what is the same in all iterations, and so not worth a stack.
+        rows = {node for node, by_row in self.entries if by_row}
+        self._unshared |= {id(x.creator_node) for x in self._descendants([*starts, *rows]) - rows}
 
     def _descendants(self, nodes: Iterable[VariableNode]) -> set[Any]:
         """Collect `nodes`, and the nodes that one iteration computes from them."""
@@ -264,14 +186,14 @@ class Loop(Enclosing):
         return {i for i, (x, _) in enumerate(self.carries) if x in needed}
 
     def output_masks(self, analyse: Callable[[VariableNode], Mask]) -> list[Mask]:
-        with self.scope.entered():
+        with self.subtrace.entered():
             inner = [(analyse(node), node.shape, by_row) for node, by_row in self.exits]
             exits = [
                 (get_array_module(mask).broadcast_to(mask, shape).astype("f"), by_row)
                 for mask, shape, by_row in inner
                 if mask is not None
             ]
-            counts = iter(self.scope.close([], exits)[1])
+            counts = iter(self.subtrace.close([], exits)[1])
         masks = [None if mask is None else next(counts) > 0 for mask, _, _ in inner]
         return [*self._final_supports, *masks]
 
@@ -281,14 +203,14 @@ class Loop(Enclosing):
         carries = {i: self.carries[i] for i in self.carries_from(indexes) if i in needed}
         wanted = [self.entries[i - count] for i in indexes if i >= count]
         last = [or_zero(grads[i], carry.end, like) for i, carry in carries.items()]
-        builder = LoopBuilder(self.scope, not self.reverse)
-        with self.scope.entered():
+        builder = LoopBuilder(self.subtrace, not self.reverse)
+        with self.subtrace.entered():
             roots = [carry.end for carry in carries.values()]
             seeds = [builder.carry(g) for g in last]
             for i in (i for i in given if i >= count):
                 node, by_row = self.exits[i - count]
                 roots.append(node)
-                seeds.append(self.scope.inside(given[i], by_row))
+                seeds.append(inside(self.subtrace, given[i], by_row))
             starts = [carry.start for carry in carries.values()]
             found = propagate(self.functions, roots, seeds, {*starts, *(x for x, _ in wanted)})
             builder.close([*map(found.get, starts)], [(found.get(x), row) for x, row in wanted])

@@ -9,9 +9,10 @@ from catenary._src.autograd.internals import raw_array
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.arrays import Array
 from catenary._src.base.modes import modes
-from catenary._src.compiler.api import Tracer, refusing_assignments
+from catenary._src.compiler.api import LoopTrace, Tracer, refusing_assignments
 from catenary._src.reporting.reporter import Report, collecting, report
-from catenary._src.transforms.loops.nodes import LoopBuilder, LoopScope
+from catenary._src.transforms.loops.nodes import LoopBuilder
+from catenary._src.transforms.repeated import RowInput
 
 #: Maps the carries and one row of each sequence to the next carries and the rows to stack.
 Step = Callable[[Sequence[Variable], Sequence[Variable]], tuple[list[Variable], list[Variable]]]
@@ -39,16 +40,18 @@ def scan(
             traced. If it returns false, no loop is built, and the result is None.
     """
     is_sequential = saves_memory or trips is not None
-    scope = LoopScope(length, "scan", is_sequential, trips, factors_sums=not saves_memory)
-    with scope.entered():
-        rows = [scope.inside(x, True) for x in sequences]
-        builder, _, ends, ys, reports = _trace_body(scope, step, functions, carries, rows, reverse)
-        saved_bytes = scope.saved_bytes([raw_array(y) for y in [*ends, *ys] if y.requires_grad])
+    subtrace = LoopTrace(length, "scan", is_sequential, trips, factors_sums=not saves_memory)
+    with subtrace.entered():
+        rows = [RowInput(subtrace)(x) for x in sequences]
+        builder, _, ends, ys, reports = _trace_body(
+            subtrace, step, functions, carries, rows, reverse
+        )
+        saved_bytes = subtrace.saved_bytes([raw_array(y) for y in [*ends, *ys] if y.requires_grad])
         if not accepts(len(ys), saved_bytes):
-            scope.discard_body()
+            subtrace.discard_body()
             return None
         if reports and trips is not None:
-            scope.refuse("reports a value")
+            subtrace.refuse("reports a value")
         nests: Any = [values for values, _ in reports]
         leaves: list[Any] = optree.tree_leaves(nests)
         traced = {i: x for i, x in enumerate(leaves) if type(x) is Tracer or type(x) is Variable}
@@ -69,12 +72,14 @@ def while_loop(
 ) -> list[Variable]:
     """Trace a loop that ends once its first carry is false, and return the final carries."""
     # A product over `max_steps` rows is worth its cost only if it spares per-example gradients.
-    is_per_example = modes.is_single_example or not isinstance(modes.vmap_scope, LoopScope | None)
-    scope = LoopScope(max_steps, "while_loop", is_sequential=True, factors_sums=is_per_example)
-    with scope.entered():
-        builder, starts, ends, _, reports = _trace_body(scope, step, functions, carries, [], False)
+    is_per_example = modes.is_single_example or not isinstance(modes.vmap_scope, LoopTrace | None)
+    subtrace = LoopTrace(max_steps, "while_loop", is_sequential=True, factors_sums=is_per_example)
+    with subtrace.entered():
+        builder, starts, ends, _, reports = _trace_body(
+            subtrace, step, functions, carries, [], False
+        )
         if reports:
-            scope.refuse("reports a value")
+            subtrace.refuse("reports a value")
         builder.close(ends, [], condition=starts[0])
     return builder.outside()[0]
 
@@ -82,17 +87,17 @@ def while_loop(
 def branch(step: Step, functions: Any, is_taken: Variable) -> list[Variable]:
     """Trace a loop of one iteration or none. Its results are zeros unless `is_taken`."""
     trips = raw_array(is_taken)
-    scope = LoopScope(1, "cond", is_sequential=True, trips=trips, factors_sums=True)
-    with scope.entered():
-        builder, _, _, ys, reports = _trace_body(scope, step, functions, [], [], False)
+    subtrace = LoopTrace(1, "cond", is_sequential=True, trips=trips, factors_sums=True)
+    with subtrace.entered():
+        builder, _, _, ys, reports = _trace_body(subtrace, step, functions, [], [], False)
         if reports:
-            scope.refuse("reports a value")
+            subtrace.refuse("reports a value")
         builder.close([], [(y, True) for y in ys])
     return [y.reshape(y.shape[1:]) for y in builder.outside()[1]]
 
 
 def _trace_body(
-    scope: LoopScope,
+    subtrace: LoopTrace,
     step: Step,
     functions: Any,
     carries: Sequence[Variable],
@@ -109,12 +114,12 @@ def _trace_body(
     """
     needs_grad = [x.requires_grad for x in carries]
     while True:
-        builder = LoopBuilder(scope, reverse)
+        builder = LoopBuilder(subtrace, reverse)
         starts = list(map(builder.carry, carries, needs_grad))
-        with refusing_assignments(scope, functions), collecting() as reports:
+        with refusing_assignments(subtrace, functions), collecting() as reports:
             ends, ys = step(starts, rows)
         wider = [flag or y.requires_grad for flag, y in zip(needs_grad, ends, strict=True)]
         if wider == needs_grad:
             return builder, starts, ends, ys, reports
         needs_grad = wider
-        scope.discard_body()
+        subtrace.discard_body()

@@ -24,7 +24,8 @@ from catenary._src.compiler.api import (
 from catenary._src.functions.array.joining import separate, stack
 from catenary._src.functions.array.shape import SumTo
 from catenary._src.reporting.reporter import collecting, report
-from catenary._src.transforms.vmap.nodes import Results, VmapInput
+from catenary._src.transforms.repeated import RowInput
+from catenary._src.transforms.vmap.nodes import Results
 
 #: Takes one row of each batch, and returns its results.
 Body = Callable[[Sequence[Variable]], Sequence[Variable]]
@@ -68,7 +69,7 @@ def _vectorised(body: Body, batches: Sequence[Variable], add_up: bool) -> list[V
 
     with examples.entered():
         with collecting() as reports:
-            ys = body([VmapInput(examples)(x) for x in batches])
+            ys = body([RowInput(examples)(x) for x in batches])
         results = Results(examples, [(y, not add_up) for y in ys])
         nests: Any = [values for values, _ in reports]
         means: Any = optree.tree_map(mean, nests)
