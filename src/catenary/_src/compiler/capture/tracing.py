@@ -7,7 +7,6 @@ from typing import Any
 from catenary._src.autograd.function import Function
 from catenary._src.autograd.function_node import FunctionNode
 from catenary._src.base import gpu
-from catenary._src.base.arrays import is_array
 from catenary._src.base.modes import modes, using_modes
 from catenary._src.base.tracing_hooks.exchanges import EndOfDryRun
 from catenary._src.base.user_frames import Line
@@ -42,11 +41,13 @@ from catenary._src.compiler.capture.opaque.journal import Outcome, replaying
 from catenary._src.compiler.capture.opaque.recorder import TraceAttempt
 from catenary._src.compiler.capture.tracebacks import raising_line
 from catenary._src.compiler.ir.graph import Graph
+from catenary._src.compiler.trace.host import HostScalar
 from catenary._src.compiler.trace.recording import Origin, Recording
 from catenary._src.compiler.trace.scipy_calls import is_sparse
 from catenary._src.compiler.trace.stand_ins import stand_in_for
 from catenary._src.compiler.trace.storage import Storage
 from catenary._src.compiler.trace.tape import exact
+from catenary._src.compiler.trace.tracer import Tracer
 
 
 @dataclass(frozen=True)
@@ -263,8 +264,11 @@ def _install(
         holder = slot.holder
         if slot in aliased or not (holder and holder.is_foreign and holder.is_unreadable):
             held[slot.number] = _stand_in(slot, values, recording)
-    for slot in substitution.install(layout, values, held):
-        if is_array(values[slot.number]) or slot.kind is Kind.NUMBER:
+    substitution.install(layout, values, held)
+    for slot in layout:
+        stand_in = held[slot.number]
+        is_input = type(stand_in) in (Tracer, HostScalar) and stand_in is not values[slot.number]
+        if is_input and not substitution.can_replace(slot):
             recording.pin(slot.number)  # the place is read-only, so the step sees the real value
     return held
 

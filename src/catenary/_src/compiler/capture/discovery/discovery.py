@@ -130,6 +130,9 @@ class Discovery(Walk):
             elif value is not places.MISSING and kind.__module__ != "builtins":
                 self.add_subclass_parts(slot, value)
         elif issubclass(kind, tuple):
+            if not is_immutable(value):
+                slot.same_as = self.first_tuples.setdefault(id(value), slot.number)
+                slot.is_distinct = slot.same_as == slot.number
             self.add_sequence(slot, value, places.TUPLE_ITEM)
             self.add_subclass_parts(slot, value)
         elif kind in _WRAPPERS and not _is_plain_function(value):

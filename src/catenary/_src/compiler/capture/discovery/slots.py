@@ -52,6 +52,7 @@ class Slot:
         is_data: The slot is inside an argument or a Variable, where arrays are expected to change.
         is_owned: The slot is inside a link, an optimizer or a Variable.
         is_distinct: The value must not be the same object as that of another distinct slot.
+        same_as: For a tuple with mutable items, the number of the first slot that holds it.
         is_users_code: The value is a code object, class or module of the user's, and was walked.
         is_foreign: The value is an object whose methods belong to another library.
         is_unreadable: No guard can read the whole value, or the value is impure library code.
@@ -73,6 +74,7 @@ class Slot:
     kind: Kind = Kind.IDENTITY
     expected: Any = None
     is_distinct: bool = False
+    same_as: int | None = None
     is_users_code: bool = False
     is_foreign: bool = False
     is_unreadable: bool = False

@@ -46,6 +46,7 @@ class Walk(abc.ABC):
         self.called: set[type] = set()
         self.constructors: list[tuple[Slot, str]] = []
         self.first_slots: dict[Hashable, Slot] = {}
+        self.first_tuples: dict[int, int] = {}
         self.roots: set[int] = set()
         self.queue: collections.deque[Slot] = collections.deque()
         #: Attributes that nothing has mentioned yet: the owner, the place, the name, and whether
@@ -161,9 +162,14 @@ class Walk(abc.ABC):
             self.add_root(value, f"an object in {name}")
 
     def add_root(self, value: Any, name: str) -> None:
-        """Add `value` as a slot with no parent, unless the walk has already entered it."""
+        """Add `value` as a slot with no parent, unless the walk has already entered it.
+
+        An array or a closed container is added anyway, to record that no stand-in can go here.
+        """
         known = self.first_slots.get(id(value))
-        if (known is None or known.kind is Kind.CLOSED) and id(value) not in self.roots:
+        if (known is None or known.kind in (Kind.CLOSED, Kind.ARRAY)) and id(
+            value
+        ) not in self.roots:
             self.roots.add(id(value))
             self.add(None, places.ROOT, value, value, name)
 

@@ -3,7 +3,7 @@
 import collections
 import operator
 import types
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from catenary._src.autograd.internals import raw_array, set_raw_array
@@ -32,12 +32,15 @@ def install(layout: Layout, values: tuple[Any, ...], held: list[Any]) -> list[Sl
         if slot.kind is Kind.ALIAS:
             held[slot.number] = held[slot.expected]
     items: dict[Slot, dict[int, Any]] = {}
+    rebuilt: dict[Hashable, Any] = {}
     fixed = []
     for slot in reversed(layout):  # a tuple is rebuilt after its items
         value = values[slot.number]
         if slot in items:
             parts = [items[slot].get(i, item) for i, item in enumerate(value)]
-            held[slot.number] = tuple.__new__(type(value), parts)
+            # A tuple that is in two places stays one object, if its identity is guarded.
+            key = slot if slot.same_as is None else (slot.same_as, *map(type, parts))
+            held[slot.number] = rebuilt.setdefault(key, tuple.__new__(type(value), parts))
         if held[slot.number] is value or slot.parent is None:
             continue
         if slot.place.assign is not None:
@@ -49,14 +52,15 @@ def install(layout: Layout, values: tuple[Any, ...], held: list[Any]) -> list[Sl
     return fixed
 
 
+def can_replace(slot: Slot) -> bool:
+    """Whether the step sees what `install` puts in a slot."""
+    while slot.place in _IN_TUPLE and slot.parent is not None:
+        slot = slot.parent
+    return slot.place.assign is not None or slot.place is places.QUERY or slot.number == 0
+
+
 def replaceable(layout: Layout, slots: set[Slot]) -> set[Slot]:
     """Return the subset of `slots` whose value `install` can replace in every place holding it."""
-
-    def can_replace(slot: Slot) -> bool:
-        while slot.place in _IN_TUPLE and slot.parent is not None:
-            slot = slot.parent
-        return slot.place.assign is not None or slot.place is places.QUERY or slot is layout[0]
-
     fixed = {layout[x.expected] for x in layout if x.kind is Kind.ALIAS and not can_replace(x)}
     return set(filter(can_replace, slots - fixed))
 

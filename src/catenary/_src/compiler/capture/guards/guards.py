@@ -46,6 +46,9 @@ def compile_guard(layout: Layout, value_guards: Sequence[ValueGuard] = ()) -> Gu
     if len(distinct := [slot.number for slot in layout if slot.is_distinct]) > 1:
         constants["distinct"] = operator.itemgetter(*distinct)
         lines.append(f" if len({{*map(id, distinct(values))}}) != {len(distinct)}: return None")
+    if pairs := [(x.number, x.same_as) for x in layout if x.same_as not in (None, x.number)]:
+        constants["pairs"] = pairs
+        lines += [" for i, j in pairs:", "  if values[i] is not values[j]: return None"]
     lines += [_test(guard, f"r{i}", constants) for i, guard in enumerate(value_guards)]
     return define([*lines, " return values"], constants)
 

@@ -75,10 +75,18 @@ class ContainerReads:
         return {x.expected: x.number for x in slots if type(x.expected) is str}
 
     @functools.cached_property
-    def tracers(self) -> dict[int, Any]:
-        """Map the `id` of each array in the layout to its tracer."""
-        numbers = (slot.number for slot in self.layout if slot.kind is Kind.ARRAY)
-        return {id(self.backup.values[n]): self.held[n] for n in numbers}
+    def _stand_ins(self) -> dict[int, tuple[Any, Any]]:
+        """Each array and each tuple of arrays that has a stand-in, with that stand-in, by `id`."""
+        slots = (x for x in self.layout if x.kind is Kind.ARRAY or x.same_as == x.number)
+        values = self.backup.values
+        return {id(values[x.number]): (values[x.number], self.held[x.number]) for x in slots}
+
+    def with_stand_ins(self, item: Any) -> Any:
+        """Give an abandoned trace the objects that it has elsewhere, such as arrays' tracers."""
+        if type(item) is tuple and id(item) not in self._stand_ins:
+            parts = tuple(map(self.with_stand_ins, item))
+            self._stand_ins[id(item)] = item, item if all(map(operator.is_, parts, item)) else parts
+        return self._stand_ins.get(id(item), (item, item))[1]
 
     def query(self, container: Slot, function: Callable[..., Any], *key: Any) -> Query | None:
         """Express a read in terms of slots, or return None if its key is a mutable object."""
@@ -150,15 +158,8 @@ class _TracedReader(ItemSaver):
             if not reads.recording.is_abandoned:
                 is_slice = key and type(key[0]) is slice and found is not places.MISSING
                 return found[:] if is_slice else found
-        return self._with_tracers(super().read(function, *map_leaves(pinned, key)))
+        return reads.with_stand_ins(super().read(function, *map_leaves(pinned, key)))
 
     def use(self, method: str) -> None:
         self._reads.miss(Whole(self.slot.path), f"the whole of {self.slot.name}")
         super().use(method)
-
-    def _with_tracers(self, item: Any) -> Any:
-        """Replace the arrays that have tracers, since the tracer of a strided one has a copy."""
-        if type(item) is tuple:
-            parts = tuple(map(self._with_tracers, item))
-            return item if all(map(operator.is_, parts, item)) else parts
-        return self._reads.tracers.get(id(item), item)
