@@ -226,11 +226,9 @@ def hessian(f, w, x):
 DERIVATIVES = first_order, third_order, taylor, reverse_of_taylor, forward_of_reverse, hessian
 QUICK = {
     ("recurrent", first_order),
-    ("clipped", forward_of_reverse),
     ("while", first_order),
     ("cond", first_order),
     ("swapping", taylor),
-    ("vmap of while", first_order),
 }
 
 
@@ -258,7 +256,8 @@ def test_derivatives_are_those_of_python_loops(name, derivative):
     assert compiled.step.compilations == 1
 
 
-@pytest.mark.parametrize("name", ["recurrent", pytest.param("all three", marks=slow)])
+@pytest.mark.parametrize("name", ["recurrent", "all three"])
+@slow
 def test_gradients_match_finite_differences(name):
     f, (w, x) = program(name, OURS), points()[0]
     found = natively(grad(f))(w, x).array
@@ -331,6 +330,7 @@ def test_training_a_link_that_the_body_may_initialise(inputs):
     assert not warned
 
 
+@slow
 def test_the_graph_does_not_grow_with_the_length():
     def lines(length):
         def loss(w, xs):
@@ -605,6 +605,7 @@ def test_bad_arguments_are_named(call, message):
         call()
 
 
+@slow
 def test_smooth_functions_of_a_zero_norm_keep_their_curvature():
     def within(x):
         return scan(lambda s, row: (s + F.cos(F.norm(row)), None), 0.0, x)[0]
@@ -676,6 +677,7 @@ def test_other_features_in_a_body(name, dtype, tolerance):
 
 
 @pytest.mark.parametrize(("setting", "value"), [("debug", True), ("enable_backprop", False)])
+@slow
 def test_settings(setting, value):
     ours, python = (functools.partial(first_order, program("cond", m)) for m in (OURS, PYTHON))
     with ct.using_config(setting, value):
@@ -743,6 +745,7 @@ def test_no_call_of_a_training_step_runs_each_iteration_in_python():
 
 
 @pytest.mark.parametrize("is_inside", [False, True])
+@slow
 def test_dropout_with_forget_around_or_inside_a_scan(is_inside):
     def drop_rows(x):
         drop = functools.partial(F.forget, F.dropout) if is_inside else F.dropout
@@ -756,7 +759,8 @@ def test_dropout_with_forget_around_or_inside_a_scan(is_inside):
     assert_array_equal(*plain(natively(masks)(np.ones((3, 50)))))
 
 
-@pytest.mark.parametrize("checkpoint", [False, pytest.param(True, marks=slow)])
+@pytest.mark.parametrize("checkpoint", [False, True])
+@slow
 def test_a_scan_draws_the_numbers_of_a_python_loop(checkpoint):
     def loss(m, w, x):
         def body(h, row):

@@ -74,9 +74,8 @@ def expression(rng, depth):
     return rng.choice([chain, scanned, scanned, repeated, branched, mapped])
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 24))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [*range(20), 39, 59])
 def test_a_random_program(seed):
     rng = random.Random(seed)
     program = expression(rng, 2 + seed % 2)

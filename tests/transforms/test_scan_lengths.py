@@ -26,7 +26,7 @@ def unrolled(body, h, length):
     return h, None
 
 
-@pytest.mark.parametrize("kind", [int, np.array])
+@pytest.mark.parametrize("kind", [int, pytest.param(np.array, marks=slow)])
 @pytest.mark.parametrize("checkpoint", [False, pytest.param(True, marks=slow)])
 def test_a_length_without_rows_compiles_once(kind, checkpoint):
     w, x = points()[0]
@@ -84,6 +84,7 @@ def test_padded_rows_add_nothing(reverse, checkpoint):
     assert compiled.step.compilations == 1
 
 
+@slow
 def test_a_long_scan_checkpoints_by_itself(monkeypatch):
     w, x = points()[0]
 

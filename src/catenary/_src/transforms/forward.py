@@ -10,13 +10,15 @@ from catenary._src.autograd.reverse.backward import ancestors_for_higher_orders
 from catenary._src.autograd.variable import Variable
 from catenary._src.base.checks import checked_count
 from catenary._src.base.config import force_backprop_mode
-from catenary._src.transforms.reverse import Recorded, bases
+from catenary._src.transforms.reverse import RecordedCall, standard_basis
 from catenary._src.transforms.taylor import Series
 from catenary._src.transforms.trees import bind_args, maybe_detach, or_zeros, with_module_of
 from catenary._src.transforms.vmap.runner import over_rows
 
 
-def _along(call: Recorded, vs: Sequence[Variable], orders: Sequence[int]) -> list[list[Variable]]:
+def _along(
+    call: RecordedCall, vs: Sequence[Variable], orders: Sequence[int]
+) -> list[list[Variable]]:
     """Return, for each of `orders`, that directional derivative of each output along `vs`."""
     ys = call.y.leaves
 
@@ -53,11 +55,11 @@ def derivatives(f: Callable[[Any], Any], x: Any, order: int, direction: Any = No
         [variable(8.), variable(12.), variable(12.), variable(6.), variable(0.)]
     """
     order = checked_count("derivatives: order", order, least=0)
-    call = Recorded("derivatives", f, x)
+    call = RecordedCall("derivatives", f, x)
     if direction is None:
-        direction = call.x.holding([1.0] * len(call.inputs))
-    vs = call.x.matching(direction, "derivatives: direction", broadcast=True)
-    return [call.value, *map(call.y.holding, _along(call, vs, range(1, order + 1)))]
+        direction = call.x.unflatten([1.0] * len(call.inputs))
+    vs = call.x.flatten_like(direction, "derivatives: direction", broadcast=True)
+    return [call.value, *map(call.y.unflatten, _along(call, vs, range(1, order + 1)))]
 
 
 def jvp(
@@ -81,9 +83,9 @@ def jvp(
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp: primals and tangents must be tuples, with an item for each argument")
-    call = Recorded("jvp", lambda xs: f(*xs), tuple(primals), has_aux)
-    (slopes,) = _along(call, call.x.matching(tuple(tangents), "jvp: tangents"), [1])
-    return call.value, call.y.holding(slopes), *call.aux
+    call = RecordedCall("jvp", lambda xs: f(*xs), tuple(primals), has_aux)
+    (slopes,) = _along(call, call.x.flatten_like(tuple(tangents), "jvp: tangents"), [1])
+    return call.value, call.y.unflatten(slopes), *call.aux
 
 
 def laplacian(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
@@ -107,15 +109,17 @@ def laplacian(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callab
     """
 
     def transformed(*args: Any, **kwargs: Any) -> Any:
-        call = Recorded("laplacian", *bind_args("laplacian", f, argnums, args, kwargs))
+        call = RecordedCall("laplacian", *bind_args("laplacian", f, argnums, args, kwargs))
         if not call.inputs:
             raise ValueError("laplacian: the argument holds no arrays")
 
         def sums() -> list[Variable]:
-            return over_rows(lambda vs: _along(call, vs, [2])[0], bases(call.inputs), add_up=True)
+            return over_rows(
+                lambda vs: _along(call, vs, [2])[0], standard_basis(call.inputs), add_up=True
+            )
 
         # Wrap all the rows in one pass. A NaN check for each row would force each to be computed
         # separately.
-        return call.y.holding(maybe_detach(differentiate(sums, iter)))
+        return call.y.unflatten(maybe_detach(differentiate(sums, iter)))
 
     return with_module_of(f, transformed)

@@ -124,7 +124,7 @@ def odeint(
     times = _vector_of_times(times, first)
 
     def slope(t: Variable, y: Variables) -> list[Variable]:
-        result = Tree(f(as_dtype(t, first.dtype), start.holding(y)), "odeint: y")
+        result = Tree(f(as_dtype(t, first.dtype), start.unflatten(y)), "odeint: y")
         require_alike(start, result, "in y0", "in the result of f")
         return result.leaves
 
@@ -153,7 +153,7 @@ def odeint(
             loop = Scan(cross, f, reverse=False, checkpoint=False)
             _, later = loop.one_loop(carries, ends, len(times) - 1, None, saves_memory=True)
         rows = [concat(pair, 0) for pair in zip(rows, later, strict=True)]
-    return start.holding(rows)
+    return start.unflatten(rows)
 
 
 def _vector_of_times(times: Any, like: Variable) -> Variable:

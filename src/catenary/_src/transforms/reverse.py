@@ -23,7 +23,7 @@ from catenary._src.transforms.trees import (
 from catenary._src.transforms.vmap.runner import over_rows
 
 
-class Recorded:
+class RecordedCall:
     """One call of a function on a tree, recorded with a fresh graph node for each input leaf.
 
     The fresh nodes keep a derivative with respect to the inputs separate from any enclosing
@@ -35,11 +35,13 @@ class Recorded:
         with force_backprop_mode(), using_modes(needs_graph=True):
             self.inputs = [independent(leaf) for leaf in self.x.leaves]
             with transforming(x.node for x in self.inputs):
-                y, aux = split_aux(name, f(self.x.holding(self.inputs)), has_aux)
+                y, aux = split_aux(name, f(self.x.unflatten(self.inputs)), has_aux)
         self.y = Tree(y, f"{name}: the result", floats=True)
-        self.value, self.aux = maybe_detach((self.y.holding(self.y.leaves), aux))
+        self.value, self.aux = maybe_detach((self.y.unflatten(self.y.leaves), aux))
 
-    def pull(self, ys: Sequence[Variable], gs: Sequence[Variable | None]) -> list[Variable]:
+    def backpropagate(
+        self, ys: Sequence[Variable], gs: Sequence[Variable | None]
+    ) -> list[Variable]:
         """Backpropagate the cotangents `gs` from `ys`. Return a gradient for each input leaf."""
         found = backward.grad(ys, self.inputs, gs, enable_double_backprop=config.enable_backprop)
         return list(or_zeros(found, self.inputs))
@@ -47,15 +49,15 @@ class Recorded:
     def gradient(self, name: str) -> Any:
         ys = self.y.leaves
         if not self.y.structure.is_leaf() or ys[0].size != 1:
-            found = self.y.holding([y.shape for y in ys])
+            found = self.y.unflatten([y.shape for y in ys])
             raise TypeError(
                 f"{name}: the function must return one number, but the result has the shape "
                 f"{found}. Sum it, pass has_aux=True, or use jacobian."
             )
-        return self.x.holding(self.pull(ys, [None]))
+        return self.x.unflatten(self.backpropagate(ys, [None]))
 
 
-def bases(leaves: Sequence[Variable]) -> list[Variable]:
+def standard_basis(leaves: Sequence[Variable]) -> list[Variable]:
     """Return the standard basis of all the leaves taken as one vector, split by leaf.
 
     The part for a leaf `x` has the shape `(total size, *x.shape)`.
@@ -91,7 +93,7 @@ def value_and_grad(
 
     def transformed(*args: Any, **kwargs: Any) -> Any:
         name = "value_and_grad"
-        call = Recorded(name, *bind_args(name, f, argnums, args, kwargs), has_aux)
+        call = RecordedCall(name, *bind_args(name, f, argnums, args, kwargs), has_aux)
         return (call.value, *call.aux) if has_aux else call.value, call.gradient(name)
 
     return with_module_of(f, transformed)
@@ -119,7 +121,7 @@ def grad(
     """
 
     def transformed(*args: Any, **kwargs: Any) -> Any:
-        call = Recorded("grad", *bind_args("grad", f, argnums, args, kwargs), has_aux)
+        call = RecordedCall("grad", *bind_args("grad", f, argnums, args, kwargs), has_aux)
         return (call.gradient("grad"), *call.aux) if has_aux else call.gradient("grad")
 
     return with_module_of(f, transformed)
@@ -143,11 +145,11 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
         >>> pullback(10.0)
         (variable(50.), variable(20.))
     """
-    call = Recorded("vjp", lambda xs: f(*xs), primals, has_aux)
+    call = RecordedCall("vjp", lambda xs: f(*xs), primals, has_aux)
 
     def pullback(cotangent: Any) -> Any:
-        gs = call.y.matching(cotangent, "vjp: cotangent")
-        return call.x.holding(call.pull(call.y.leaves, gs))
+        gs = call.y.flatten_like(cotangent, "vjp: cotangent")
+        return call.x.unflatten(call.backpropagate(call.y.leaves, gs))
 
     return call.value, pullback, *call.aux
 
@@ -176,13 +178,13 @@ def jacobian(
     """
 
     def transformed(*args: Any, **kwargs: Any) -> Any:
-        call = Recorded("jacobian", *bind_args("jacobian", f, argnums, args, kwargs), has_aux)
+        call = RecordedCall("jacobian", *bind_args("jacobian", f, argnums, args, kwargs), has_aux)
 
         def blocks(y: Variable) -> Any:
-            rows = over_rows(lambda gs: call.pull([y], gs), bases([y]))
-            return call.x.holding([reshaped(row, y.shape + row.shape[1:]) for row in rows])
+            rows = over_rows(lambda gs: call.backpropagate([y], gs), standard_basis([y]))
+            return call.x.unflatten([reshaped(row, y.shape + row.shape[1:]) for row in rows])
 
-        result = call.y.holding(map(blocks, call.y.leaves))
+        result = call.y.unflatten(map(blocks, call.y.leaves))
         return (result, *call.aux) if has_aux else result
 
     return with_module_of(f, transformed)
@@ -228,5 +230,5 @@ def hvp(f: Callable[[Any], Any], x: Any, v: Any) -> Any:
         >>> ct.func.hvp(lambda x: F.sum(x**3), x, v)
         variable([6., 6.])
     """
-    call = Recorded("hvp", lambda x: Recorded("hvp", f, x).gradient("hvp"), x)
-    return call.x.holding(call.pull(call.y.leaves, call.x.matching(v, "hvp: v")))
+    call = RecordedCall("hvp", lambda x: RecordedCall("hvp", f, x).gradient("hvp"), x)
+    return call.x.unflatten(call.backpropagate(call.y.leaves, call.x.flatten_like(v, "hvp: v")))

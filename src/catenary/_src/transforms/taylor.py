@@ -43,7 +43,7 @@ from catenary._src.functions.math.power import PowerTerm, ScalarPower
 from catenary._src.functions.math.selection import where
 from catenary._src.transforms.loops.nodes import Loop, LoopBuilder, or_zero
 from catenary._src.transforms.repeated import inside
-from catenary._src.transforms.vmap.nodes import Mapped, Results
+from catenary._src.transforms.vmap.nodes import Mapped, MappedResults
 
 #: A derivative. None means that this derivative and all higher ones are zero.
 Term: TypeAlias = Variable | None
@@ -247,7 +247,7 @@ class Series:
                     None if term is None else inside(function.subtrace, term, by_row)
                 ]
             exits = [(inner.derivative(y, k), by_row) for y, by_row in function.exits]
-            results = Results(function.subtrace, exits)
+            results = MappedResults(function.subtrace, exits)
         return results.outside()
 
     def _looped(self, loop: Loop, terms: list[Term], k: int) -> list[Term]:

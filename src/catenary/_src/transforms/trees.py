@@ -48,11 +48,11 @@ class Tree:
             raise TypeError(f"{self.name(index)} is a {kind}, not an array, a number or a Variable")
         return variable(self.root_name, leaf)
 
-    def holding(self, leaves: Iterable[Any]) -> Any:
+    def unflatten(self, leaves: Iterable[Any]) -> Any:
         """Build a tree with this structure from the given leaves."""
         return self.structure.unflatten(leaves)
 
-    def matching(self, tree: Any, name: str, broadcast: bool = False) -> list[Variable]:
+    def flatten_like(self, tree: Any, name: str, broadcast: bool = False) -> list[Variable]:
         """Flatten a tree of tangents or cotangents, and match each leaf's shape and dtype here."""
         other = Tree(tree, name)
         if other.structure != self.structure:

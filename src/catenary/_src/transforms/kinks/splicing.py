@@ -26,7 +26,7 @@ from catenary._src.transforms.kinks import rules
 from catenary._src.transforms.kinks.nodes import Corrected
 from catenary._src.transforms.kinks.terms import Term
 from catenary._src.transforms.loops.nodes import Loop
-from catenary._src.transforms.vmap.nodes import Mapped, Results
+from catenary._src.transforms.vmap.nodes import Mapped, MappedResults
 
 #: The functions that have their correction, or need none.
 _finished: weakref.WeakSet[FunctionNode] = weakref.WeakSet()
@@ -137,7 +137,7 @@ class _Sweep:
                 for term in terms
                 for x in (term.scale, *term.squares)
             }
-            results = Results(function.subtrace, [(x, True) for x in parts.values()])
+            results = MappedResults(function.subtrace, [(x, True) for x in parts.values()])
         function.find_inputs()
         outer = dict(zip(parts, results.outside(), strict=True))
 

@@ -60,7 +60,7 @@ def scan(
 
     def step(carries: Variables, rows: Variables) -> tuple[list[Variable], list[Variable]]:
         nonlocal first
-        result = body(state.holding(carries), inputs.holding(rows))
+        result = body(state.unflatten(carries), inputs.unflatten(rows))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("scan: the body must return a pair (carry, y). Use None for no y.")
         carry, y = Tree(result[0], "scan: carry"), Tree(result[1], "scan: y")
@@ -71,7 +71,7 @@ def scan(
     with keeping_graphs():
         loop = Scan(step, body, reverse, checkpoint and config.enable_backprop)
         carries, ys = loop.run(state.leaves, inputs.leaves, length)
-    return state.holding(carries), first.holding(ys)
+    return state.unflatten(carries), first.unflatten(ys)
 
 
 def scan_leaves(
@@ -112,11 +112,11 @@ def while_loop(
     state = Tree(init, "while_loop: state")
 
     def test(leaves: Variables) -> Variable:
-        flag = condition(state.holding(leaves))
+        flag = condition(state.unflatten(leaves))
         return _scalar("while_loop: the condition", flag, "boolean", is_boolean)
 
     def step(carries: Variables, _: Variables) -> tuple[list[Variable], list[Variable]]:
-        following = Tree(body(state.holding(carries[1:])), "while_loop: state")
+        following = Tree(body(state.unflatten(carries[1:])), "while_loop: state")
         require_alike(state, following, "in init", "after the body")
         return [test(following.leaves), *following.leaves], []
 
@@ -133,7 +133,7 @@ def while_loop(
         raise RuntimeError(
             f"while_loop: the condition still holds after {max_steps} steps. Raise max_steps."
         )
-    return state.holding(carries[1:])
+    return state.unflatten(carries[1:])
 
 
 def cond(
@@ -165,7 +165,7 @@ def cond(
     results: list[Tree] = []
 
     def call(function: Callable[..., Any]) -> list[Variable]:
-        results.append(Tree(function(*inputs.holding(inputs.leaves)), "cond: result"))
+        results.append(Tree(function(*inputs.unflatten(inputs.leaves)), "cond: result"))
         return results[-1].leaves
 
     with keeping_graphs():
@@ -176,7 +176,7 @@ def cond(
             b = traced.branch(lambda *_: ([], call(if_false)), if_false, wrap(~raw_array(flag)))
             require_alike(results[0], results[1], "from if_true", "from if_false")
             ys = [Where()(flag, *pair) for pair in zip(a, b, strict=True)]
-    return results[0].holding(ys)
+    return results[0].unflatten(ys)
 
 
 def keeping_graphs() -> using_modes:
@@ -216,7 +216,7 @@ def _length(xs: Tree, length: Any) -> Any:
 def _scalar(name: str, value: Any, kind: str, accepts: Callable[[Any], bool]) -> Variable:
     tree = Tree(value, name)
     if not tree.structure.is_leaf() or tree.leaves[0].size != 1:
-        shapes = tree.holding([x.shape for x in tree.leaves])
+        shapes = tree.unflatten([x.shape for x in tree.leaves])
         raise TypeError(f"{name} must be one {kind}, but has the shape {shapes}")
     if not accepts(tree.leaves[0].dtype):
         raise TypeError(f"{name} must be one {kind}, but has the dtype {tree.leaves[0].dtype}")

@@ -37,11 +37,11 @@ class Mapped(Repeated):
                     roots.append(node)
                     seeds.append(inside(self.subtrace, g, by_row))
             found = propagate(self.functions, roots, seeds, {node for node, _ in wanted})
-            results = Results(self.subtrace, [(found.get(node), row) for node, row in wanted])
+            results = MappedResults(self.subtrace, [(found.get(node), row) for node, row in wanted])
         return results.outside()
 
 
-class Results:
+class MappedResults:
     """Converts Variables of the inner graph to batched Variables of the outer graph.
 
     Create the object inside the `vmap` scope, and call `outside` after leaving the scope.

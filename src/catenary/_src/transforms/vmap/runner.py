@@ -25,7 +25,7 @@ from catenary._src.functions.array.joining import separate, stack
 from catenary._src.functions.array.shape import SumTo
 from catenary._src.reporting.reporter import collecting, report
 from catenary._src.transforms.repeated import RowInput
-from catenary._src.transforms.vmap.nodes import Results
+from catenary._src.transforms.vmap.nodes import MappedResults
 
 #: Takes one row of each batch, and returns its results.
 Body = Callable[[Sequence[Variable]], Sequence[Variable]]
@@ -70,7 +70,7 @@ def _vectorised(body: Body, batches: Sequence[Variable], add_up: bool) -> list[V
     with examples.entered():
         with collecting() as reports:
             ys = body([RowInput(examples)(x) for x in batches])
-        results = Results(examples, [(y, not add_up) for y in ys])
+        results = MappedResults(examples, [(y, not add_up) for y in ys])
         nests: Any = [values for values, _ in reports]
         means: Any = optree.tree_map(mean, nests)
     for values, (_, observer) in zip(means, reports, strict=True):

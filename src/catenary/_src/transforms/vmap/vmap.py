@@ -66,7 +66,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
         def body(rows: Sequence[Variable]) -> list[Variable]:
             nonlocal output
-            chosen = zip(axes, parts, inputs.holding(rows), strict=True)
+            chosen = zip(axes, parts, inputs.unflatten(rows), strict=True)
             arguments = structure.unflatten([x if i is None else y for i, x, y in chosen])
             with using_modes(needs_graph=True), _without_draws(generators):
                 result = f(*arguments, **kwargs)
@@ -80,7 +80,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             raise TypeError("vmap: out_axes must hold integers, not None")
         outputs = Tree(results, "vmap: the result")
         moved = map(_moved, outputs.leaves, [0] * len(stacked), _for_each_leaf(places, outputs))
-        return shell.unflatten(outputs.holding(moved))
+        return shell.unflatten(outputs.unflatten(moved))
 
     return with_module_of(f, mapped)
 

@@ -18,8 +18,8 @@ from catenary._src.compiler.trace.rules.registry import (
     Fixed,
     as_node,
     axes_of,
+    broadcast_as_assigned,
     concrete,
-    fitted,
     lowers,
 )
 from catenary._src.compiler.trace.tracer import astype
@@ -65,7 +65,7 @@ def _ones_like(y: Any, a: Any, *_: Fixed, **__: Fixed) -> Node:
 
 @lowers(numpy.full)
 def _full(y: Any, shape: Fixed, fill_value: Any, *_: Fixed, **__: Fixed) -> Node:
-    return fitted(as_node(fill_value, y.dtype), y.shape)
+    return broadcast_as_assigned(as_node(fill_value, y.dtype), y.shape)
 
 
 @lowers(numpy.full_like)

@@ -99,7 +99,7 @@ def holds_traced(x: Any) -> bool:
     return type(x) in (Tracer, HostScalar)
 
 
-def fitted(node: Node, shape: Shape) -> Node:
+def broadcast_as_assigned(node: Node, shape: Shape) -> Node:
     """Broadcast `node` to `shape` as an assignment does, dropping extra leading axes of 1."""
     extra = max(len(node.shape) - len(shape), 0)
     return build.broadcast(build.reshape(node, node.shape[extra:]), shape)

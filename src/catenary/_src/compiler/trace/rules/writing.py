@@ -25,7 +25,12 @@ from catenary._src.compiler.trace.rules.indexing import (
     select,
     without_masks,
 )
-from catenary._src.compiler.trace.rules.registry import as_node, concrete, fitted, writes
+from catenary._src.compiler.trace.rules.registry import (
+    as_node,
+    broadcast_as_assigned,
+    concrete,
+    writes,
+)
 from catenary._src.compiler.trace.rules.ufuncs import Method
 from catenary._src.compiler.trace.tracer import Tracer
 
@@ -43,7 +48,7 @@ def _assign(x: Tracer, index: Any, node: Node, perform: Any, add: bool) -> None:
     parts = parts_of(index)
     if all(map(is_basic, parts)):
         target = _viewed(x, parts)
-        target._write(fitted(node, target.shape), perform, add)
+        target._write(broadcast_as_assigned(node, target.shape), perform, add)
     elif not numpy.size(x._value[map_leaves(concrete, index)]):
         x[index]  # the read checks the bounds, and that the selection stays empty
     else:
@@ -60,7 +65,7 @@ def _viewed(x: Tracer, parts: tuple[Any, ...]) -> Tracer:
 def _scatter(base: Node, selection: Selection, node: Node, add: bool) -> Node:
     """`base`, which has the shape of `selection.source`, with `node` stored or added there."""
     _, table, rows, shape, order = selection
-    values = fitted(node, tuple(shape[axis] for axis in order))
+    values = broadcast_as_assigned(node, tuple(shape[axis] for axis in order))
     values = build.permute(values, numpy.argsort(order).tolist())
     inputs = (
         build.reshape(base, table),
@@ -91,7 +96,7 @@ def _setitem(x: Tracer, index: Any, value: Any) -> None:
         rest = x.shape[len(mask.shape) :]
         if node.size == 1 or len(node.shape) <= len(rest):  # all positions get the same value
             mask = build.reshape(mask, mask.shape + (1,) * len(rest))
-            x._write(apply(Op.WHERE, mask, fitted(node, rest), x._node()), perform)
+            x._write(apply(Op.WHERE, mask, broadcast_as_assigned(node, rest), x._node()), perform)
             return
     _assign(x, index, node, perform, add=False)
 
@@ -138,7 +143,7 @@ def _add_scattered(total: Tracer, index: tuple[Any, ...], values: Any) -> None:
 @writes(numpy.copyto)
 def _copyto(dst: Tracer, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     perform = _dry_run(numpy.copyto, dst, src, casting, where)
-    node = fitted(as_node(src, dst.dtype), dst.shape)
+    node = broadcast_as_assigned(as_node(src, dst.dtype), dst.shape)
     if where is not True:
         node = apply(Op.WHERE, as_node(where, build.BOOL), node, dst._node())
     dst._write(node, perform)
