@@ -14,7 +14,7 @@ from catenary._src.compiler.cpu.program import Program
 from catenary._src.compiler.cpu.runtime.compilation import Compilation
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.build import apply
-from catenary._src.compiler.ir.graph import Graph
+from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.interpreter import interpret
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.passes.pipeline import optimize
@@ -97,6 +97,13 @@ def test_no_function_grows_with_the_program(program):
         )
 
     assert longest(200) < 1.2 * longest(100)
+
+
+def test_the_lookups_of_many_time_steps_share_their_code():
+    rows = [given(i + 1, (5,), "i8") for i in range(9)]
+    graph = Graph(tuple(Node(Op.TAKE, (X, x), (5, 16), X.dtype) for x in rows))
+    text = module.module_text(make_plan(graph, target.host()), target.host())
+    assert len(re.findall(r'^define .*@"rows', text, re.MULTILINE)) == 1
 
 
 @pytest.mark.parametrize("low_limits", [1], indirect=True)

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy
@@ -26,7 +26,7 @@ from catenary._src.compiler.cpu.codegen.indexing import emit_indexing
 from catenary._src.compiler.cpu.codegen.loops import emit_loop
 from catenary._src.compiler.cpu.codegen.outlining import in_pieces, stop_if_zero
 from catenary._src.compiler.cpu.codegen.repeats import RepeatWriter
-from catenary._src.compiler.cpu.codegen.stage_table import StageTable
+from catenary._src.compiler.cpu.codegen.stage_table import StageTable, kernel_form
 from catenary._src.compiler.cpu.gemm.gemm import emit_gemm, geometry_of
 from catenary._src.compiler.cpu.gemm.microkernels import emit_microkernel
 from catenary._src.compiler.cpu.gemm.products import Gemm
@@ -88,7 +88,7 @@ class _ModuleWriter:
     def __init__(self, plan: CpuPlan, target: Target, timed: bool) -> None:
         self.plan, self.target, self.timed = plan, target, timed
         self.numbers = {kernel: i for i, kernel in enumerate(plan.kernels)}
-        self.module = ir.Module()
+        self.module, self.indexing = ir.Module(), dict[Hashable, Value]()
         self.rows_held = functools.cache(lambda stage: rows_held(stage.runs, stage.tile))
         self.loop = functools.cache(functools.partial(emit_loop, self.module, target))
         microkernel = functools.cache(functools.partial(emit_microkernel, self.module, target))
@@ -300,7 +300,10 @@ class _ModuleWriter:
             return self.gemm(geometry_of(kernel, row_counts))
         if isinstance(kernel, Convolution):
             return self.convolution(kernel.form, row_counts, len(kernel.reads))
-        return emit_indexing(self.module, self.target, kernel, self.loop)
+        form = kernel_form(kernel), *(buffer.dtype for buffer in kernel.buffers)
+        if form not in self.indexing:
+            self.indexing[form] = emit_indexing(self.module, self.target, kernel, self.loop)
+        return self.indexing[form]
 
 
 def _entry(code: Emitter, number: int, kind: Value = POINTER) -> Value:

@@ -70,17 +70,18 @@ class StageTable:
         return self._functions[key], buffers
 
 
+def kernel_form(kernel: Kernel) -> Hashable:
+    """A key that is equal for kernels which differ only in their buffers."""
+    own = [value for name, value in vars(kernel).items() if name not in _COMMON_FIELDS]
+    views = [view for _, view in kernel.accesses]
+    return type(kernel), kernel.may_cancel, len(kernel.reads), *views, *own
+
+
 def _form(stage: Stage, numbers: dict[Buffer, int], plan: CpuPlan) -> Hashable:
     """Everything that decides a stage's code, with `numbers` in place of its buffers."""
     kernels = [
-        (
-            type(kernel),
-            (kernel in stage.wide, kernel in stage.starts, kernel.may_cancel, len(kernel.reads)),
-            *(numbers[buffer] for buffer in kernel.buffers),
-            *(view for _, view in kernel.accesses),
-            *(value for name, value in vars(kernel).items() if name not in _COMMON_FIELDS),
-        )
-        for kernel in stage.kernels
+        (kernel_form(k), k in stage.wide, k in stage.starts, *map(numbers.get, k.buffers))
+        for k in stage.kernels
     ]
     buffers = [
         (b.size, b.dtype, b.source is None, b.is_counter, plan.local.get(b)) for b in numbers
