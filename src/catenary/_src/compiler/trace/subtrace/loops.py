@@ -4,7 +4,7 @@ Each entry into the subtrace may add carries, and `close` then builds one LOOP f
 loop is the user's, and later ones are its derivatives. A later loop reads the values of an earlier
 one from that loop's stacks, or computes them again from the stacked carries.
 
-| | Batched: `scan` | Sequential: `while_loop`, `cond`, a checkpointed `scan` |
+| | Batched: `scan` | Sequential: `while_loop` and all loops around it, `cond`, a checkpoint |
 |---|---|---|
 | The LOOP computes | What its carries need | Everything, so skipped iterations add nothing |
 | Stacks and sums | Follow it, for all iterations at once | Are its results |
@@ -81,6 +81,7 @@ class LoopTrace(Subtrace):
         self._initial: dict[Node, Node] = {}
         self._unbound_keys: list[Node] = []
         self._is_own: dict[Node, bool] = {}
+        self._enclosing, self._has_closed = self._recording.subtraces, False
         self._line = user_line()
         self._recording.begin_loop(self._line)
         self._recording.has_branches |= is_sequential
@@ -190,6 +191,9 @@ class LoopTrace(Subtrace):
         Returns:
             The final value of each carry, and the result for each exit.
         """
+        self._has_closed = True
+        if condition is not None:
+            self._make_enclosing_loops_sequential()
         if self._unbound_keys:
             self._bind_keys(reverse)
         pairs = [(self._node(x), self._node(y)) for x, y in carries]
@@ -206,6 +210,12 @@ class LoopTrace(Subtrace):
         ]
         samples = [numpy.zeros_like(y) if self._is_skipped else y for y, _ in exits]
         return ends, list(map(self._result, nodes, samples))
+
+    def _make_enclosing_loops_sequential(self) -> None:
+        """A batched loop would hold this while loop's room for `max_steps` in each iteration."""
+        for outer in self._enclosing:
+            if isinstance(outer, LoopTrace) and not outer._has_closed:
+                outer._is_sequential = True
 
     def _finish(self) -> None:
         if len(self._recording.checks) > self._first_check:
@@ -244,11 +254,14 @@ class LoopTrace(Subtrace):
         body.stacks = [y for y, by_row in wanted if by_row]
         body.checks = self._take_checks()
         parts = needs_first([y for y, by_row in wanted if not by_row], self._summands)
+        # Decide these now: once the loop has saved a node, it no longer splits.
+        factors = {part: self._factors(part) for part in parts}
+        summands = {part: self._summands(part) for part in parts}
         accumulators = {}
         for part in parts:
-            if factors := self._factors(part):
-                body.stacks += factors
-            elif not self._summands(part) and part.uniform_value != 0:
+            if factors[part]:
+                body.stacks += factors[part]
+            elif not summands[part] and part.uniform_value != 0:
                 accumulators[part] = self._accumulate(body, part)
         count = None if flag is None else self._accumulate(body, build.constant(1, build.INDEX))
         inside = self._find_boundary(body)
@@ -259,14 +272,14 @@ class LoopTrace(Subtrace):
             self._trips = finals[count]
         sums = BatchGraph(self.size)
         for part in parts:
-            for factor in self._factors(part):
+            for factor in factors[part]:
                 sums.assign(factor, stacks[factor])
         totals: dict[Node, Node] = {}
         for part in parts:
             if part in accumulators:
                 totals[part] = build.cast(finals[accumulators[part]], part.dtype)
-            elif self._factors(part):
-                totals[part] = sums.contracted(part, *map(totals.__getitem__, self._summands(part)))
+            elif factors[part]:
+                totals[part] = sums.contracted(part, *map(totals.__getitem__, summands[part]))
             else:
                 totals[part] = part.with_inputs(totals.get(x, x) for x in part.inputs)
         return finals, [stacks[y] if by_row else totals[y] for y, by_row in wanted]
@@ -342,6 +355,10 @@ class LoopTrace(Subtrace):
         carries: Sequence[Node] | None = None,
     ) -> tuple[dict[Node, Node], dict[Node, Node]]:
         """Build the LOOP, with stacks of `carries` (all by default) and `saved` for later loops."""
+        # A derivative that is taken inside another subtrace, such as the `vmap` of a Laplacian, has
+        # stacks that exist only there. It may stack no value that a loop outside could want.
+        if self._recording.subtraces[:-1] != self._enclosing:
+            saved = []
         saved = [*(body.carries if carries is None else carries), *saved]
         body.stacks += saved
         lines = self._recording.lines
@@ -359,7 +376,13 @@ def _worth_saving(inside: list[Node], also: set[Node]) -> list[Node]:
     """The nodes of a body to stack in case they are needed later. Unused stacks are pruned."""
     saved = [x for x in inside if x.op in _COSTLY or x in also]
     saved += [y for x in inside if x.op in MULTIPLE_RESULTS for y in results_of(x)]
-    return [x for x in saved if x.size and x.varies]
+    return [x for x in saved if x.size and x.varies and not _is_from_while_loop(x)]
+
+
+def _is_from_while_loop(node: Node) -> bool:
+    """Saving the results of a while loop would copy its room for `max_steps` states."""
+    source = node.inputs[0] if node.op is Op.RESULT else node
+    return source.op is Op.LOOP and source.detail.condition is not None
 
 
 def _viewed(node: Node) -> Node:
