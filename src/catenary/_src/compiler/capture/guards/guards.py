@@ -71,10 +71,10 @@ def _looped(layout: Layout, constants: dict[str, Any]) -> Iterator[str]:
     depths, tables = [0], collections.defaultdict(list)
     for slot in layout[1:]:
         owners = _owners(slot)
-        depths.append(1 + max((depths[x] for x in owners), default=0))
+        depths.append(1 + max(depths[x] for x in owners))
         owner = "*map(found.__getitem__, p)" if slot.operands else "found[p]"
         group = slot.kind is Kind.ALIAS, depths[-1], _source(slot, layout), owner, _failure(slot)
-        tables[group].append((slot.number, slot.operands or max(owners, default=0), *_row(slot)))
+        tables[group].append((slot.number, owners if slot.operands else owners[0], *_row(slot)))
     yield f" found = [v0] * {len(layout)}"
     for i, (*_, source, owner, failure) in enumerate(groups := sorted(tables)):
         constants[f"table{i}"] = tables[groups[i]]
@@ -86,7 +86,7 @@ def _looped(layout: Layout, constants: dict[str, Any]) -> Iterator[str]:
 
 def _owners(slot: Slot) -> tuple[int, ...]:
     """Return the numbers of the slots from whose values a slot's value is read."""
-    return slot.operands or ((slot.parent.number,) if slot.parent else ())
+    return slot.operands or (slot.parent.number if slot.parent else 0,)
 
 
 def _row(slot: Slot) -> tuple[Any, ...]:

@@ -199,13 +199,15 @@ class Reads:
     def read_numpy_settings(self) -> None:
         """Guard the settings that any step depends on. Native code cannot trap an overflow."""
         traps, state = numpy_settings.traps_errors, numpy_settings.ERROR_STATE
-        self.guard("whether numpy.errstate traps errors", traps, variable=state)
+        self.guard("the way that NumPy treats an overflow", traps, variable=state)
         self.read_print_options(numpy_settings.scalar_format)
         if traps():
             self.stay_eager("runs under a numpy.errstate that does more than warn")
 
     def read_print_options(self, options: Callable[[], object]) -> None:
-        self.guard("NumPy's print format", options, variable=numpy_settings.PRINT_OPTIONS)
+        self.guard(
+            "the way that NumPy prints numbers", options, variable=numpy_settings.PRINT_OPTIONS
+        )
 
     def read_arguments(self) -> None:
         """Check the values that the step can reach without loading a name, such as arguments."""
