@@ -1,7 +1,10 @@
 """Compiled loops inside other loops and transforms, against the same program in plain Python."""
 
+import functools
+import itertools
 import math
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -75,3 +78,67 @@ def test_a_while_loop_in_a_scan_has_room_for_max_steps_only_once(is_in_branch):
         assert_allclose(step(*args).array, slope(PYTHON, *args).array)
     shapes = re.findall(r"\[([\d, ]+)\]", step.graph())
     assert max(math.prod(map(int, shape.split(","))) for shape in shapes) == most * width
+
+
+def counting(values):
+    def advance():
+        values[0] += 1
+        return values[0]
+
+    return advance
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: iter(range(9)).__next__,
+        lambda: functools.partial(next, (i * i for i in range(9))),
+        lambda: functools.partial(next, itertools.cycle([1, 2])),
+        lambda: (rng := np.random.default_rng(0)) and (lambda: rng.normal()),
+        lambda: counting(bytearray(1)),
+        lambda: counting(np.array([0], object)),
+    ],
+    ids=["range", "generator", "cycle", "random", "bytes", "objects"],
+)
+def test_state_that_the_step_makes_advances_in_each_iteration(make):
+    def sums(loops, xs):
+        advance = make()
+        return loops.scan(lambda h, x: (h + x * advance(), h), np.zeros(()), ct.as_variable(xs))[1]
+
+    step = ct.compile(lambda xs: sums(OURS, xs))
+    with pytest.warns(ct.CompileWarning, match="inside scan"):
+        found = [(step(xs), xs) for xs in RNG.normal(size=(3, 5))]
+    for ys, xs in found:
+        assert_allclose(ys.array, sums(PYTHON, xs).array)
+
+
+@pytest.mark.parametrize("cut", [ct.Variable.unchain, ct.Variable.unchain_backward])
+def test_a_body_that_unchains_its_carry(cut):
+    def slope(loops, xs):
+        w = ct.Variable(np.array(0.7))
+
+        def body(h, x):
+            cut(h)
+            return F.sin(h * w + x), h * w
+
+        ys = loops.scan(body, ct.Variable(np.ones(())), ct.as_variable(xs))[1]
+        return ct.grad([F.sum(ys)], [w])[0]
+
+    step = ct.compile(lambda xs: slope(OURS, xs))
+    with pytest.warns(ct.CompileWarning, match="unchains a carry inside scan"):
+        found = [(step(xs), xs) for xs in RNG.normal(size=(3, 5))]
+    for gradient, xs in found:
+        assert_allclose(gradient.array, slope(PYTHON, xs).array)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives address space beyond memory")
+@pytest.mark.parametrize("most", [10**7, sys.maxsize])
+def test_room_for_max_steps_may_exceed_the_memory(most):
+    def slope(loops, x):
+        is_small = lambda h: h.array.max() < 20  # noqa: E731
+        return grad(lambda x: F.sum(loops.while_loop(is_small, lambda h: h * h + 1, x, most)))(x)
+
+    step = natively(lambda x: slope(OURS, x))
+    for x in RNG.uniform(size=(2, 10_000)):
+        assert_allclose(step(x).array, slope(PYTHON, x).array)

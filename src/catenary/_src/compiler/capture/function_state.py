@@ -11,7 +11,13 @@ from catenary._src.autograd.variable import Variable, wrap
 from catenary._src.base.modes import modes
 from catenary._src.base.user_frames import user_line
 from catenary._src.compiler.capture.discovery.discovery import discover
-from catenary._src.compiler.capture.discovery.slots import Layout
+from catenary._src.compiler.capture.discovery.foreign import StateReader
+from catenary._src.compiler.capture.discovery.slots import (
+    Layout,
+    Slot,
+    changed_bytes,
+    changed_foreign_state,
+)
 from catenary._src.compiler.capture.eager import reachable
 from catenary._src.compiler.capture.effects.bindings import Bindings, Change
 from catenary._src.compiler.capture.effects.snapshot import Backup
@@ -23,6 +29,8 @@ from catenary._src.compiler.trace.tracer import Tracer
 
 #: Assignments to attributes or items, each paired with the object assigned to.
 Assignments = list[tuple[Any, Change]]
+
+_GENERATOR_STATE = StateReader((), lambda _: False)
 
 
 class FunctionState(Backup):
@@ -57,12 +65,19 @@ def invalidate(assignments: Assignments) -> None:
 
 @contextlib.contextmanager
 def refusing_assignments(loop: LoopTrace, functions: Any) -> Iterator[None]:
-    """Give up tracing `loop` if the block assigns to state that `functions` can reach.
+    """Give up tracing `loop` if the block changes state that `functions` can reach.
 
-    A traced body runs once, so its assignments would not be those of the iterations.
+    A traced body runs once, so its changes would not be those of the iterations.
     """
     layout, values = _discover(functions)
     bindings = Bindings(layout, values)
+    if iterator := _local_iterator(layout, values):
+        loop.refuse(f"uses the iterator {iterator.name}")
+    generators = {
+        slot: _GENERATOR_STATE.read(x)
+        for slot, x in zip(layout, values, strict=True)
+        if issubclass(type(x), GENERATORS)
+    }
     try:
         yield
     finally:
@@ -71,6 +86,23 @@ def refusing_assignments(loop: LoopTrace, functions: Any) -> Iterator[None]:
     if changes:
         owner, place, key, _, _ = changes[0]
         loop.refuse(f"changes {owner.name if place is None else repr(key)}")
+    drawn = (x for x, old in generators.items() if _GENERATOR_STATE.read(values[x.number]) != old)
+    hidden = changed_foreign_state(layout, values) or changed_bytes(layout, values)
+    if changed := hidden or next(drawn, None):
+        loop.refuse(f"changes {changed.name}")
+
+
+def _local_iterator(layout: Layout, values: tuple[Any, ...]) -> Slot | None:
+    """Find an iterator that the step has made. Nothing can tell whether a body advances it.
+
+    The step's own trace notices any use of one that is older.
+    """
+    recording: Any = modes.trace
+    older = set(map(id, recording.registers))
+    hidden = ((slot, values[slot.number]) for slot in layout if slot.is_unreadable)
+    return next(
+        (slot for slot, x in hidden if isinstance(x, Iterator) and id(x) not in older), None
+    )
 
 
 def _is_bookkeeping(change: Change, values: tuple[Any, ...]) -> bool:

@@ -85,7 +85,8 @@ class Program:
         """Run the step and return its outputs, or None, with no input written, if a check fails."""
         if self._shared is None:
             return self._run(inputs)
-        empty, arena = self._arena, self._shared.take(self.interface.arena_bytes)
+        empty = self._arena
+        arena = self._shared.take(self.interface.arena_bytes, self.interface.is_sparse)
         try:
             self._use_arena(arena)
             return self._run(inputs)

@@ -90,6 +90,8 @@ class LoopBuilder:
             condition: The carry that ends the loop once it is false.
         """
         starts = self._starts
+        if config.enable_backprop and any(x.creator_node is None for x in starts):
+            self._subtrace.refuse("unchains a carry")
         self._ends = [or_zero(y, x.node, x) for x, y in zip(starts, ends, strict=True)]
         self._exits = exits
         carries = [(raw_array(x), raw_array(y)) for x, y in zip(starts, self._ends, strict=True)]

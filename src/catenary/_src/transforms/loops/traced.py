@@ -17,6 +17,11 @@ from catenary._src.transforms.repeated import RowInput
 #: Maps the carries and one row of each sequence to the next carries and the rows to stack.
 Step = Callable[[Sequence[Variable], Sequence[Variable]], tuple[list[Variable], list[Variable]]]
 
+#: A while loop gets no more address space than this. A call that needs more fails its check.
+_MOST_STACK_BYTES = 1 << 42
+#: Under `vmap`, a product over more rows than this costs more than a few steps' own gradients.
+_MOST_FACTORED_STEPS = 64
+
 
 def scan(
     step: Step,
@@ -71,9 +76,12 @@ def while_loop(
     step: Step, functions: Any, carries: Sequence[Variable], max_steps: int
 ) -> list[Variable]:
     """Trace a loop that ends once its first carry is false, and return the final carries."""
+    size = sum(raw_array(x).nbytes for x in carries)
+    max_steps = min(max_steps, _MOST_STACK_BYTES // size)
     # A product over `max_steps` rows is worth its cost only if it spares per-example gradients.
-    is_per_example = modes.is_single_example or not isinstance(modes.vmap_scope, LoopTrace | None)
-    subtrace = LoopTrace(max_steps, "while_loop", is_sequential=True, factors_sums=is_per_example)
+    is_mapped = not isinstance(modes.vmap_scope, LoopTrace | None)
+    factors_sums = modes.is_single_example or (is_mapped and max_steps <= _MOST_FACTORED_STEPS)
+    subtrace = LoopTrace(max_steps, "while_loop", is_sequential=True, factors_sums=factors_sums)
     with subtrace.entered():
         builder, starts, ends, _, reports = _trace_body(
             subtrace, step, functions, carries, [], False

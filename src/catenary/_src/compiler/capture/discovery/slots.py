@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from catenary._src.compiler.capture.discovery.places import NAMESPACE, Place
+from catenary._src.compiler.trace.tape import exact
 
 
 class Kind(enum.Enum):
@@ -103,6 +104,12 @@ def changed_foreign_state(layout: Layout, values: tuple[Any, ...]) -> Slot | Non
             if now != slot.expected:
                 return slot
     return None
+
+
+def changed_bytes(layout: Layout, values: tuple[Any, ...]) -> Slot | None:
+    """Return the first slot whose buffer has no stand-in and has been written to, or None."""
+    contents = (slot for slot in layout if slot.kind is Kind.BYTES)
+    return next((x for x in contents if exact(values[x.number]) != x.expected), None)
 
 
 def foreign_namespaces(layout: Layout) -> set[Slot]:

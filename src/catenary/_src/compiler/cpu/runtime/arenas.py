@@ -6,6 +6,7 @@ for a trace or an eager call, which keeps the same activations in arrays of its 
 
 import contextlib
 import ctypes
+import mmap
 import sys
 import weakref
 
@@ -17,6 +18,8 @@ from catenary._src.compiler.schedule.memory import ALIGNMENT
 
 #: A program whose arena is smaller than this keeps one of its own.
 LARGE_BYTES = 1 << 25
+#: Linux's flag for memory that counts only once it is touched. Python names it from 3.13 on.
+_MAP_NORESERVE = 0x4000
 
 
 class SharedArenas:
@@ -25,14 +28,22 @@ class SharedArenas:
     def __init__(self) -> None:
         self.idle: list[Array] = []
 
-    def take(self, size: int) -> Array:
-        """Return an arena of at least `size` bytes. Append it to `idle` after the call."""
+    def take(self, size: int, is_sparse: bool = False) -> Array:
+        """Return an arena of at least `size` bytes. Append it to `idle` after the call.
+
+        If `is_sparse`, most of it may never be touched, so it may exceed the machine's memory.
+        """
         with contextlib.suppress(IndexError):
             if (arena := self.idle.pop()).size >= size:
                 return arena
             del arena
         _trim_heap()
-        return allocate(size)
+        try:
+            return allocate(size)
+        except MemoryError:
+            if not is_sparse:
+                raise
+        return _reserve(size)
 
 
 _shared: weakref.WeakValueDictionary[None, SharedArenas] = weakref.WeakValueDictionary()
@@ -51,6 +62,18 @@ def allocate(size: int) -> Array:
     """Return at least `size` bytes that start on a cache line."""
     memory = numpy.empty(size + ALIGNMENT, numpy.uint8)
     return memory[-address_of(memory) % ALIGNMENT :]
+
+
+def _reserve(size: int) -> Array:
+    """Return `size` bytes of address space, where the system can give more than it has memory."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, OverflowError):
+            space = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+            return numpy.frombuffer(space, numpy.uint8)
+    raise MemoryError(
+        f"the compiled step needs {size / 1e9:,.0f} GB of address space, with room for `max_steps` "
+        "states of each while_loop or odeint that it differentiates. Lower max_steps."
+    )
 
 
 def _trim_heap() -> None:

@@ -8,7 +8,7 @@ import json
 from catenary._src.compiler.cpu.plan import FIRST_EXTERNAL, CpuPlan
 from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.ir.ops import Op
-from catenary._src.compiler.schedule.kernels import Callback
+from catenary._src.compiler.schedule.kernels import Callback, Repeat
 
 #: Constants above this total size are not cached on disk: they are more likely the user's data than
 #: a lookup table.
@@ -25,6 +25,7 @@ class Interface:
         outputs: For each output, its number and its table index.
         constants: For each constant, its bytes and its table index.
         calls_back: Whether the code calls into Python. Such calls need the `CpuPlan`.
+        is_sparse: Whether the arena has room for iterations that a while loop may never make.
     """
 
     places: int
@@ -34,6 +35,7 @@ class Interface:
     outputs: list[tuple[int, int]]
     constants: list[tuple[bytes, int]]
     calls_back: bool
+    is_sparse: bool
 
     @classmethod
     def of(cls, graph: Graph, plan: CpuPlan) -> Interface:
@@ -49,7 +51,9 @@ class Interface:
                 constants.append((buffer.source.detail, place))
         sizes = FIRST_EXTERNAL + len(plan.external), int(plan.arena_bytes), int(plan.scratch_bytes)
         calls_back = any(isinstance(kernel, Callback) for kernel in plan.kernels)
-        return cls(*sizes, inputs, outputs, constants, calls_back)
+        loops = (kernel.loop for kernel in plan.kernels if isinstance(kernel, Repeat))
+        is_sparse = any(loop.condition is not None for loop in loops)
+        return cls(*sizes, inputs, outputs, constants, calls_back, is_sparse)
 
     @property
     def can_be_kept(self) -> bool:
