@@ -16,10 +16,11 @@ import numpy
 
 from catenary._src.base import object_graph
 from catenary._src.compiler.capture.discovery import code
-from catenary._src.compiler.capture.guards.stamps import HAS_DICT_VERSIONS, Stamps
 from catenary._src.compiler.capture.observation import references
 
 _IS_IMMUTABLE_TYPE = 1 << 8  # a bit of `type.__flags__`
+_CODE = operator.attrgetter("__code__")
+_DEFAULTS = operator.attrgetter("__defaults__", "__kwdefaults__")
 
 #: The namespace of a module or a class, and some of its names.
 Entries = tuple[dict[str, Any], list[str]]
@@ -145,16 +146,15 @@ class LibraryGuard:
         subclass_tests: list[tuple[type, type]],
     ) -> None:
         self.functions, self._subclass_tests = functions, subclass_tests
-        self._keywords = [(x, dict(x.__kwdefaults__)) for x in functions if x.__kwdefaults__]
         self._containers, self._items = containers, [x.copy() for x in containers]
-        self._function_stamps = Stamps.of_functions(functions)
-        self._pointers = self._function_stamps.read()
+        self._codes = list(map(_CODE, functions))
+        # A function that ran with no defaults was given every argument, so new ones do not matter.
+        self._with_defaults = [x for x in functions if x.__defaults__ or x.__kwdefaults__]
+        self._defaults = [(a, b and dict(b)) for a, b in map(_DEFAULTS, self._with_defaults)]
         entries = [(namespace, names) for namespace, names in entries if names]
         self._namespaces = [*(namespace for namespace, _ in entries), *complete]
         self._readers: list[Any] = [operator.itemgetter(*names) for _, names in entries]
         self._readers += [len] * len(complete)
-        self._dict_stamps = Stamps.of_dicts(self._namespaces) if HAS_DICT_VERSIONS else None
-        self._versions = b""  # the dicts' stamps when their entries were last found unchanged
         self._values = list(map(operator.call, self._readers, self._namespaces))
         self._token, self._answers = abc.get_cache_token(), self._test_subclasses()
 
@@ -167,20 +167,11 @@ class LibraryGuard:
                 return False
             self._token = token
         try:
-            return self._are_functions_unchanged() and self._are_entries_unchanged()
+            return (
+                list(map(operator.call, self._readers, self._namespaces)) == self._values
+                and list(map(_CODE, self.functions)) == self._codes
+                and list(map(_DEFAULTS, self._with_defaults)) == self._defaults
+                and self._containers == self._items
+            )
         except (KeyError, ValueError):  # an entry is gone, or has become an array
             return False
-
-    def _are_functions_unchanged(self) -> bool:
-        for function, defaults in self._keywords:
-            if function.__kwdefaults__ != defaults:
-                return False
-        return self._function_stamps.read() == self._pointers
-
-    def _are_entries_unchanged(self) -> bool:
-        versions = self._dict_stamps.read() if self._dict_stamps else b""
-        if not versions or versions != self._versions:
-            if list(map(operator.call, self._readers, self._namespaces)) != self._values:
-                return False
-            self._versions = versions
-        return self._containers == self._items
