@@ -4,7 +4,6 @@ import abc
 import collections
 import collections.abc
 import functools
-import inspect
 import numbers
 import sys
 import types
@@ -51,11 +50,6 @@ PATCHES = {
     "call that hides the base's": lambda _: (L.Linear, "__call__", scaling),
     "call that hides it in between": lambda _: (ct.Chain, "__call__", scaling),
     "operator": lambda _: (ct.Variable, "__mul__", replacing(ct.Variable.__add__)),
-    "function that a link calls": lambda _: (
-        inspect.getmodule(L.Linear.forward),
-        "linear",
-        scaling,
-    ),
     "update of a parameter": lambda _: (ct.Parameter, "update", repeating),
     "rule without a name": lambda m: (type(m.out.W.update_rule), "update_core", repeating),
     "numpy": lambda _: (np, "exp", replacing(np.exp2)),
@@ -225,11 +219,10 @@ PRIVATE_PATCHES = [
 ]
 
 
-@pytest.mark.parametrize("package", ["catenary._src.functions", "scipy.special"])
 @pytest.mark.parametrize("patch", PRIVATE_PATCHES)
-def test_a_patch_of_a_private_name_or_a_default_is_seen_at_once(patch, package, monkeypatch):
+def test_a_patch_of_a_private_name_or_a_default_is_seen_at_once(patch, monkeypatch):
     def scenario(wrap):
-        lib = types.ModuleType(f"{package}._made_up")
+        lib = types.ModuleType("scipy.special._made_up")
         lib.__file__, lib.functools = "made_up.py", functools
         monkeypatch.setitem(sys.modules, lib.__name__, lib)
         exec(LIBRARY, vars(lib))

@@ -1,7 +1,9 @@
 """Guards against changes to the library code that a trace ran: monkey patches and `ABC.register`.
 
 User code is guarded by the layout. Library code is too large to compare before each call, so these
-guards cover the functions that ran, and the names that those functions use.
+guards cover the functions that ran, and the names that those functions use. Of catenary's own code
+they cover only the public names: the others are no interface, and comparing them would add a tenth
+to the time of a small step.
 """
 
 import abc
@@ -81,17 +83,23 @@ class LibraryUse:
             has_run: Tells whether the trace ran a code object. Other Python functions get no guard.
             is_walked: Tells whether a class is in the layout, and so has guards already.
         """
-        classes = [
-            object_graph.contents(vars(cls))[0]  # the dict behind the read-only view
-            for cls in self._classes
-            if not (cls.__flags__ & _IS_IMMUTABLE_TYPE or is_walked(cls))
-        ]
-        candidates = [
-            (x, [name for name in x if self._may_be_used(name, x[name])]) for x in classes
-        ]
-        for namespace, names in self._modules.values():
-            candidates.append((namespace, [*(names & namespace.keys()) - self._variables]))
+        classes, candidates = [], list[Entries]()
+        for cls in self._classes:
+            if _is_guarded(cls.__module__) and not (
+                cls.__flags__ & _IS_IMMUTABLE_TYPE or is_walked(cls)
+            ):
+                members = object_graph.contents(vars(cls))[0]  # the dict behind the read-only view
+                used = [x for x in members if self._may_be_used(x, members[x])]
+                classes.append(members)
+                candidates.append((members, [x for x in used if _is_guarded(cls.__module__, x)]))
         functions: dict[types.FunctionType, None] = {}
+        for namespace, names in self._modules.values():
+            used = [*(names & namespace.keys()) - self._variables]
+            if _is_guarded(str(namespace.get("__name__"))):
+                candidates.append((namespace, used))
+            else:  # a public function, whose defaults count, is defined in a private module
+                found = (x for name in used for x in _functions_in(namespace[name]))
+                functions |= {x: None for x in found if _is_guarded(x.__module__)}
 
         def is_used(value: Any) -> bool:
             inside = list(_functions_in(value))
@@ -113,6 +121,12 @@ class LibraryUse:
         if name.startswith("__") or any(_functions_in(member)):
             return callable(member) or any(_functions_in(member))
         return name in self._names and type(member) is not types.MemberDescriptorType
+
+
+def _is_guarded(module: str, name: str = "") -> bool:
+    """Whether `name` in `module` is another library's, or is a public name of catenary's."""
+    is_public = "._" not in module and (name.endswith("__") or not name.startswith("_"))
+    return is_public or code.package_of(module) != "catenary"
 
 
 def _functions_in(value: Any) -> Iterator[types.FunctionType]:
