@@ -4,6 +4,7 @@ import abc
 import collections
 import collections.abc
 import functools
+import inspect
 import numbers
 import sys
 import types
