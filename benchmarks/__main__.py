@@ -20,6 +20,7 @@ PARTS = {
     "models": "other networks beside every peer",
     "scaling": "two threads, two processes, ten times the batch, float64, and privacy's cost",
     "endurance": "memory over 10,000 steps",
+    "growth": "start-up and peak memory against the size of a step, beside eager code",
     "product": "a large matrix product beside OpenBLAS",
     "overhead": "a tiny operation and its backward pass beside PyTorch",
     "clipping": "clipping by the global norm beside PyTorch, Optax and a copy",

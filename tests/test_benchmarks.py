@@ -11,7 +11,8 @@ import pytest
 from benchmarks import __main__ as command
 from benchmarks import harness, page, ranks
 from benchmarks.harness import Failure, Job, measure, take_turns
-from benchmarks.parts import steps
+from benchmarks.parts import growth, steps
+from benchmarks.workers import growth as growth_worker
 from benchmarks.workers import in_catenary, timing
 from benchmarks.workloads import MODELS, WORKLOADS
 
@@ -166,3 +167,13 @@ def test_a_small_run_fills_sections_of_the_pages(parts, workload, rows, tmp_path
     pages = "".join(path.read_text("utf-8") for path in page.PAGES)
     assert all(f"<!-- {name} -->" in pages for name in names)
     assert printed.count(f"\n| {workload}") == rows
+
+
+@pytest.mark.slow
+def test_the_growth_part_compares_each_size_with_eager_code(tmp_path, capsys, monkeypatch):
+    assert growth.SIZES.keys() == growth_worker.CASES.keys()
+    monkeypatch.setattr(growth, "SIZES", {"lstm": (2, 3), "parameters": (4,)})
+    assert command.main(["growth", "--out", str(tmp_path)]) == 0
+    rows = [line.split(" | ")[:2] for line in capsys.readouterr().out.splitlines()[-3:]]
+    assert rows == [["| lstm", "2"], ["| lstm", "3"], ["| parameters", "4"]]
+    assert "<!-- growth -->" in page.PAGES[0].read_text("utf-8")
