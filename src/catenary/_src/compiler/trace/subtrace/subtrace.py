@@ -27,6 +27,7 @@ from catenary._src.compiler.trace.subtrace.eager import EAGER
 from catenary._src.compiler.trace.subtrace.placeholder import Placeholder
 from catenary._src.compiler.trace.tracer import Tracer
 from catenary._src.compiler.trace.undo_log import unwatched
+from catenary._src.compiler.trace.unobserved import unobserved
 
 
 class NotVectorisable(RuntimeError):
@@ -234,7 +235,7 @@ class Subtrace:
         for node in in_order([root], values):
             operands = [values[x] for x in node.inputs]
             if node.op is not Op.INPUT:
-                value = evaluate(node, operands)
+                value = _evaluate(self._recording, node, operands)
             else:  # the first row of an outer subtrace, or an input of the compiled step
                 value = operands[0][0, ...] if operands else self._given(node)
             if value is None:
@@ -252,3 +253,9 @@ class Subtrace:
         given = recording.registers[source.register]
         given = recording.undo_log.copies.get(id(given), given)
         return numpy.array(gpu.to_host(given), node.dtype)
+
+
+@unobserved
+def _evaluate(_: Recording, node: Node, operands: Sequence[Array]) -> Any:
+    """Evaluate at full speed, since a loop of constants runs all its iterations here."""
+    return evaluate(node, operands)
