@@ -8,4 +8,6 @@ the array namespace, and `checks.py` validates arguments.
 The code uses an Array API namespace and does not branch on values, so it works for NumPy, the
 compiler's tracers and other libraries alike. Its error bounds hold for any order of summation, and
 with fused multiply-add.
+
+This package may import only `base` and `exports`, so it sees no Variable.
 """

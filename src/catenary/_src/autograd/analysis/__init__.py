@@ -1,4 +1,4 @@
 """Questions about a recorded graph: which zeros are structural, and which nodes are equal.
 
-Start with `structural_zeros.py`.
+Start with `structural_zeros.py`. The import rule of `autograd` applies.
 """

@@ -2,5 +2,5 @@
 
 Start with `base.py`, which defines the protocol. `entries.py` has helpers for `serialize` methods,
 `transaction.py` rolls back a failed load, and `files.py` writes files atomically. The file formats
-are in `io/formats`.
+are in `io/formats`. The import rule of `io` applies.
 """

@@ -1,4 +1,4 @@
 """The ways to fill a new parameter.
 
-Start with `base.py`.
+Start with `base.py`. The import rule of `nn` applies.
 """

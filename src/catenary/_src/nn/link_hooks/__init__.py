@@ -1,1 +1,4 @@
-"""The ready-made link hooks: spectral normalisation, and a timer."""
+"""The ready-made link hooks: spectral normalisation, and a timer.
+
+Start with `timer.py`. The import rule of `nn` applies.
+"""

@@ -1,5 +1,5 @@
 """Saving and loading links.
 
 Start with `serialize.py`. The other files handle the layers of a `Sequential`, recurrent state and
-tied weights.
+tied weights. The import rule of `nn` applies.
 """

@@ -1,4 +1,4 @@
 """`GradientMonitor`, the hook that records gradients and diagnoses them.
 
-Start with `monitor.py`.
+Start with `monitor.py`. The import rule of `optim` applies.
 """

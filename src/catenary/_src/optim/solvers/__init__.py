@@ -1,1 +1,4 @@
-"""Solvers that minimise a fixed loss by themselves. `minimize.py` drives SciPy's."""
+"""Solvers that minimise a fixed loss by themselves.
+
+Start with `minimize.py`, which drives SciPy's. The import rule of `optim` applies.
+"""

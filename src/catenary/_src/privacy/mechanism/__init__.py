@@ -1,4 +1,4 @@
 """The Gaussian mechanism: the clipping styles, random bits, and exact noise.
 
-Start with `mechanism.py`.
+Start with `mechanism.py`. The import rule of `privacy` applies.
 """

@@ -1,4 +1,4 @@
 """Checking gradients against finite differences.
 
-Start with `backward.py`.
+Start with `backward.py`. The import rule of `testing` applies.
 """

@@ -1,4 +1,4 @@
 """The ready-made extensions: evaluation, logs, snapshots and schedules.
 
-Start with `evaluator.py` or `reports.py`.
+Start with `evaluator.py` or `reports.py`. The import rule of `training` applies.
 """

@@ -9,5 +9,6 @@ a term whose value and first derivative are zero.
 First derivatives need none of this. It runs when a pass that records a graph meets a kink.
 
 Start with `splicing.py`. `rules.py` has the rule for each family of nodes, `terms.py` the algebra
-of the `b * r`, and `nodes.py` the nodes that corrections are built from.
+of the `b * r`, and `nodes.py` the nodes that corrections are built from. The import rule of
+`transforms` applies.
 """

@@ -3,7 +3,8 @@
 LLVM would lower its `exp` intrinsic and the like to scalar calls, so this package has its own
 formulas. The docstring of each inexact formula starts with its error bound, in units in the last
 place (ulp) of the true value, for float32 and float64, with or without FMA. The bounds are measured
-on sweeps of the whole domain, not proved. The tests parse them from the docstrings.
+on sweeps of the whole domain, not proved. The tests parse them from the docstrings. The import rule
+of `compiler/cpu` applies.
 """
 
 import operator

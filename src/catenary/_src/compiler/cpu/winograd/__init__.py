@@ -1,5 +1,5 @@
 """Convolutions by Winograd's minimal filtering.
 
 Start with `filtering.py` for the algebra, and `convolutions.py` for the terms. `patterns.py` finds
-the convolutions, and `winograd.py` emits their code.
+the convolutions, and `winograd.py` emits their code. The import rule of `compiler/cpu` applies.
 """

@@ -1,4 +1,4 @@
 """Emitting CUDA C for each kind of kernel.
 
-Start with `parts.py`.
+Start with `parts.py`. The import rule of `compiler/cuda` applies.
 """
