@@ -48,7 +48,7 @@ _serial_of = operator.attrgetter("_serial")
 def in_order(functions: Iterable[FunctionNode]) -> list[FunctionNode]:
     """Sort functions by when they were applied, which is a topological order.
 
-    A backward pass in the reverse of this order holds few gradients at a time. Sorted by rank,
+    A backward pass in the reverse of this order holds few gradients at a time. In order of `rank`,
     every broadcast or transpose of a parameter would keep its gradient until the pass ends.
     """
     return sorted(functions, key=_serial_of)
@@ -117,8 +117,8 @@ class FunctionNode(FunctionBase):
     _differentiable = True
     _origin: tuple[str, str] | None = None  # in debug mode, what the user applied, and where
     _write_detector: retention.WriteDetector | None = None  # in debug mode
-    _discards = False  # whether the derivative can introduce structural zeros
-    _has_kink = False  # whether a norm that may be zero is marked here, or in an inner graph
+    _discards = False  # whether the derivative can mask elements out (`structural_zeros.py`)
+    _has_kink = False  # whether this node, or one inside it, marks a norm that may be zero
     _is_builtin = False
     _set_by_forward: list[str] | None = None  # the attributes that a user's `forward` assigned
     _is_derivative = False  # whether a derivative pass applied this node
@@ -143,7 +143,7 @@ class FunctionNode(FunctionBase):
             A tuple with a Variable for each array that `forward` returned.
         """
         if self.outputs:
-            self._hand_over()
+            self._detach_for_reuse()
         variables = [x if type(x) is Variable else as_variable(x) for x in inputs]
         arrays = tuple([x._array for x in variables])
         requires_grad = False
@@ -199,6 +199,7 @@ class FunctionNode(FunctionBase):
         return outputs
 
     def _users_forward(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Run a user's `forward`, and note the attributes it assigns, which may hold inputs."""
         attributes = vars(self._public)
         before = dict(attributes)
         results = self.forward(arrays)
@@ -236,7 +237,7 @@ class FunctionNode(FunctionBase):
                 "`copydata`, or assign a new array to `.array`."
             )
 
-    def _hand_over(self) -> None:
+    def _detach_for_reuse(self) -> None:
         """Leave a copy of this node in the graph, so that the node can be applied again."""
         successor = copy.copy(self)
         for reference in self.outputs:
@@ -272,7 +273,8 @@ class FunctionNode(FunctionBase):
             name = f"{name} in {called}"
         # Errors in a derivative's nodes are reported against the function being differentiated.
         self._origin = modes.debug_origin or (name, str(user_line()))
-        # A pass may discard a NaN later, so its steps are checked only if its result has a NaN.
+        # A derivative pass may mask a NaN out later. So its nodes are checked only when the pass
+        # is being repeated because its result has a NaN.
         is_searched = modes.is_locating_nan or not modes.is_differentiating
         if is_searched and any(map(has_nan, arrays)):
             raise NaNError(f"{name} computed a NaN, at {user_line()}. {WHERE_ADVICE}")

@@ -43,7 +43,7 @@ class _Modes(threading.local):
     repeated_passes = 0
     #: Whether a trace may leave out the check that a pass has no NaN, since its caller checks.
     caller_checks_nan = False
-    #: The absorption level of each compiled step that is running, the innermost last.
+    #: The level of NaN absorption of each compiled step that is running, the innermost last.
     absorptions: tuple[Absorption, ...] = ()
 
     # Error messages
@@ -83,8 +83,8 @@ class _Modes(threading.local):
     #: Whether every call that can run natively does, from the first on, even in a variant that is
     #: used once. Rounding then does not depend on call counts, so a resumed run repeats to the bit.
     is_repeatable = False
-    #: Under `is_repeatable`, the `SavedShapes` that snapshots hold, if any. Steps then compile
-    #: only the shapes that repay it, and a resumed run still repeats to the bit.
+    #: Under `is_repeatable`, the `SavedShapes` that snapshots hold, if any. With it, steps compile
+    #: only their frequent shapes, and a resumed run still makes the same choices.
     saved_shapes: Any = None
     #: Whether a compiled step is running, so that any other step is inlined.
     is_in_step = False

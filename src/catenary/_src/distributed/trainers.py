@@ -66,7 +66,7 @@ class RankCoordinator(Coordinator):
                 optimizer._replica.begin_update()
         if self._channel.rank == 0 or (opened is None and all_opened[0] is None):
             return opened
-        # An error may stop each rank elsewhere, so resume shared extensions at rank 0's position.
+        # An error may stop the ranks at different extensions. Resume shared ones where rank 0 is.
         on_rank_0, here = (set(each.waiting if each else ()) for each in (all_opened[0], opened))
         waiting = (on_rank_0 & self._shared) | (here - self._shared)
         return OpenIteration([name for name in own if name in waiting])

@@ -12,7 +12,7 @@ from catenary._src.privacy.settings import is_near
 
 
 class Processes:
-    """The processes that train together. This class is one alone, and `distributed` extends it.
+    """The hooks for a single process. `distributed` has the subclass for several ranks.
 
     All the processes call each method at the same point, so a subclass may communicate in it.
     """

@@ -35,8 +35,8 @@ class Summary(tracing.StateOwner):
     def __init__(self) -> None:
         self._weight: Any = 0
         self._sum: Any = 0.0
-        self._lost: Any = 0.0  # the compensation for rounding errors in `_sum`
-        # Running values (Welford 1962), which stay in range where sums of powers do not.
+        self._lost: Any = 0.0  # what rounding has dropped from `_sum` (compensated summation)
+        # The running mean and deviation (Welford 1962). A sum of squares could overflow.
         self._mean: Any = 0.0
         self._deviation: Any = 0.0
 
@@ -65,7 +65,7 @@ class Summary(tracing.StateOwner):
         self._deviation = hypot(
             self._deviation * abs(old) ** 0.5, half_gap * (2 * abs(old * new) ** 0.5)
         )
-        self._mean = self._mean + half_gap * new + half_gap * new
+        self._mean = self._mean + half_gap * new + half_gap * new  # the whole gap could overflow
         before, self._sum, self._weight = self._sum, self._sum + term, total
         self._lost = self._lost + (term - (self._sum - before))
 

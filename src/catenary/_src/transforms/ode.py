@@ -1,8 +1,8 @@
 """`odeint`: the Dormand-Prince method with adaptive steps, written with `scan` and `while_loop`.
 
 Derivatives are those of the steps that were taken, with the step sizes held constant. A solution
-that is at rest needs no small steps, although its derivatives may, so the step size controls the
-error of one directional derivative too.
+at an equilibrium allows large steps, although its derivatives may need small ones. So the step size
+also controls the error of one directional derivative.
 """
 
 import functools
@@ -63,7 +63,7 @@ class _State(NamedTuple):
     """What the solver carries from one attempted step to the next.
 
     Attributes:
-        progress: The share of the current interval that lies behind, from 0 to 1.
+        progress: The fraction of the current interval that has been integrated, from 0 to 1.
         attempts: The steps tried in this interval.
         size: The absolute length in time of the next step.
         y: The leaves of the solution.
@@ -205,7 +205,7 @@ def _attempt(
         is_good = force_array(ratio <= 1)
         factor = xp.where(xp.isnan(ratio), 0, _SAFETY * ratio**-0.2)
         proposal = share * length * factor.clip(_LEAST_FACTOR, _MOST_FACTOR)
-    # A step that was cut short to end the interval says nothing against the size before it.
+    # A step that was shortened to end the interval must not shrink the next one.
     proposal = xp.where(is_good & is_last, xp.maximum(proposal, size), proposal)
     return _State(
         wrap(xp.where(is_good, xp.where(is_last, 1, progress + share), progress)),

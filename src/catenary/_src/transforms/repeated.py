@@ -1,10 +1,13 @@
 """`Repeated`, the node of a `vmap` or a loop, which applies the graph of one row to many rows.
 
-From outside, the inner graph is that single node. Differentiating the node walks the inner graph
-inside its subtrace, and produces another such node, which reads values of the first. For each such
-value the later node either shares the function that made it, or reads a new output of the first:
-the stack of that value over the rows. With a stack, a later pass crosses the function only once,
-with its whole cotangent, as `gradient_clip` requires.
+From outside, the inner graph is that single node. Its inputs are the *entries* of the inner graph,
+and its outputs the *exits*. Differentiating the node walks the inner graph inside its subtrace, and
+produces a second such node, which needs inner values of the first.
+
+The second node gets each value in one of two ways. If the function that made the value has a linear
+backward, both inner graphs can share that function. Otherwise the first node gains an output that
+stacks the value over the rows. A later pass then reaches the function only once, with its whole
+cotangent, as a nonlinear backward such as that of `gradient_clip` requires.
 """
 
 import weakref

@@ -1,4 +1,4 @@
-"""Adding a sparse array to a dense one, in time that does not depend on the size of the latter."""
+"""Adding a sparse array to a dense one, in time that does not grow with the dense one's size."""
 
 from typing import Any
 

@@ -49,7 +49,7 @@ def uniform(
     device, start, stop = _placed(device, start, stop)
     u = _fraction(random_bits(shape, device), wide)
     y = force_array(start * (1 - u) + stop * u, dtype)  # high - low could overflow
-    # A sample that rounds up to `high` becomes `low`, whose probability rounding cuts by as much.
+    # Map a sample that rounds up to `high` to `low`, which rounding gives only half its share.
     return force_array(get_array_module(y).where((y >= stop) | (y < start), start, y))
 
 
@@ -80,7 +80,7 @@ def normal(
         raise ValueError(f"normal: scale must not be negative or NaN: {scale}")
     device, mean, deviation = _placed(device, mean, deviation)
     bits = random_bits((2, math.prod(shape)), device)
-    # All 63 bits, in (0, 1], so that the tails reach beyond 9 deviations in float32 too.
+    # A uniform in (0, 1] from 63 bits, so that the tails pass 9 standard deviations in float32 too.
     level = ((bits[0] >> 1).astype(numpy.int64).astype(wide) + 0.5) * 2.0**-63
     z = numpy.sqrt(-2 * numpy.log(level)) * numpy.cos(_fraction(bits[1], wide) * math.tau)
     return force_array(mean + deviation * z.reshape(shape), dtype)
@@ -96,7 +96,7 @@ def randint(
 ) -> Array:
     """Integers that are uniform on `[low, high)`, or on `[0, low)` without `high`.
 
-    Each scales a random fraction of 128 bits to the range, so the bias is below one part in 2**64.
+    A sample is a random 128-bit fraction scaled to the range, so its bias is below 1 in 2**64.
 
     Args:
         low: The lowest value: an integer, or an array that broadcasts to `size`.

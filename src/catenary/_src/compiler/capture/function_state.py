@@ -93,9 +93,9 @@ def refusing_assignments(loop: LoopTrace, functions: Any) -> Iterator[None]:
 
 
 def _local_iterator(layout: Layout, values: tuple[Any, ...]) -> Slot | None:
-    """Find an iterator that the step has made. Nothing can tell whether a body advances it.
+    """Find an iterator that the step has made, since a loop's body could advance it unnoticed.
 
-    The step's own trace notices any use of one that is older.
+    An iterator from before the step needs no test here: the step's trace notices any use of it.
     """
     recording: Any = modes.trace
     older = set(map(id, recording.registers))

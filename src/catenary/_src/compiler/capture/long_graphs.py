@@ -1,4 +1,4 @@
-"""Telling early that a step's graph is too large to compile, or that it is slow to compile."""
+"""Predicting that a step's graph will be too large, and logging when compiling it is slow."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from catenary._src.compiler.ir.graph import Graph
 
 #: A step that has spent this long on graphs of this many nodes is told about `scan`.
 NOTICE_SECONDS, LONG_GRAPH = 5.0, 2000
-#: The most nodes that a projection expects of a function. It is low, so that it errs on that side.
+#: The most graph nodes to predict for each function still to come. Low, so as to underestimate.
 _NODES_PER_FUNCTION = 5
 
 
@@ -39,7 +39,7 @@ class LongGraphs:
             self._functions[shapes] = next_serial() - start
 
     def following(self, shapes: str) -> contextlib.AbstractContextManager[None]:
-        """Return a context for a trace, which can then project its size from its progress."""
+        """Return a context in which a trace can predict its final size from its progress."""
         start, total = next_serial(), self._functions.get(shapes, 0)
 
         def project(nodes: int) -> float:
@@ -51,7 +51,7 @@ class LongGraphs:
     def add_time(self, began: float, graph: Graph | None) -> None:
         """Add the time since `began`, and point to `scan` once long graphs have taken a while.
 
-        That depends on the machine, so it is logged: a warning may have been made an error.
+        The time depends on the machine, so this logs: a warning could be turned into an error.
         """
         if graph is not None and (size := len(graph.nodes())) >= LONG_GRAPH:
             before = self._seconds

@@ -10,8 +10,8 @@ from catenary._src.io.protocol.entries import as_json, is_loading, optional_json
 class SavedShapes:
     """The state of each compiled step's `ShapePolicy`, by the name of its function.
 
-    Steps read and write it while it is `modes.saved_shapes`. It is no plain dict, since discovery
-    would guard that.
+    Steps read and write it while it is `modes.saved_shapes`. It is not a plain dict, since a step
+    that can reach a dict guards its items.
     """
 
     def __init__(self) -> None:

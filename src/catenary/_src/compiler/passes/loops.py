@@ -15,7 +15,7 @@ from catenary._src.compiler.passes.simplify import simplify
 #: Ops that cost nothing in a body, and so are hoisted only as part of something else.
 _FREE = {Op.CONSTANT, Op.IOTA, Op.VIEW}
 #: Ops that are never hoisted. A callback, also in an inner loop, must run in every iteration.
-_STAYING = {Op.INPUT, Op.CALL, Op.LOOP}
+_NEVER_HOISTED = {Op.INPUT, Op.CALL, Op.LOOP}
 
 
 def optimize_loops(graph: Graph, optimize: Callable[[Graph], Graph]) -> Graph:
@@ -97,7 +97,7 @@ class _Draft:
         self.kept, self.finish = sorted(live), _pruned
 
     def inline_constants(self) -> None:
-        """Show the body which operands are broadcasts, so that none is written out in full."""
+        """Move broadcasts of operands into the body, so that none is materialised."""
         for x, operand in list(self.sequences.items()):
             if operand.op is Op.VIEW and not operand.detail.strides[0]:
                 del self.sequences[x]
@@ -117,7 +117,7 @@ class _Draft:
         """Compute before the loop each value that depends on no carry, sequence or callback."""
         outside = dict(self.constants)
         for node in self.body.nodes():
-            if node.op not in _STAYING and all(x in outside for x in node.inputs):
+            if node.op not in _NEVER_HOISTED and all(x in outside for x in node.inputs):
                 outside[node] = node.with_inputs(outside[x] for x in node.inputs)
                 if node.op not in _FREE:
                     self.constants[node] = outside[node]

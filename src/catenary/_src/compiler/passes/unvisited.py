@@ -1,7 +1,8 @@
 """An analysis that finds the stacks whose unvisited rows nothing reads.
 
-A while loop stacks its states for the backward pass, in room for the most steps that it may take.
-If the rest of that room is never cleared, time and resident memory follow the steps that it takes.
+A while loop stacks its states for the backward pass, in a buffer with `max_steps` rows. Unvisited
+rows must read as zero. If nothing reads them, the back end need not clear them, so time and
+resident memory grow with the steps taken instead of with `max_steps`.
 """
 
 from catenary._src.compiler.ir.call import results_of
@@ -18,8 +19,8 @@ def stacks_read_in_step(graph: Graph) -> set[Node]:
         others = node.inputs
         if node.op is Op.LOOP:
             trips, carries, sequences, constants = node.detail.split(node.inputs)
-            strangers = [x for x in sequences if x in stacks and trips not in _counts(x.inputs[0])]
-            others = (*carries, *strangers, *constants)
+            unmatched = [x for x in sequences if x in stacks and trips not in _counts(x.inputs[0])]
+            others = (*carries, *unmatched, *constants)
         stacks.difference_update(others)
     return stacks
 

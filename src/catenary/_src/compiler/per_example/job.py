@@ -19,7 +19,7 @@ class ExampleResult(NamedTuple):
     Attributes:
         gradients: One for each weight.
         scalars: The loss, then the clamped loss if there is one, and then the reported values.
-        labels: The name and the observer of each reported value in turn, alike for all examples.
+        labels: `[name, observer, name, observer, ...]` for the reported values, in every example.
     """
 
     gradients: list[Array]

@@ -86,7 +86,7 @@ class ClippedSums:
         return self.gradients
 
     def round(self, batch_size: int) -> None:
-        """Cast the gradients to their final dtypes, which are visible and so ignore the data."""
+        """Cast the gradients to their final dtypes, which are public and so ignore the data."""
         is_wide = rounding.needs_float64(batch_size, self._max_norm)
         self.gradients = [
             total.astype(numpy.float64 if is_wide else at_least_single(weight.dtype), copy=False)

@@ -24,7 +24,7 @@ _SHORTEST_INSPECTED = 32
 
 @pickled_as("EachExample")
 class PerExample:
-    """Computes from each example's gradients, and caches the programs. A copy starts with none."""
+    """Runs per-example jobs, and caches their native programs. A copy has an empty cache."""
 
     _skips_load_rollback = True  # see io/protocol/transaction.py
 

@@ -1,10 +1,12 @@
-"""Estimated values for the results of loops, which keep a trace's time independent of their length.
+"""Estimating the results of loops, so that a long loop takes no longer to trace than a short one.
 
-A tracer carries a value, but computing a loop's would mean interpreting every iteration. So the
-first iteration's values stand in for the results, and the trace is a dry run. No estimate reaches
-the graph, since a trace never pins or folds a value that depends on data. An estimate can only lead
-the trace to a rare case or an error. The trace is then abandoned, and later ones compute the values
-of those loops.
+Each tracer holds a concrete value beside its node. The true value of a loop's result would mean
+interpreting every iteration, so the tracer holds the first iteration's value instead: an
+*estimate*. The trace is then a dry run, which is undone once it has given its graph.
+
+Only values that depend on data are estimated, and a trace never turns those into constants, so no
+estimate enters the graph. At worst an estimate sends the step down a rarely taken branch, or raises
+an error. That trace is abandoned, and later traces compute the true results of its loops.
 """
 
 from catenary._src.base.user_frames import Line
@@ -15,7 +17,7 @@ _misleading: set[Line] = set()
 
 
 class Estimates:
-    """The loops of one trace whose results are estimated. It is true if there are any."""
+    """The loops of one trace whose results are estimated. `bool()` says whether there are any."""
 
     def __init__(self) -> None:
         self._loops: set[Line] = set()
@@ -25,15 +27,16 @@ class Estimates:
         return bool(self._loops)
 
     def add_loop(self, line: Line) -> None:
+        """Estimate the results of the loop at `line`, unless that has misled an earlier trace."""
         if line not in _misleading:
             self._loops.add(line)
 
     def add_data(self, node: Node) -> None:
-        """Note an input that no trace can pin: data, a random key or a placeholder."""
+        """Note an input that never becomes a constant: data, a random key or a placeholder."""
         self._depends_on_data[node] = True
 
     def cover(self, node: Node) -> bool:
-        """Whether an estimate of `node` will do."""
+        """Whether `node` may be estimated: some loop is, and `node` depends on data."""
         found = self._depends_on_data
         for x in in_order([node], found) if self else ():
             found[x] = any(map(found.__getitem__, x.inputs))

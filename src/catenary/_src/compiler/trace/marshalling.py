@@ -1,7 +1,7 @@
 """Passing nested arrays and numbers to and from a callback, as the real host arrays of a graph.
 
-A nest is split into an *outline*, which has a `Form` for each array or number, and a flat list of
-arrays. A complex value travels as a real array with a last axis of length 2.
+A *nest* (a pytree) is split into a flat list of arrays and an *outline*: the same nest with a
+`Form` for each array or number. A complex value travels as a real array with a last axis of 2.
 """
 
 from collections.abc import Hashable, Iterable

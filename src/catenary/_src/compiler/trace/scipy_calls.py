@@ -97,7 +97,7 @@ def _varies(x: Any) -> bool:
 
 
 def _can_be_passed(x: Any) -> bool:
-    """Whether a callback may keep an argument: that is no object whose state could change."""
+    """Whether a callback may keep the argument `x`, which must have no hidden mutable state."""
     plain = (numpy.ndarray, numpy.generic, numpy.dtype, int, float, complex, str, type, range)
     return x is None or x is ... or isinstance(x, plain) or is_sparse(x)
 
@@ -110,7 +110,7 @@ class _Parts(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Any) -> _Parts:
-        # The others are cached facts about the indices, which may not hold on a later call.
+        # The `has_*` attributes cache facts about the indices, which may not hold on a later call.
         return cls(type(matrix), {k: v for k, v in vars(matrix).items() if "has_" not in k})
 
     def assemble(self) -> Any:

@@ -15,7 +15,7 @@ class State(enum.Enum):
 
     #: The step is running, and its operations become nodes.
     RECORDING = False, False
-    #: The step is going on eagerly, and each tracer gives way to its array when it is used.
+    #: The step continues eagerly, and each tracer acts as its array.
     ABANDONED = False, True
     #: The step has returned, and the graph is valid. Using a leaked tracer is an error.
     COMPLETE = True, False

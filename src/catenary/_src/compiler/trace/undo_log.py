@@ -41,7 +41,7 @@ class UndoLog:
         self._entries: list[tuple[Array, Any, Array]] = []
         self._spare_bytes = spare_bytes
         self._saved_bytes: collections.Counter[int] = collections.Counter()
-        self._bystanders = set(threading.enumerate()) - {threading.current_thread()}
+        self._old_threads = set(threading.enumerate()) - {threading.current_thread()}
         self._is_open = True
 
     def save(self, array: Array) -> None:
@@ -76,7 +76,7 @@ class UndoLog:
 
     def _must_log(self, root: Array) -> bool:
         """Whether a write to `root` needs logging. Threads older than the call are ignored."""
-        is_ours = threading.current_thread() not in self._bystanders
+        is_ours = threading.current_thread() not in self._old_threads
         return self._is_open and is_ours and id(root) not in self.copies
 
     def __len__(self) -> int:

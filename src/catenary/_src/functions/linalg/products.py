@@ -44,15 +44,16 @@ class MatMul(Bilinear):
 
     def transpose_left(self, gy: Variable, b: Variable) -> Variable:
         if self.transa:
-            return MatMul(self.transb, True)._in_pass(b, gy)
-        return MatMul(False, not self.transb)._in_pass(gy, b)
+            return MatMul(self.transb, True)._in_backward(b, gy)
+        return MatMul(False, not self.transb)._in_backward(gy, b)
 
     def transpose_right(self, gy: Variable, a: Variable) -> Variable:
         if self.transb:
-            return MatMul(True, self.transa)._in_pass(gy, a)
-        return MatMul(not self.transa, False)._in_pass(a, gy)
+            return MatMul(True, self.transa)._in_backward(gy, a)
+        return MatMul(not self.transa, False)._in_backward(a, gy)
 
-    def _in_pass(self, a: Variable, b: Variable) -> Variable:
+    def _in_backward(self, a: Variable, b: Variable) -> Variable:
+        """Multiply `a` and `b`, and skip the node if no graph, hook or `vmap` would see it."""
         return (
             wrap_result(self.compute(raw_array(a), raw_array(b))) if is_unobserved() else self(a, b)
         )
@@ -131,14 +132,14 @@ def linear(x: Operand, W: Operand, b: Operand | None = None, n_batch_axes: int =
     x, W = typed("linear", x), typed("linear", W, role="W")
     if n_batch_axes < 1:
         raise ValueError(f"linear: n_batch_axes must be at least 1, not {n_batch_axes}")
-    shape, dtype, of_weight = x.shape, x.dtype, W.shape
+    shape, dtype, w_shape = x.shape, x.dtype, W.shape
     if len(shape) <= n_batch_axes:
         problem = f"x, of shape {x.shape}, has no features after {n_batch_axes} batch axes"
         raise invalid("linear", problem)
-    if len(of_weight) != 2:
+    if len(w_shape) != 2:
         raise invalid("linear", f"W must be a matrix, but has the shape {W.shape}")
     batch, features = shape[:n_batch_axes], math.prod(shape[n_batch_axes:])
-    outputs, expected = of_weight
+    outputs, expected = w_shape
     if features != expected:
         raise invalid("linear", f"x has {features} features but W expects {expected}")
     y = MatMul(False, True)(*_common_dtype(reshaped(x, (math.prod(batch), features)), W))

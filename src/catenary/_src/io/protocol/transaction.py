@@ -27,8 +27,8 @@ from catenary._src.base.devices import overwrite
 from catenary._src.base.modes import modes
 from catenary._src.io.protocol.random_state import global_generators
 
-#: The bytes spent on up-front copies of arrays, smallest first, in case a `serialize` method writes
-#: to an array directly.
+#: The most bytes of arrays to copy before a load, smallest first. The copies cover a `serialize`
+#: method that writes to an array without calling `before_writing`.
 _ARRAY_BUDGET = 64 << 20
 _ATOMS = frozenset([type(None), bool, int, float, str, bytes])
 _LEAVES = (type, types.ModuleType, numpy.ndarray, numpy.generic, weakref.ref)
@@ -107,7 +107,10 @@ def is_active() -> bool:
 
 
 def commit_check(kind: type[_C]) -> _C:
-    """Return the innermost load's singleton of `kind`. Its `finish` runs when that load ends."""
+    """Return the innermost load's one instance of `kind`, creating it on first use.
+
+    Its `finish` method runs at the end of that load, and may raise to roll the load back.
+    """
     checks = modes.transactions[-1].checks
     if kind not in checks:
         checks[kind] = kind()

@@ -15,7 +15,8 @@ ChooseDraw = Callable[[dict[int, int]], tuple[int | None, int]]
 class BatchHistory:
     """The batches that an optimizer has drawn and used.
 
-    In its methods, `known` holds the numbers of the draws that own the memory of a batch's arrays.
+    A *draw* is one numbered Poisson sample of the data set. In the methods, `known` holds the
+    numbers of the draws whose memory the batch's arrays use.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,8 @@
-"""Parsing a frame's source for the assignments that precede the line that it is running."""
+"""Parsing a frame's source for the assignments that precede the line that it is running.
+
+`taint.py` follows these assignments, to find the variables that the callers of a private update
+have computed from its batch. The source is only parsed, and never run.
+"""
 
 import ast
 import functools
@@ -57,6 +61,7 @@ def _parsed(source: str) -> list[ast.stmt]:
 
 
 def _leading_to(line: int, block: Sequence[ast.stmt], before: list[Assignment]) -> list[Assignment]:
+    """Extend `before` by the assignments of `block` that can run before `line`, in its scope."""
     for statement in block:
         if not _spans([statement], line):
             before = [*before, *_made_by(statement, True, line)]
@@ -67,7 +72,7 @@ def _leading_to(line: int, block: Sequence[ast.stmt], before: list[Assignment]) 
         if isinstance(statement, _SCOPES):
             return _leading_to(line, inner, [])
         if isinstance(statement, _LOOPS):
-            before = [*before, *_made_by(statement, True, line), *_own(statement, True)]
+            before = [*before, *_made_by(statement, True, line), *_direct(statement, True)]
         return _leading_to(line, inner, before)
     return []
 
@@ -85,11 +90,11 @@ def _blocks(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
 def _made_by(statement: ast.stmt, is_certain: bool, line: int) -> Iterator[Assignment]:
     """Yield the assignments of a statement and of the statements nested in it.
 
-    `line` is the one that leads to the update. A variable that passes through that call, as in
+    `line` is the running line, which calls the update. A variable that passes through, as in
     `step = train(x, t, step)`, is usually a counter, so its assignment counts as uncertain.
     """
     is_running = not any(_blocks(statement)) and _spans([statement], line)
-    for each in _own(statement, is_certain):
+    for each in _direct(statement, is_certain):
         yield (
             each._replace(is_certain=False) if is_running and each.target in each.sources else each
         )
@@ -99,7 +104,8 @@ def _made_by(statement: ast.stmt, is_certain: bool, line: int) -> Iterator[Assig
             yield from _made_by(inner, is_certain, line)
 
 
-def _own(statement: ast.stmt, is_certain: bool) -> Iterator[Assignment]:
+def _direct(statement: ast.stmt, is_certain: bool) -> Iterator[Assignment]:
+    """Yield the assignments of a statement itself, without those of its nested blocks."""
     match statement:
         case ast.Assign(targets, value):
             for target in targets:
@@ -135,10 +141,10 @@ def _path(node: ast.AST) -> AccessPath | None:
 
 
 def _sources(node: ast.AST) -> set[AccessPath]:
+    """The paths that an expression's value depends on in every branch, metadata aside."""
     match node:
-        case ast.Call(
-            ast.Name("len"), [ast.Name(name)]
-        ):  # the length of a Poisson batch is private
+        # The length of a Poisson batch is private.
+        case ast.Call(ast.Name("len"), [ast.Name(name)]):
             return {(name,)}
         case ast.Subscript(ast.Attribute(ast.Name(name), "shape"), ast.Constant(0)):
             return {(name,)}

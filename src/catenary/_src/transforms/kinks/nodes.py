@@ -24,7 +24,7 @@ from catenary._src.transforms.taylor import Series
 
 
 class Corrected(Annotated):
-    """The first input, with the derivatives of the second one added. That is a correction."""
+    """Returns its first input, and adds the derivatives of its second, which is a correction."""
 
     passes_first_only = False
 
@@ -39,7 +39,7 @@ class Corrected(Annotated):
 
 
 def _finite(x: Array, dtype: Any) -> Array:
-    """Replace NaN and what overflows `dtype` by its largest numbers, whose product with 0 is 0."""
+    """Clip `x` to the range of `dtype`, and make NaN the maximum, so that `0 * x` is 0."""
     xp, largest = get_array_module(x), float(numpy.finfo(dtype).max)
     return force_array(xp.where(x == x, xp.clip(x, -largest, largest), largest), dtype)
 

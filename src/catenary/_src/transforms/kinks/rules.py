@@ -1,7 +1,7 @@
 """How each family of nodes maps the terms of its inputs to those of its outputs.
 
 A rule returns a list of terms for each output. The term with no norm is that output's correction.
-A sum over different norms has no such form, and ends its terms.
+A sum over elements with different norms cannot be written as terms, so its output has none.
 """
 
 import functools
@@ -43,7 +43,7 @@ from catenary._src.transforms.kinks.terms import Term, are_one_norm, collected, 
 #: The terms of each input, or of each output, of a node.
 Terms: TypeAlias = Sequence[Sequence[Term]]
 #: The most terms in which an elementwise function is expanded jointly, at a cost that doubles with
-#: each. Two norms and their product make three. More are taken apart, which is exact to order 3.
+#: each. Two norms and their product make three. More are expanded singly: exact to order 3.
 _MAX_JOINT_TERMS = 3
 
 
@@ -176,7 +176,7 @@ def _selected(function: Select, inputs: Terms) -> list[Term]:
     xs, node = function.get_retained_inputs(), function
     if len(xs) == len(inputs):  # `relu` retains only its output
         node = function.clone()
-        node(*map(_beside_kink, xs, inputs))
+        node(*map(_just_off_kink, xs, inputs))
     output: Any = function.outputs[0]()
     if output.shape != function.inputs[0].shape and len(inputs) == 1:  # a reduction, such as `min`
 
@@ -188,13 +188,13 @@ def _selected(function: Select, inputs: Terms) -> list[Term]:
     return collected(gated)
 
 
-def _beside_kink(x: Variable, terms: Sequence[Term]) -> Variable:
+def _just_off_kink(x: Variable, terms: Sequence[Term]) -> Variable:
     slopes = [term.scale for term in terms if len(term.squares) == 1]
     return Fixed(_nudged)(x, total(slopes)) if slopes else x
 
 
 def _nudged(x: Array, slope: Array) -> Array:
-    """Move `x` by a few roundings at most, and the further the steeper `slope` is."""
+    """Move `x` a few ulps in the direction of `slope`, and further for a steeper slope."""
     eps = float(numpy.finfo(x.dtype).eps)
     return x + (numpy.sign(slope) + slope / (1 + abs(slope))) * (abs(x) + eps) * (4 * eps)
 

@@ -41,7 +41,7 @@ def add_corrections(functions: list[FunctionNode]) -> None:
 
 
 def _is_followed(function: FunctionNode) -> bool:
-    """Whether terms pass through `function`. A derivative is that of the corrected graph."""
+    """Whether terms pass through `function`. A derivative's nodes are correct already."""
     return isinstance(function, Corrected) or not is_derivative(function)
 
 
@@ -116,7 +116,7 @@ class _Sweep:
         self._move_after(function, made)
 
     def _move_after(self, function: FunctionNode, nodes: list[VariableNode]) -> None:
-        """Sort the new functions behind `nodes` just after `function`, and so before its users."""
+        """Renumber the new functions that compute `nodes`, to come just after `function`."""
         new: set[FunctionNode] = set()
         while nodes:
             creator = nodes.pop().creator_node
@@ -154,7 +154,7 @@ class _Sweep:
         return [*(carry.end for carry in loop.carries), *exits]
 
     def _through_loop(self, loop: Loop) -> None:
-        """Correct the graph of one iteration. A call in which terms would leave it runs eagerly."""
+        """Correct the graph of one iteration. If terms enter or leave it, the call runs eagerly."""
         self._expect_no_terms(loop.inputs)
         with loop.subtrace.entered():
             self.run(loop.functions)

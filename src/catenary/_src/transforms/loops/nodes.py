@@ -155,7 +155,7 @@ class Loop(Repeated):
         starts: list[Any] = [carry.start for carry in self.carries]
         self._walk([carry.end for carry in self.carries], starts)
         self.inputs = (*(x.creator_node.initial for x in starts), *self.inputs)
-        # Later loops share only what is the same in all iterations, and so not worth a stack.
+        # Later loops read from stacks whatever depends on the iteration, and share only the rest.
         rows = {node for node, by_row in self.entries if by_row}
         self._unshared |= {id(x.creator_node) for x in self._descendants([*starts, *rows]) - rows}
 

@@ -22,10 +22,10 @@ Variables = Sequence[Variable]
 #: The final carries, and the stacks.
 Results = tuple[list[Variable], list[Variable]]
 
-#: A traced scan that would save more than this for its derivatives goes in chunks by itself.
+#: A traced scan that would save more bytes than this for its derivatives gets checkpoints.
 CHECKPOINT_BYTES = 1 << 27
-#: A scan with no rows and a varying length has room for this many bytes of carries, within these
-#: bounds on the iterations. Memory that no iteration reaches is never touched.
+#: A scan with no `xs` and a run-time length reserves this many bytes for its stacked carries,
+#: within these bounds on the iterations. Memory that no iteration reaches is never touched.
 _CAPACITY_BYTES, _LEAST_CAPACITY, _MOST_CAPACITY = 1 << 26, 1 << 10, 1 << 16
 
 
@@ -35,7 +35,7 @@ class Scan:
 
     Attributes:
         body: The user's function that `step` calls.
-        checkpoint: Whether to go in chunks, and keep only the carries between them.
+        checkpoint: Whether to split the scan into chunks, and save only the carries between them.
     """
 
     step: traced.Step
@@ -59,7 +59,7 @@ class Scan:
         return carries, [concat(pair, 0) for pair in zip(ys, zeros, strict=True)]
 
     def _open_ended(self, carries: Variables, length: Any) -> Results | None:
-        """Trace one loop for all lengths, unless the body stacks rows, whose shape would vary."""
+        """Trace one loop for any length. Return None if it is too long, or the body has a `y`."""
         capacity = _LEAST_CAPACITY
         if _is_outermost():
             size = max(sum(raw_array(x).nbytes for x in carries), 1)
@@ -134,7 +134,7 @@ class Scan:
             return *ends, *ys
 
         def outer_step(carries: Variables, rows: Variables) -> Results:
-            is_traced = trips is not None or is_tracing_step()  # and so recomputes by itself
+            is_traced = trips is not None or is_tracing_step()  # a traced loop needs no `forget`
             results = chunk(*carries, *rows) if is_traced else forget(chunk, *carries, *rows)
             leaves = list(results) if isinstance(results, tuple) else [results]
             return leaves[:count], leaves[count:]

@@ -19,7 +19,8 @@ Step = Callable[[Sequence[Variable], Sequence[Variable]], tuple[list[Variable], 
 
 #: A while loop gets no more address space than this. A call that needs more fails its check.
 _MOST_STACK_BYTES = 1 << 42
-#: Under `vmap`, a product over more rows than this costs more than a few steps' own gradients.
+#: Under `vmap`, the largest `max_steps` for which a weight's gradient is one product over time.
+#: Beyond it, summing the gradients of the steps taken is cheaper.
 _MOST_FACTORED_STEPS = 64
 
 

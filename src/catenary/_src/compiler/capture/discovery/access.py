@@ -1,8 +1,8 @@
 """Static analysis of how a step's code uses a long container.
 
-Walking a data set would cost far more than a step that reads one item of it. The walk can leave a
-container closed if no code does more with it than take its length, look up items or add items.
-Such code works just as well on a `ContainerProxy`, which tells what each call really reads.
+Walking a data set would cost far more than a step that reads one item of it. Discovery can leave
+a container *closed*, with no slots for its items, if code only takes its length, looks up items or
+adds items. Such code works as well on a `ContainerProxy`, which reports what each call reads.
 """
 
 import collections
@@ -133,8 +133,8 @@ class Analysis:
 def _access_by_catenary(kind: type, attribute: str) -> Access:
     """Return the access of the library's own code to an attribute of an instance of `kind`.
 
-    Links, optimizers and nodes go through all that they own. Other classes, such as data sets and
-    iterators, are written to work on any sequence, and so on a proxy.
+    Links, optimizers and nodes iterate over their containers. Other classes, such as data sets and
+    iterators, only measure and index a sequence, and so work on a proxy.
     """
     modules = [defining_module(base) for base in kind.__mro__ if code.is_catenarys(base)]
     if not any(attribute in code.library_names(module) for module in modules):
@@ -161,7 +161,7 @@ def _parameter_name(slot: Slot, parent: Slot, values: Sequence[Any]) -> str | No
 def _uses_in(
     function: CodeType, load: str, name: str, subscripts: int
 ) -> frozenset[Access | _Passed]:
-    """Return one function's uses of the container that it spells `name`, and then subscripts."""
+    """Return one function's uses of the container `name[...]`, with that many `subscripts`."""
     found: set[Access | _Passed] = set()
     for part in code.with_nested(function):
         if _may_reach_without_a_load(part, load, name):

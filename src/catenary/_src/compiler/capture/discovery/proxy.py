@@ -10,7 +10,7 @@ from catenary._src.compiler.capture.discovery.places import MISSING
 
 
 class Listener(Protocol):
-    """Learns what one call does with one container."""
+    """Is told how one call of a step uses one container."""
 
     def read(self, function: Callable[..., Any], *key: Any) -> Any:
         """Return the result of `function(container, *key)`, or a stand-in for that result."""
@@ -27,27 +27,27 @@ def item_of(container: Any, key: Any) -> Any:
 class ContainerProxy:
     """Acts as a list, tuple, deque, dict or set, and tells a listener how it is used.
 
-    After `close`, and for the threads that are older than the proxy, it only forwards.
+    It tells the listener nothing after `close`, or in other threads that are older than the proxy.
     """
 
-    __slots__ = ("_bystanders", "_listener", "_real")
+    __slots__ = ("_listener", "_old_threads", "_real")
 
     def __init__(self, real: Any, listener: Listener) -> None:
         self._real = real
         self._listener: Listener | None = listener
-        self._bystanders = set(threading.enumerate()) - {threading.current_thread()}
+        self._old_threads = set(threading.enumerate()) - {threading.current_thread()}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self._real)
 
     def _read(self, function: Callable[..., Any], *key: Any) -> Any:
-        if self._listener is None or threading.current_thread() in self._bystanders:
+        if self._listener is None or threading.current_thread() in self._old_threads:
             return function(self._real, *key)
         return self._listener.read(function, *key)
 
     def _opened(self, method: str) -> Any:
-        if self._listener is not None and threading.current_thread() not in self._bystanders:
+        if self._listener is not None and threading.current_thread() not in self._old_threads:
             self._listener.use(method)
         return self._real
 
@@ -99,12 +99,12 @@ for _function in iter, reversed, repr, hash, copy.copy:
 
 
 def real_container(value: Any) -> Any:
-    """Unwrap a proxy, for a use that it cannot follow. Return other values unchanged."""
+    """Unwrap a proxy, and report a use of the whole container. Return other values unchanged."""
     return value._opened("") if type(value) is ContainerProxy else value
 
 
 def container_behind(value: Any) -> Any:
-    """Unwrap a proxy unnoticed, for code that only inspects it. Return other values unchanged."""
+    """Unwrap a proxy without telling its listener. Return other values unchanged."""
     return value._real if type(value) is ContainerProxy else value
 
 

@@ -54,7 +54,7 @@ class CallWalk(StateWalk):
         """Add none: an eager call saves each item as it reads it."""
 
     def may_stay_closed(self, slot: Slot) -> bool:
-        """Leave a growing container closed in any case, since no guard for its items would last."""
+        """Keep a container closed if its use allows, or if its length changes between calls."""
         length = len(self.values[slot.number])
         if self._lengths.setdefault(slot.path, length) != length:
             self._lengths[slot.path] = None

@@ -29,7 +29,7 @@ class Change(NamedTuple):
 class Survey:
     """A layout's slots, sorted by what a snapshot does with them.
 
-    It serves every call in which the slots hold values of the same types.
+    One survey can be reused for every call in which the slots hold values of the same types.
 
     Attributes:
         containers: The slots whose items are copied.

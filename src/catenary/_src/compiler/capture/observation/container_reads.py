@@ -82,7 +82,7 @@ class ContainerReads:
         return {id(values[x.number]): (values[x.number], self.held[x.number]) for x in slots}
 
     def with_stand_ins(self, item: Any) -> Any:
-        """Give an abandoned trace the objects that it has elsewhere, such as arrays' tracers."""
+        """Replace the arrays in `item` by the tracers that the abandoned trace has for them."""
         if type(item) is tuple and id(item) not in self._stand_ins:
             parts = tuple(map(self.with_stand_ins, item))
             self._stand_ins[id(item)] = item, item if all(map(operator.is_, parts, item)) else parts

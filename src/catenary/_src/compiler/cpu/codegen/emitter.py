@@ -98,7 +98,10 @@ class Emitter:
         return self.builder.select(self.less(a, b), i64(a), i64(b))
 
     def advance(self, pointer: Value, dtype: DType, index: Index, stride: int = 1) -> Value:
-        """Offset `pointer` by `index * stride` elements. A counter's pointer is a plain i64."""
+        """Offset `pointer` by `index * stride` elements.
+
+        The buffer of an IOTA has no memory. Its "pointer" is an i64, the value of the element.
+        """
         offset = self.times(index, stride)
         if isinstance(offset, int) and offset == 0:
             return pointer
@@ -211,6 +214,7 @@ class Emitter:
         return self.shuffle(single, single, [0] * lanes)
 
     def ramp(self, lanes: int, stride: int) -> Value:
+        """Return the i64 vector `[0, stride, 2 * stride, ...]`."""
         return integers(64, *(i * stride for i in range(lanes)))
 
     def first_lanes(self, count: Index, lanes: int) -> Value | None:
@@ -227,7 +231,7 @@ class Emitter:
         """Load `lanes` elements that are `stride` apart. Lanes outside `mask` are not read."""
         builder, element = self.builder, stored_type(dtype)
         kind = ir.VectorType(element, lanes)
-        if pointer.type == I64:
+        if pointer.type == I64:  # an IOTA: see `advance`
             return builder.add(self.splat(pointer, lanes), self.ramp(lanes, stride))
         if stride == 0 or lanes == 1:
             value = self.splat(builder.load(pointer, align=dtype.itemsize, typ=element), lanes)

@@ -1,7 +1,7 @@
 """Emit long straight-line code as several functions.
 
-LLVM's time grows faster than the length of a function, and an unrolled loop or a deep network makes
-tens of thousands of calls.
+LLVM's compile time grows faster than the length of a function, and an unrolled loop or a deep
+network makes tens of thousands of calls.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,8 @@
-"""The large arenas, which programs borrow for one call at a time.
+"""Arenas: the blocks of memory that hold a native call's temporary arrays.
 
-No value in an arena outlives a call. So all large programs use the same memory, and it can be freed
-for a trace or an eager call, which keeps the same activations in arrays of its own.
+No value in an arena outlives a call. So programs that need a large one borrow it from a shared
+pool, for one call at a time. `release` empties the pool to make room for a trace or an eager call,
+which allocates the same activations as NumPy arrays.
 """
 
 import contextlib
@@ -50,6 +51,7 @@ _shared: weakref.WeakValueDictionary[None, SharedArenas] = weakref.WeakValueDict
 
 
 def shared() -> SharedArenas:
+    """Return the one pool. It is held weakly here, and so lives as long as a program holds it."""
     return _shared.setdefault(None, SharedArenas())
 
 
@@ -65,7 +67,7 @@ def allocate(size: int) -> Array:
 
 
 def _reserve(size: int) -> Array:
-    """Return `size` bytes of address space, where the system can give more than it has memory."""
+    """Map `size` bytes that take memory only once touched, so `size` may exceed the RAM."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError, OverflowError):
             space = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)

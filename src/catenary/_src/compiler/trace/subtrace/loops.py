@@ -1,14 +1,17 @@
-"""`LoopTrace`: a subtrace whose rows are the iterations of a loop, and which has carries.
+"""`LoopTrace`: the subtrace of a loop's body. Its rows are iterations, and it has carries.
 
-Each entry into the subtrace may add carries, and `close` then builds one LOOP for them. The first
-loop is the user's, and later ones are its derivatives. A later loop reads the values of an earlier
-one from that loop's stacks, or computes them again from the stacked carries.
+The subtrace is entered once for the user's loop, and again for each derivative of that loop. Each
+time, the caller adds carries with `carry`, traces one iteration, and calls `close` to build one
+LOOP node (`ir/loop.py`). A derivative reads the values of an earlier loop from its *stacks*, the
+outputs with a row for each iteration, or recomputes them from the stacked carries.
 
-| | Batched: `scan` | Sequential: `while_loop` and all loops around it, `cond`, a checkpoint |
-|---|---|---|
-| The LOOP computes | What its carries need | Everything, so skipped iterations add nothing |
-| Stacks and sums | Follow it, for all iterations at once | Are its results |
-| A weight's gradient | Is one product over time | Is a carry, or with `factors_sums` one product |
+A loop is built in one of two ways:
+
+- *Batched*, for a plain `scan`. The LOOP computes only what its carries need. The other results
+  follow it, for all iterations at once, so a weight's gradient is one matrix product over time.
+- *Sequential*, for a `while_loop`, the loops around one, a `cond` and a checkpointed scan. The LOOP
+  computes everything, so that a skipped iteration adds nothing. A weight's gradient accumulates in
+  a carry, or with `factors_sums` is one matrix product after the loop.
 """
 
 import contextlib
@@ -57,7 +60,7 @@ class LoopTrace(Subtrace):
     Args:
         size: The most iterations, at least 1.
         transform: The name of the transform, for errors.
-        is_sequential: See the table above. It must be true if some iterations may be skipped.
+        is_sequential: See the module's docstring. It must be true if iterations may be skipped.
         trips: A boolean or an integer scalar, the number of iterations that run.
         factors_sums: Whether a sequential loop stacks the factors of an outer product, and sums
             them by one product afterwards. Per-example clipping then never forms the gradient.
@@ -76,7 +79,7 @@ class LoopTrace(Subtrace):
         super().__init__(size, transform)
         self._is_sequential, self._factors_sums = is_sequential, factors_sums
         self._trips = None if trips is None else self._node(trips)
-        self._is_skipped = trips is not None and not concrete(trips)  # in the traced call
+        self._is_skipped = trips is not None and not concrete(trips)  # in the call being traced
         self._stacks: dict[Node, Node] = {}
         self._initial: dict[Node, Node] = {}
         self._unbound_keys: list[Node] = []
@@ -126,7 +129,7 @@ class LoopTrace(Subtrace):
     def draw_keys(self, count: int, outer: tuple[Subtrace, ...]) -> tuple[Array, Node]:
         """Give a scan of fixed length the keys that an eager call would draw.
 
-        Those depend on how many each iteration needs, so `close` draws them.
+        The keys depend on how many one iteration needs in all, so `close` draws them.
         """
         if self.transform != "scan" or self._trips is not None:
             return super().draw_keys(count, outer)
@@ -212,7 +215,7 @@ class LoopTrace(Subtrace):
         return ends, list(map(self._result, nodes, samples))
 
     def _make_enclosing_loops_sequential(self) -> None:
-        """A batched loop would hold this while loop's room for `max_steps` in each iteration."""
+        """Avoid a batched outer loop, which would keep `max_steps` states for each iteration."""
         for outer in self._enclosing:
             if isinstance(outer, LoopTrace) and not outer._has_closed:
                 outer._is_sequential = True
@@ -254,7 +257,7 @@ class LoopTrace(Subtrace):
         body.stacks = [y for y, by_row in wanted if by_row]
         body.checks = self._take_checks()
         parts = needs_first([y for y, by_row in wanted if not by_row], self._summands)
-        # Decide these now: once the loop has saved a node, it no longer splits.
+        # Decide these before `_build`, since `_may_split` is false for a node that has a stack.
         factors = {part: self._factors(part) for part in parts}
         summands = {part: self._summands(part) for part in parts}
         accumulators = {}
@@ -265,7 +268,7 @@ class LoopTrace(Subtrace):
                 accumulators[part] = self._accumulate(body, part)
         count = None if flag is None else self._accumulate(body, build.constant(1, build.INDEX))
         inside = self._find_boundary(body)
-        # Stacks of a long loop cost memory for every iteration that it might make.
+        # Only a branch saves values: a longer loop would need a row for each possible iteration.
         saved = _worth_saving(inside, set()) if self.size == 1 else []
         finals, stacks = self._build(body, saved, reverse, flag, carries)
         if count is not None:
@@ -297,6 +300,7 @@ class LoopTrace(Subtrace):
         return (node in self.captured or node.op is Op.INPUT) and not self._differs(node)
 
     def _may_split(self, node: Node) -> bool:
+        """Whether the sum of `node` over the iterations may be computed from its operands."""
         is_whole = self._is_outer(node) or node in self._stacks or node.uniform_value is not None
         return self._factors_sums and not (is_whole or is_half(node.dtype))
 
@@ -321,7 +325,7 @@ class LoopTrace(Subtrace):
         """Fill in the sequences and constants of `body`, and return the nodes inside it."""
         is_recurrent = dict.fromkeys(body.carries, True)
 
-        def waits(node: Node) -> bool:
+        def recurs(node: Node) -> bool:
             """Whether `node` depends on this loop's own carries."""
             operands = lambda x: x.inputs if self._differs(x) and x not in self._stacks else ()  # noqa: E731
             for x in needs_first([node], operands, is_recurrent):
@@ -337,7 +341,7 @@ class LoopTrace(Subtrace):
                 body.constants[node] = node
             elif not self._differs(node):
                 body.constants[node] = node
-            elif node.op in (Op.MATMUL, Op.RESULT) and not waits(node):
+            elif node.op in (Op.MATMUL, Op.RESULT) and not recurs(node):
                 body.sequences[node] = self._graph.stacked(node)  # one product for all iterations
             else:
                 return node.inputs
@@ -355,8 +359,8 @@ class LoopTrace(Subtrace):
         carries: Sequence[Node] | None = None,
     ) -> tuple[dict[Node, Node], dict[Node, Node]]:
         """Build the LOOP, with stacks of `carries` (all by default) and `saved` for later loops."""
-        # A derivative that is taken inside another subtrace, such as the `vmap` of a Laplacian, has
-        # stacks that exist only there. It may stack no value that a loop outside could want.
+        # A derivative taken inside another subtrace, such as the `vmap` of a Laplacian, has stacks
+        # that exist only there. So it must not stack a value that a loop outside could read.
         if self._recording.subtraces[:-1] != self._enclosing:
             saved = []
         saved = [*(body.carries if carries is None else carries), *saved]
@@ -380,7 +384,7 @@ def _worth_saving(inside: list[Node], also: set[Node]) -> list[Node]:
 
 
 def _is_from_while_loop(node: Node) -> bool:
-    """Saving the results of a while loop would copy its room for `max_steps` states."""
+    """Whether `node` is a while loop or its result, whose `max_steps` rows are too many to save."""
     source = node.inputs[0] if node.op is Op.RESULT else node
     return source.op is Op.LOOP and source.detail.condition is not None
 
