@@ -127,7 +127,7 @@ class _Ranks(Processes):
     def release(
         self, add_noise: Callable[[], Released], sums: ClippedSums, ledger: Ledger
     ) -> Released:
-        """Also end the accounting on all ranks, if one rank's batch did not match its draw."""
+        """Add the noise on one rank. End all ranks' accounting if any batch missed its draw."""
 
         def on_host() -> Released:
             released = add_noise()

@@ -1,7 +1,7 @@
 """Saving and loading trainer snapshots of a run on several ranks.
 
 A snapshot holds rank 0's trainer, in the usual format. Under `_ranks` it also holds the number of
-ranks, each iterator's epoch size and, if all ranks took child, the `RankState` of the other ranks.
+ranks, each iterator's epoch size and, if all ranks took part, the `RankState` of the other ranks.
 """
 
 from __future__ import annotations
@@ -66,8 +66,8 @@ def serializing(
         for name, iterator in iterators.items():
             if isinstance(iterator, BatchIterator):
                 ranks(f"epoch_size:{name}", epoch_size(iterator))
-        for other, child in enumerate((rank_states or [])[1:], 1):
-            SavedArrays(child).serialize(ranks[str(other)])
+        for other, state in enumerate((rank_states or [])[1:], 1):
+            SavedArrays(state).serialize(ranks[str(other)])
         return
 
     is_same_size = optional(ranks, "size", 1) == size

@@ -131,7 +131,7 @@ def _value(x: Array) -> Array:
 
 
 class _Entry(Identity):
-    """The identity as a copy. Both runs copy, so that they compute on the same memory layout."""
+    """Copies an input. The first run and the rerun both do, so their memory layouts match."""
 
     def __init__(self, copy: Callable[[Array], Array]) -> None:
         self.copy = copy
@@ -141,7 +141,7 @@ class _Entry(Identity):
 
 
 class _Exit(Identity):
-    """The identity on an output in a compiled step, which tells the checkpoint its gradient."""
+    """The identity on an output in a compiled step. It hands its gradient to the checkpoint."""
 
     def __init__(self, block: _Checkpoint) -> None:
         self.block = block

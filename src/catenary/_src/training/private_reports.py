@@ -29,9 +29,9 @@ def public_names(extensions: Iterable[str]) -> IsPublic:
     return lambda key: key in ("epoch", "iteration", "lr") or key.startswith(prefixes)
 
 
-def withhold(child: object, is_public: IsPublic) -> None:
+def withhold(owner: object, is_public: IsPublic) -> None:
     """Remove the loaded values that are not public from an extension, a trigger or a summary."""
-    if isinstance(child, DictSummary):
-        keep_keys(child, is_public)
-    elif (method := getattr(child, "_withhold", None)) is not None:
+    if isinstance(owner, DictSummary):
+        keep_keys(owner, is_public)
+    elif (method := getattr(owner, "_withhold", None)) is not None:
         method(is_public)

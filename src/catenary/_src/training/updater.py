@@ -203,7 +203,7 @@ class StandardUpdater(Updater):
         self.iteration += 1
 
     def _saved_shapes(self) -> SavedShapes | None:
-        """Return the steps' counts of shapes, or None in a private run: they have no noise."""
+        """Return the steps' counts of shapes, or None in a private run, where they would leak."""
         if any(map(_is_private, self._optimizers.values())):
             return None
         self._shapes = self._shapes or SavedShapes()

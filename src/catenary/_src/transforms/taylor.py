@@ -251,7 +251,7 @@ class Series:
         return results.outside()
 
     def _looped(self, loop: Loop, terms: list[Term], k: int) -> list[Term]:
-        """Make one more loop, which carries derivative `k` of each carry that varies."""
+        """Build one more loop, whose carries are the `k`-th derivatives of the varying carries."""
         count, subtrace = len(loop.carries), loop.subtrace
         if k == 1:
             if not (given := {i: term for i, term in enumerate(terms) if term is not None}):

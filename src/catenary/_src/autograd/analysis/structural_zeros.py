@@ -238,7 +238,11 @@ class Absorber:
 
 
 class _AtPoles(Absorber):
-    """The supports if every score of -inf is a mask, and the slopes that such masks leave alone."""
+    """The analysis for scores of -inf that may be poles, such as `log(p)` at 0.
+
+    Its supports treat every such score as a mask. An element is *steep* if it may hold a pole's
+    infinite slope, which the zeros of those masks must not absorb.
+    """
 
     def unabsorbed(self, function: Any, arrays: Sequence[Array], nodes: Sequence[Any]) -> Mask:
         """Mark the elements of a pointwise product that no zero of such a mask absorbs."""
@@ -263,7 +267,7 @@ class _AtPoles(Absorber):
         return super()._supports(function, inputs, like)
 
     def _steep_of(self, function: Any, inputs: list[Mask], like: Array) -> Sequence[Mask]:
-        """`steep` of each output, from those of `_steep_needs`."""
+        """Compute `steep` for each output, given that of each node in `_steep_needs`."""
         if isinstance(function, KnownSupport) and function.at_poles is not None:
             return function.at_poles[1:]
         if isinstance(function, KnownSupport) and function.support is not None:
@@ -281,7 +285,7 @@ class _AtPoles(Absorber):
 
 
 def _passed_on(function: Any, inputs: list[Mask], like: Array) -> Sequence[Mask]:
-    """Carry marked infinities through a node that makes none. Any other node marks everything."""
+    """Propagate steep elements through a node. One that may create infinities marks them all."""
     if isinstance(function, Linear) and function.stays_on_device:
         is_clear = all(mask is None for mask in inputs)
         return [] if is_clear else _reached(function, inputs, like, default=False)

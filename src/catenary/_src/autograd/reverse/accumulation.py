@@ -37,7 +37,7 @@ class PartialRead(Linear):
 def add_partial_use(
     total: Variable, function: PartialRead, gy: Variable, owned: OwnedTotals
 ) -> Variable:
-    """`add_use` of the gradient from `function`, for a pass that `is_unobserved`.
+    """Like `add_use` for the gradient from `function`, in a pass that `is_unobserved`.
 
     All the reads of one array add into one buffer, so each costs only as much as it read.
     """

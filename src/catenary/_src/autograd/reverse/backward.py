@@ -335,13 +335,13 @@ def ancestors(roots: Iterable[VariableNode]) -> list[FunctionNode]:
 
 
 def set_kink_corrector(correct: Callable[[list[FunctionNode]], None]) -> None:
-    """Register what adds the higher derivatives that kinks hide to a graph of these functions."""
+    """Register the function that restores higher derivatives at kinks (`transforms/kinks`)."""
     global _correct_kinks
     _correct_kinks = correct
 
 
 def ancestors_for_higher_orders(roots: Sequence[VariableNode]) -> list[FunctionNode]:
-    """List the `ancestors`, after adding the higher derivatives that kinks hide to their graph."""
+    """List the `ancestors`, after correcting their graph at any kinks."""
     functions = ancestors(roots)
     if not any(map(has_kink, functions)):
         return functions

@@ -60,7 +60,7 @@ _compiler: Compiler
 
 
 def set_compiler(compiler: Compiler) -> None:
-    """Register what compiles kernels. It raises `Declined` for a function that it cannot."""
+    """Register the compiler of kernels, which raises `Declined` for a function that it refuses."""
     global _compiler
     _compiler = compiler
 

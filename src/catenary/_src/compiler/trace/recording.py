@@ -100,7 +100,7 @@ class Recording(GpuState):
             itself ran correctly.
         on_abandon: Called when a running step that uses host scalars abandons the trace.
         fallback_reason: Why the trace was abandoned, if it was.
-        setup: What would do the initialisation that abandoned the trace, if that is known.
+        setup: A function that does the initialisation for which the trace was abandoned, if known.
         reads: While the trace is observed, the object that vets each value that a stand-in returns.
             Otherwise None.
     """
@@ -201,7 +201,7 @@ class Recording(GpuState):
             self.abandon(what)
 
     def holds(self, condition: Tracer) -> bool:
-        """Whether to go on as if a boolean scalar is true, given that a check will follow."""
+        """Whether the trace may treat a boolean scalar as true, given that a check will follow."""
         if condition._value or not self.is_active:
             return bool(condition._value)
         if self._is_in_loop() and condition._node().varies:

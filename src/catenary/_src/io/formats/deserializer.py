@@ -80,7 +80,7 @@ class FileDeserializer(Deserializer):
 
 
 class _ReaderView(FileView):
-    """Answers from a `FileDeserializer`'s reader."""
+    """The `FileView` of a `FileDeserializer`, which gets its answers from the reader."""
 
     def __init__(self, deserializer: FileDeserializer) -> None:
         super().__init__(deserializer)

@@ -33,7 +33,7 @@ _FEWEST_FOR_NATIVE = 4096
 #: The number of pairs per call of the native second stage.
 _REFINED_AT_ONCE = 2048
 _NO_PAIRS = numpy.zeros(_REFINED_AT_ONCE, numpy.intp)
-#: From this size on, a loop of its own costs a sum less than a copy.
+#: A sum with at least this many elements gets a loop of its own, which is cheaper than copying it.
 _LARGE = 1 << 15
 _UNROUNDED = decimal.Context(prec=decimal.MAX_PREC)
 _SINE_SERIES = tuple(
@@ -97,7 +97,7 @@ _pairing = functools.lru_cache(maxsize=64)(_Pairing)
 def _run_stages(
     segments: list[Array], pairing: _Pairing, bits: Array, scale: float, grid: float, source: Source
 ) -> Array:
-    """Return the flat array of noisy sums. Each stage takes the pairs that the last one doubted."""
+    """Return the flat array of noisy sums. Each stage redoes the pairs still in doubt."""
     device = get_device_from_array(segments[0])
     if pairing.size < _FEWEST_FOR_NATIVE:  # there is one segment
         pairs = CPU.send(segments[0]).reshape(2, -1)
@@ -134,7 +134,7 @@ def _first_stage(segments: list[Array], bits: Array, scale: float, grid: float) 
         halves += [xp.where(is_doubtful, old, new) for old, new in zip(pairs, rows, strict=True)]
         masks.append(is_doubtful)
         start += pairs.shape[1]
-    # With a spare element even one mask is a concatenation, and is stored in the halves' loop.
+    # The spare element makes even one mask a concatenation, which fuses into the halves' loop.
     return [xp.concatenate(halves), xp.concatenate([*masks, xp.zeros(1, bool)])]
 
 

@@ -109,11 +109,11 @@ class Walk(abc.ABC):
         return slot
 
     def unwrap(self, value: Any) -> Any:
-        """Return the container for which an outer call, or another thread's, has put a proxy."""
+        """Replace a proxy from an outer call, or from another thread, by its container."""
         return real_container(value)
 
     def revisit_closed(self) -> None:
-        """Open the long containers that the code found so far needs. Add the others' queries."""
+        """Open each long container that the code found so far needs. Add queries for the rest."""
         analysis = access.Analysis(self.slots, self.values, self.is_reflective)
         waiting, self.closed = self.closed, []
         for slot in waiting:
@@ -126,7 +126,7 @@ class Walk(abc.ABC):
             self.add_queries()
 
     def may_stay_closed(self, slot: Slot) -> bool:
-        """Whether a trace can do with a proxy for a long container: it must only read."""
+        """Whether a proxy can replace a long container, which the step must then only read."""
         is_read_only = slot.access in Access.LENGTH | Access.LOOKUP
         return is_read_only and Whole(slot.path) not in self.hints
 

@@ -2,8 +2,8 @@
 
 User code is guarded by the layout. Library code is too large to compare before each call, so these
 guards cover the functions that ran, and the names that those functions use. Of catenary's own code
-they cover only the public names: the others are no interface, and comparing them would add a tenth
-to the time of a small step.
+they cover only the public names: users have no reason to patch the rest, and comparing
+them would add a tenth to the time of a small step.
 """
 
 import abc

@@ -185,7 +185,7 @@ def assigned_globals(code: CodeType) -> list[str]:
 
 
 def has_docstring(code: CodeType) -> bool:
-    """Whether the first constant of `code` is the place of a function's docstring."""
+    """Whether the first constant of `code` is reserved for a docstring."""
     if sys.version_info >= (3, 14):
         return bool(code.co_flags & inspect.CO_HAS_DOCSTRING)
     return bool(code.co_flags & inspect.CO_OPTIMIZED) and not code.co_name.startswith("<")

@@ -7,8 +7,8 @@ two repairs:
 - A tap whose terms all have a zero factor is set to exactly zero. Such taps are common after a
   ReLU, so bit masks find them, in a small fraction of the time of the sums.
 - A filter is recomputed by the direct sum if the terms of any other tap are far smaller than the
-  rest, or if a tap is not finite. Most small taps have only cancelled, and the direct sum would
-  round them as badly. Their first few terms show that.
+  rest, or if a tap is not finite. Most small taps are small only because their terms cancel, which
+  the direct sum would round as badly. A tap's first few terms are enough to tell the two apart.
 """
 
 import functools
