@@ -30,6 +30,7 @@ from catenary._src.compiler.capture.effects.bindings import Change
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.view import View
+from catenary._src.compiler.trace import python_numbers
 from catenary._src.compiler.trace.complex_tracer import ComplexTracer
 from catenary._src.compiler.trace.gpu.devices import adopted
 from catenary._src.compiler.trace.host import HostScalar
@@ -132,7 +133,10 @@ class Effects:
         if kind is Tracer and self._is_state and (left := value._as_escaped()) is not None:
             return self.tape.call(escaped_tracer, *map(self.tape.constant, left))
         if kind in (Tracer, HostScalar) and (is_once or value._recording is not self._recording):
-            return self._register(value._release())
+            plain = value._release()
+            return self._register(plain.item() if python_numbers.is_one(value) else plain)
+        if python_numbers.is_one(value):
+            return self.tape.call(numpy.generic.item, self._array(value))
         if kind is Tracer:
             return self._array(value)
         if kind is ComplexTracer:
