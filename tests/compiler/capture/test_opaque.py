@@ -1,5 +1,6 @@
 """`ct.opaque`: functions that a native step calls once on every call."""
 
+import contextlib
 import copy
 import pickle
 import time
@@ -273,6 +274,97 @@ def test_state_that_the_step_has_changed_is_seen(change):
 
     (message,) = warnings_like_eager(scenario)
     assert "after changing that" in message
+
+
+def test_state_that_it_can_reach_only_later_is_seen():
+    def scenario(wrap):
+        array, sources = np.zeros(4), {"shift": np.ones(4)}
+        read = ct.opaque(lambda: sources["shift"].sum())
+
+        @wrap
+        def step(x):
+            array[...] += x
+            return x * read()
+
+        for i in range(SETTLE + 4):
+            sources["shift"] = array[:] if i > SETTLE else np.full(4, i, float)
+            yield step(X)
+
+    (message,) = warnings_like_eager(scenario)
+    assert "after changing that" in message
+
+
+@pytest.mark.parametrize("use", ["addgrads", "cleargrads", "deepcopy", "caught"])
+def test_a_changed_gradient_that_it_reaches_through_other_code_is_refused(use):
+    model, total, calls = L.Linear(4, 1), L.Linear(4, 1), []
+
+    @ct.opaque
+    def collect():
+        calls.append(None)
+        if len(calls) != SETTLE + 1:
+            return
+        if use == "caught":
+            with contextlib.suppress(Exception):
+                copy.deepcopy(model)
+        else:
+            uses = {"addgrads": total.addgrads, "cleargrads": L.Linear.cleargrads}
+            uses.get(use, copy.deepcopy)(model)
+
+    def step(x):
+        model.cleargrads()
+        F.sum(model(x)).backward()
+        collect()  # here
+
+    compiled, x = ct.compile(step), X[None].astype("f")
+    for _ in range(SETTLE):
+        compiled(x)
+    with pytest.raises(ct.CompileError, match=marked_line(step) + ".*the gradient of model"):
+        compiled(2 * x)
+    assert_same(model.W.grad, x)
+    assert compiled.compilations == 1
+
+
+@pytest.mark.parametrize("source", ["argument", "buffer", "state"])
+def test_its_results_share_no_memory_in_any_mode(source):
+    def scenario(wrap):
+        buffer, state = np.zeros(4), np.zeros(4)
+
+        @ct.opaque
+        def give(x):
+            buffer[...] = x
+            return {"y": [x if source == "argument" else buffer if source == "buffer" else state]}
+
+        @wrap
+        def step(x):
+            z = 2 * x
+            (first,), (second,) = give(z)["y"], give(x)["y"]
+            first += 1
+            z *= 3
+            state[...] += 1
+            return first, second, z
+
+        for i in range(SETTLE + 2):
+            yield step(X * i), state
+
+    if source == "argument":
+        assert_same(next(scenario(lambda f: f))[0], (np.ones(4), np.zeros(4), np.zeros(4)))
+    like_eager(scenario, compilations=1)
+
+
+def test_its_python_numbers_have_pythons_arithmetic_and_stay_python_numbers():
+    solve = ct.opaque(lambda x: (int(x), bool(x > 2), float(x)))
+
+    def step(x):
+        count, flag, residual = solve(x)
+        total = flag + flag + (residual > 1) + (2 < residual)
+        return total, -flag, count**21, 1 / (residual - 8), (6.5 - residual) ** 0.5, flag
+
+    compiled = ct.compile(step)
+    for x in map(np.array, [1.0, 2, 3, 4, 5, 6, 7, 9, 3]):
+        assert repr(compiled(x)) == repr(step(x))
+    with pytest.raises(ZeroDivisionError):
+        compiled(np.array(8.0))
+    assert compiled.compilations == 1
 
 
 @pytest.mark.parametrize("first", [0, SETTLE])

@@ -71,6 +71,12 @@ def set_gradient(x: Variable, gradient: Variable | None, loss_scale: float | Non
     x._grad, x._loss_scale = gradient, loss_scale
 
 
+def swap_gradient(x: Variable, gradient: Variable | None) -> Variable | None:
+    """Store a gradient with no checks, and return the one that it replaces."""
+    old, x._grad = x._grad, gradient
+    return old
+
+
 def set_loss_scale(x: Variable, loss_scale: float | None) -> None:
     """Record the loss scale that the stored gradient is multiplied by."""
     x._loss_scale = loss_scale

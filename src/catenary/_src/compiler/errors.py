@@ -172,6 +172,13 @@ def changed_argument(line: Line, name: str) -> CompileError:
     )
 
 
+def stale_gradient(line: Line, name: str, variable: str) -> CompileError:
+    return CompileError(
+        f"{line} calls the opaque function {name}, which uses the gradient of {variable} after the "
+        "step has changed it. Pass the gradient as an argument, or do that in the step itself."
+    )
+
+
 def host_randomness(line: Line) -> CompileError:
     return CompileError(
         f"{line} draws random numbers outside catenary, and native code would repeat them on every "

@@ -43,7 +43,7 @@ class EagerCalls:
         values = guard(call) if guard else None
         if values is None:
             walk = CallWalk(call, self._lengths)
-            old, new = _relaxed(layout), _relaxed(walk.slots)
+            old, new = relaxed(layout), relaxed(walk.slots)
             is_steady = len(old) == len(new) and not guards.differences(old, new)
             layout, values = walk.slots, tuple(walk.values)
             survey = Survey(layout, values)
@@ -57,7 +57,7 @@ def reachable(call: tuple[Any, ...]) -> list[Any]:
     return StateWalk(call, ()).values
 
 
-def _relaxed(layout: Layout) -> Layout:
+def relaxed(layout: Layout) -> Layout:
     """Return a copy of `layout` that checks only the types of numbers, strings and arrays."""
 
     def relax(slot: Slot) -> Slot:

@@ -73,7 +73,8 @@ class Variant:
             else:
                 self._arrays.append((len(self._inputs), register))
             self._inputs.append(array)
-        self.opaque_sites, self._shared = trace.opaque.sites, tuple(trace.opaque.shared)
+        self.opaque_sites, self._shared = trace.opaque.sites, frozenset(trace.opaque.shared)
+        self._callees = trace.opaque.callees
         self._opaque_outcomes: list[journal.Outcome] = []
         self._written = [target.detail for target, _ in self.graph.stores]
 
@@ -86,6 +87,11 @@ class Variant:
         if self._absorption_level is not absorption.current_level():
             self.miss = "a derivative met infinity or NaN in an element that is discarded"
             return None
+        for callee in self._callees:
+            for slot in callee.current_reach().shared_slots(self.layout, values):
+                if slot not in self._shared:
+                    self.miss = f"an opaque function can now reach {slot.name}"
+                    return None
         try:
             registers = values + self._prepare(values)
             for array, register in self._numbers:

@@ -1,6 +1,7 @@
 """Making an opaque call for a native call or for a trace, which are *attempts* at a step's call."""
 
 import contextlib
+import functools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from catenary._src.compiler.capture import interrupts
 from catenary._src.compiler.capture.discovery.slots import Slot
 from catenary._src.compiler.capture.opaque import journal
 from catenary._src.compiler.capture.opaque.journal import Outcome
-from catenary._src.compiler.capture.opaque.sharing import Watch
+from catenary._src.compiler.capture.opaque.sharing import Watch, hiding_gradients
 from catenary._src.compiler.trace import marshalling
 from catenary._src.compiler.trace.marshalling import have_same_bytes
 
@@ -29,6 +30,7 @@ class Site:
     Attributes:
         number: How many opaque calls the trace had made before.
         settings: The thread's `config` at the call, which native code does not otherwise set.
+        stale: The step's Variables that the function can reach, and whose gradients have changed.
         result: The outline that every result must have, once the trace has seen one.
         attempt: Makes the calls in an eager `vmap`. None in a compiled step, which has its own.
     """
@@ -37,6 +39,7 @@ class Site:
     number: int
     settings: tuple[tuple[str, Any], ...] = field(compare=False)
     line: Line = field(compare=False)
+    stale: Collection[Slot] = field(default=(), compare=False)
     result: list[Any] = field(default_factory=list, compare=False)
     attempt: "Attempt | None" = field(default=None, compare=False)
 
@@ -90,8 +93,10 @@ class Attempt:
     def make(self, call: Outcome, site: Site, args: Any, kwargs: Any) -> None:
         """Call the function, and fill in `call`."""
         watch = Watch(self.shared, self.values)
+        refusal = functools.partial(errors.stale_gradient, site.line, site.__name__)
+        hiding = hiding_gradients(site.stale, self.values, refusal)
         try:
-            with watch.protecting(), _as_in_eager_code(site):
+            with watch.protecting(), hiding, _as_in_eager_code(site):
                 call.result = marshalling.pack(site.function(*args, **kwargs))
         except Exception as error:
             call.error = error

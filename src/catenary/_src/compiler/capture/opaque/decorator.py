@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from catenary._src.base.arrays import is_array
 from catenary._src.base.modes import modes
 from catenary._src.base.provenance import picklable
 
@@ -35,7 +36,7 @@ class Opaque(Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if modes.trace is None and not modes.opaque_outcomes:
-            return self._opaque_function(*args, **kwargs)
+            return with_copies(self._opaque_function(*args, **kwargs))
         from catenary._src.compiler.capture.opaque import recorder  # eager code never loads this
 
         return recorder.call(self._opaque_function, args, kwargs, self._is_made_in_trace)
@@ -54,12 +55,26 @@ class Opaque(Generic[P, R]):
         return name if found is self else (Opaque, (self._opaque_function,))
 
 
+def with_copies(result: Any) -> Any:
+    """Copy the arrays in an eager call's result, since native code gets copies too.
+
+    The function may have returned its argument, or an array that it keeps. A later write to either
+    would otherwise show in the other, but only in eager code.
+    """
+    kind = type(result)
+    if kind is dict:
+        return {key: with_copies(item) for key, item in result.items()}
+    if kind in (tuple, list) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+        return getattr(kind, "_make", kind)(map(with_copies, result))
+    return result.copy() if is_array(result) else result
+
+
 def opaque(function: Callable[P, R]) -> Opaque[P, R]:
     """Mark a function of arrays that a compiled step calls as it is, on every call.
 
     Use it for code that cannot be traced: a loop that runs until it converges, a SciPy solver, or
-    another library. It may branch on values and read anything. Outside `compile`, `vmap` and
-    per-example gradients it is the plain function.
+    another library. It may branch on values and read anything. The arrays that it returns are
+    always copied, so they share no memory with its arguments or its state.
 
     It has no derivative. Call it in a `FunctionNode`, whose `backward` supplies one.
 

@@ -14,6 +14,7 @@ import numpy
 from catenary._src.base import dtypes
 from catenary._src.base.arrays import Array
 from catenary._src.base.modes import modes, using_modes
+from catenary._src.compiler.capture.opaque.decorator import with_copies
 from catenary._src.compiler.trace import marshalling
 
 
@@ -87,4 +88,4 @@ def call_eagerly(function: Any, args: Any, kwargs: Any) -> Any:
     if earlier and (outcome := take(earlier, Outcome.begin(function, args, kwargs))):
         return outcome.replay()
     with using_modes(opaque_outcomes=None):
-        return function(*args, **kwargs)
+        return with_copies(function(*args, **kwargs))

@@ -26,7 +26,7 @@ from catenary._src.compiler.capture.observation import builtin_stand_ins
 from catenary._src.compiler.capture.opaque import journal
 from catenary._src.compiler.capture.opaque.attempts import Attempt, Site
 from catenary._src.compiler.capture.opaque.journal import Outcome
-from catenary._src.compiler.capture.opaque.sharing import Reach
+from catenary._src.compiler.capture.opaque.sharing import Callee, Reach
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.call import leaves, map_leaves
 from catenary._src.compiler.ir.graph import Node
@@ -52,6 +52,8 @@ class TraceAttempt(Attempt):
 
     Attributes:
         sites: The outcome that the trace has used for each opaque call.
+        callees: Each opaque function that the trace has called.
+        stale: The `Site.stale` of the latest opaque call.
         has_drawn: Whether an opaque function has drawn from a global random generator.
         last_check: The check that the latest opaque call has added.
     """
@@ -71,6 +73,8 @@ class TraceAttempt(Attempt):
         self.recording, self._layout, self._untraced = recording, layout, untraced
         self._start, self._placeholders = start, placeholders
         self.sites: list[Outcome] = []
+        self.callees: list[Callee] = []
+        self.stale: set[Slot] = set()
         self.has_drawn = False
         self.last_check: Node | None = None
         self._has_new_attributes = False
@@ -117,9 +121,11 @@ class TraceAttempt(Attempt):
         """Note what `function` shares with the step. Say what would make it see stale state."""
         changes = list(self._start.changes())
         if (key := (id(function), *map(id, objects))) not in self._reaches:
+            self.callees.append(Callee(function, objects))
             with self._without_stand_ins():
-                self._reaches[key] = Reach(function, objects)
+                self._reaches[key] = self.callees[-1].whole_reach()
         reach = self._reaches[key]
+        self.stale = reach.stale_gradients(changes, self.values)
         shared = set(reach.shared_slots(self._layout, self.values))
         self.shared |= shared
         for change in changes:
@@ -177,6 +183,7 @@ def _record(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
     settings = tuple(map_leaves(pinned, vars(config)).items())
     site = Site(function, len(step.sites) if step else 0, settings, user_line())
     attempt = step or Attempt()
+    site.stale = step.stale if step else ()
     site.attempt = None if step else attempt
     outcome = attempt.outcome(site, *arguments.real()[0][1:])
     if outcome.error is None and outcome.changes is None:

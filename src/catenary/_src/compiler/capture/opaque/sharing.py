@@ -2,18 +2,23 @@
 
 Native code reads the step's state before any opaque call, and writes it after all of them. That
 gives the eager answer unless one side changes what the other can see. `Reach` finds such changes by
-the step, and `Watch` those by the function. Either makes the call eager.
+the step, and `Watch` those by the function. Either makes the call eager. `Reach` lets a changed
+gradient pass unless the function names one, so `hiding_gradients` catches any other use of it.
 """
 
 import collections
 import contextlib
+import functools
 import operator
+import threading
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy
 
+from catenary._src.autograd.internals import swap_gradient
+from catenary._src.autograd.variable import Variable
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array, is_array
 from catenary._src.base.config import config
@@ -22,8 +27,10 @@ from catenary._src.base.object_graph import refill
 from catenary._src.compiler.capture.discovery import code, places
 from catenary._src.compiler.capture.discovery.discovery import discover
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
+from catenary._src.compiler.capture.eager import relaxed
 from catenary._src.compiler.capture.effects.bindings import Change
 from catenary._src.compiler.capture.effects.snapshot import LARGE_BYTES
+from catenary._src.compiler.capture.guards import guards
 from catenary._src.compiler.capture.opaque.decorator import FUNCTION_ATTRIBUTE
 
 _CONTAINERS = (dict, list, collections.deque, set)
@@ -33,8 +40,8 @@ _GRADIENTS = (places.VARIABLE_GRAD, places.LOSS_SCALE)
 class Reach:
     """What an opaque function can reach from its code and from the objects that it is given."""
 
-    def __init__(self, function: Any, objects: Sequence[Any]) -> None:
-        layout, self._values = discover((function, tuple(objects), {}), [FUNCTION_ATTRIBUTE])
+    def __init__(self, layout: Layout, values: tuple[Any, ...]) -> None:
+        self._values = values
         pairs = list(zip(layout, self._values, strict=True))
         users = [x for slot, x in pairs if slot.is_users_code and type(x) is types.CodeType]
         self._names = {name for each in users for name in code.mentions(each).names}
@@ -57,6 +64,11 @@ class Reach:
             return False  # most steps clear the gradients, and few functions read them
         return self._has_place(owner, change.key)
 
+    def stale_gradients(self, changes: Iterable[Change], values: tuple[Any, ...]) -> set[Slot]:
+        """Return the slots of the Variables in reach whose gradients are among `changes`."""
+        owners = {change.owner for change in changes if change.place is places.VARIABLE_GRAD}
+        return {slot for slot in owners if id(values[slot.number]) in self._objects}
+
     def shared_slots(self, layout: Layout, values: tuple[Any, ...]) -> Iterator[Slot]:
         """Yield the slots of a step whose place or contents the function can reach too."""
         for slot, value in zip(layout, values, strict=True):
@@ -67,6 +79,69 @@ class Reach:
                 or (is_array(value) and id(_base(value)) in self._memory)
             ):
                 yield slot
+
+
+class Callee:
+    """An opaque function with the objects that it is given. No guard of the step covers these."""
+
+    def __init__(self, function: Any, objects: Sequence[Any]) -> None:
+        self._call = function, tuple(objects), {}
+        self._layout: Layout = []
+        self._guard: guards.Guard | None = None
+        self._last: tuple[list[int], Reach] | None = None
+
+    def whole_reach(self) -> Reach:
+        return Reach(*discover(self._call, [FUNCTION_ATTRIBUTE]))
+
+    def current_reach(self) -> Reach:
+        """Return the reach quickly enough for each call: long containers are not entered."""
+        values = self._guard(self._call) if self._guard else None
+        if values is None:
+            layout, values = discover(self._call, [FUNCTION_ATTRIBUTE], is_lazy=True)
+            old, self._layout, self._last = self._layout, relaxed(layout), None
+            is_steady = len(old) == len(layout) and not guards.differences(old, self._layout)
+            self._guard = guards.compile_guard(self._layout) if is_steady else None
+        identities = [id(x) for x in values if type(x) not in (int, float)]
+        if self._last is None or self._last[0] != identities:
+            self._last = identities, Reach(self._layout, values)  # which keeps the objects alive
+        return self._last[1]
+
+
+class _HiddenGradient:
+    """Stands for a gradient that is out of date, and calls `refuse` if this thread uses it."""
+
+    def __init__(self, refuse: Callable[[], None]) -> None:
+        self.gradient: Variable | None = None
+        self._refuse, self._thread = refuse, threading.get_ident()
+
+    def __getattr__(self, name: str) -> Any:
+        if threading.get_ident() == self._thread:
+            self._refuse()
+        return getattr(Variable() if self.gradient is None else self.gradient, name)
+
+
+@contextlib.contextmanager
+def hiding_gradients(
+    slots: Iterable[Slot], values: tuple[Any, ...], error: Callable[[str], Exception]
+) -> Iterator[None]:
+    """Raise `error(name)` if the block reads or replaces the gradient of a slot's Variable."""
+    used: list[str] = []
+
+    def refuse(name: str) -> None:
+        used.append(name)
+        raise error(name)
+
+    hidden: dict[Slot, Any] = {x: _HiddenGradient(functools.partial(refuse, x.name)) for x in slots}
+    for slot, stand_in in hidden.items():
+        stand_in.gradient = swap_gradient(values[slot.number], stand_in)
+    try:
+        yield
+    finally:
+        for slot, stand_in in hidden.items():
+            if swap_gradient(values[slot.number], stand_in.gradient) is not stand_in:
+                used.append(slot.name)
+    if used:  # the block may have caught the error
+        raise error(used[0])
 
 
 def _base(array: Array) -> Array:
