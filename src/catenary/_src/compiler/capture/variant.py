@@ -88,10 +88,9 @@ class Variant:
             self.miss = "a derivative met infinity or NaN in an element that is discarded"
             return None
         for callee in self._callees:
-            for slot in callee.current_reach().shared_slots(self.layout, values):
-                if slot not in self._shared:
-                    self.miss = f"an opaque function can now reach {slot.name}"
-                    return None
+            if new := callee.shared_slots(values) - self._shared:
+                self.miss = f"an opaque function can now reach {min(slot.name for slot in new)}"
+                return None
         try:
             registers = values + self._prepare(values)
             for array, register in self._numbers:

@@ -121,9 +121,9 @@ class TraceAttempt(Attempt):
         """Note what `function` shares with the step. Say what would make it see stale state."""
         changes = list(self._start.changes())
         if (key := (id(function), *map(id, objects))) not in self._reaches:
-            self.callees.append(Callee(function, objects))
+            self.callees.append(Callee(function, objects, self._layout))
             with self._without_stand_ins():
-                self._reaches[key] = self.callees[-1].whole_reach()
+                self._reaches[key] = self.callees[-1].reach()
         reach = self._reaches[key]
         self.stale = reach.stale_gradients(changes, self.values)
         shared = set(reach.shared_slots(self._layout, self.values))

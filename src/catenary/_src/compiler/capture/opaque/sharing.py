@@ -82,29 +82,50 @@ class Reach:
 
 
 class Callee:
-    """An opaque function with the objects that it is given. No guard of the step covers these."""
+    """An opaque function and the objects that it is given, which no guard of the step covers.
 
-    def __init__(self, function: Any, objects: Sequence[Any]) -> None:
-        self._call = function, tuple(objects), {}
+    Args:
+        function: The function.
+        objects: Its arguments that are not data.
+        step: The layout of the step that calls it.
+    """
+
+    def __init__(self, function: Any, objects: Sequence[Any], step: Layout) -> None:
+        self._call, self._step = (function, tuple(objects), {}), step
+        self._step_arrays = _array_numbers(step)
         self._layout: Layout = []
+        self._arrays: list[int] = []
         self._guard: guards.Guard | None = None
-        self._last: tuple[list[int], Reach] | None = None
+        #: Which of the step's values were in reach on the last call, and the slots that were shared.
+        self._last: tuple[list[bool], set[Slot]] | None = None
 
-    def whole_reach(self) -> Reach:
+    def reach(self) -> Reach:
         return Reach(*discover(self._call, [FUNCTION_ATTRIBUTE]))
 
-    def current_reach(self) -> Reach:
-        """Return the reach quickly enough for each call: long containers are not entered."""
+    def shared_slots(self, step_values: tuple[Any, ...]) -> set[Slot]:
+        """`Reach.shared_slots`, quick enough for each call. It does not enter long containers."""
         values = self._guard(self._call) if self._guard else None
         if values is None:
             layout, values = discover(self._call, [FUNCTION_ATTRIBUTE], is_lazy=True)
-            old, self._layout, self._last = self._layout, relaxed(layout), None
+            old, self._layout, self._arrays = self._layout, relaxed(layout), _array_numbers(layout)
             is_steady = len(old) == len(layout) and not guards.differences(old, self._layout)
             self._guard = guards.compile_guard(self._layout) if is_steady else None
-        identities = [id(x) for x in values if type(x) not in (int, float)]
-        if self._last is None or self._last[0] != identities:
-            self._last = identities, Reach(self._layout, values)  # which keeps the objects alive
+            self._last = None
+        reached = set(_identities(values, self._arrays))
+        overlap = list(map(reached.__contains__, _identities(step_values, self._step_arrays)))
+        if self._last is None or self._last[0] != overlap:
+            shared = Reach(self._layout, values).shared_slots(self._step, step_values)
+            self._last = overlap, set(shared)
         return self._last[1]
+
+
+def _array_numbers(layout: Layout) -> list[int]:
+    return [slot.number for slot in layout if slot.kind is Kind.ARRAY]
+
+
+def _identities(values: tuple[Any, ...], arrays: list[int]) -> list[int]:
+    """Return the `id` of each value, and of the owner of the memory of each of its `arrays`."""
+    return [*map(id, values), *(id(_base(values[n])) for n in arrays)]
 
 
 class _HiddenGradient:
@@ -145,7 +166,7 @@ def hiding_gradients(
 
 
 def _base(array: Array) -> Array:
-    while is_array(array.base):
+    while array.base is not None and is_array(array.base):
         array = array.base
     return array
 
