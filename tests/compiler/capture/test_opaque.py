@@ -356,6 +356,7 @@ def test_its_python_numbers_have_pythons_arithmetic_and_stay_python_numbers():
 
     def step(x):
         count, flag, residual = solve(x)
+        assert isinstance(count, int) and isinstance(flag, bool)
         total = flag + flag + (residual > 1) + (residual > 2)
         return total, -flag, count**21, 1 / (residual - 8), (6.5 - residual) ** 0.5, flag
 

@@ -10,6 +10,7 @@ import scipy.ndimage
 import scipy.signal
 import scipy.sparse.linalg
 import scipy.special
+import scipy.stats
 from scipy import linalg
 from scipy.fft import irfft, rfft
 
@@ -91,6 +92,26 @@ def test_a_sparse_layer_trains_and_sees_its_matrix_change(kind):
             matrix.data *= -1
 
     like_eager(scenario)
+
+
+@pytest.mark.parametrize("mark", [lambda f: f, ct.opaque])
+def test_a_result_keeps_the_attributes_beside_its_items(mark):
+    fit = mark(scipy.stats.linregress)
+
+    def scenario(wrap):
+        step = wrap(lambda x: fit(x, x**2))
+        return ((*result, result.intercept_stderr) for result in map(step, inputs("d")))
+
+    like_eager(scenario, compilations=1)
+
+
+def test_a_call_that_works_in_place_is_refused():
+    def function(x):
+        scipy.signal.detrend(x, overwrite_data=True)  # here
+
+    step = ct.compile(function)
+    with pytest.raises(ct.CompileError, match=marked_line(function) + ".*writes in place"):
+        list(map(step, inputs()))
 
 
 def test_an_error_in_scipy_is_raised_as_it_is():

@@ -35,8 +35,11 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
         return {key: map_leaves(function, item) for key, item in nest.items()} if nest else {}
     if kind is slice:
         return slice(*map_leaves(function, (nest.start, nest.stop, nest.step)))
-    if issubclass(kind, tuple):
-        return getattr(kind, "_make", kind)([map_leaves(function, item) for item in nest])
+    if issubclass(kind, tuple) and not hasattr(kind, "n_fields"):  # C's have hidden fields
+        new = tuple.__new__(kind, [map_leaves(function, item) for item in nest])
+        if attributes := getattr(nest, "__dict__", None):  # as in the results of `scipy.stats`
+            vars(new).update(map_leaves(function, attributes))
+        return new
     return function(nest)
 
 

@@ -6,6 +6,7 @@ functions, and every operation on complex numbers, which the graph holds as pair
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,9 @@ from catenary._src.compiler.trace.tracer import Tracer
 
 if TYPE_CHECKING:
     from catenary._src.compiler.trace.recording import Recording
+
+#: SciPy's keywords that leave an argument's contents undefined. `overwrite_data` defines them.
+_SPOILING = re.compile(r"overwrite_(?!data)\w+")
 
 
 class Arguments:
@@ -111,7 +115,7 @@ def call_pure(recording: Recording, function: Any, args: Any, kwargs: Any) -> An
     real = arguments.real()
     before = marshalling.pack(real)[1]
     result = recording.attempt(function, *real[0], **real[1])
-    may_clobber = any(name.startswith("overwrite") for name in kwargs)
+    may_clobber = any(flag for name, flag in real[1].items() if _SPOILING.fullmatch(name))
     if not (may_clobber or marshalling.have_same_bytes(before, marshalling.pack(real)[1])):
         recording.fail(errors.untracked_write(user_line()))
     if marshalling.unsupported_result(map_leaves(marshalling.form_of, result)):

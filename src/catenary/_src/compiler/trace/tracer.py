@@ -53,7 +53,7 @@ class Tracer(Traced, _Operators):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self._value)
+        return type(self._value.item() if self._storage.is_python_number else self._value)
 
     # Reading and writing
 

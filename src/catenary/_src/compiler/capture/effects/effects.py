@@ -161,7 +161,8 @@ class Effects:
             empty = self.tape.call(kind, *map(self._register, factory))
             return self.tape.call(_filled, empty, *items)
         if kind in (list, set) or issubclass(kind, tuple):
-            return self.tape.call(_sequence, self.tape.constant(kind), *map(self._register, value))
+            parts = (getattr(value, "__dict__", None) or None, *value)
+            return self.tape.call(_sequence, self.tape.constant(kind), *map(self._register, parts))
         if kind is types.SimpleNamespace or dataclasses.is_dataclass(kind) or _is_record(kind):
             fields = dataclasses.fields(value) if dataclasses.is_dataclass(kind) else ()
             names = getattr(value, "__dict__", None) or [field.name for field in fields]
@@ -265,8 +266,11 @@ def _filled(mapping: Any, *items: Any) -> Any:
     return mapping
 
 
-def _sequence(kind: type, *items: Any) -> Any:
-    return kind(items) if kind in (list, set) else tuple.__new__(kind, items)
+def _sequence(kind: type, attributes: dict[str, Any] | None, *items: Any) -> Any:
+    sequence = kind(items) if kind in (list, set) else tuple.__new__(kind, items)
+    if attributes:
+        vars(sequence).update(attributes)
+    return sequence
 
 
 def _instance(kind: Any, attributes: dict[str, Any]) -> Any:

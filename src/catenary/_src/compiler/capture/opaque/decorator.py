@@ -61,12 +61,9 @@ def with_copies(result: Any) -> Any:
     The function may have returned its argument, or an array that it keeps. A later write to either
     would otherwise show in the other, but only in eager code.
     """
-    kind = type(result)
-    if kind is dict:
-        return {key: with_copies(item) for key, item in result.items()}
-    if kind in (tuple, list) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-        return getattr(kind, "_make", kind)(map(with_copies, result))
-    return result.copy() if is_array(result) else result
+    from catenary._src.compiler.ir.call import map_leaves  # `import catenary` does not load this
+
+    return map_leaves(lambda x: x.copy() if is_array(x) else x, result)
 
 
 def opaque(function: Callable[P, R]) -> Opaque[P, R]:

@@ -96,7 +96,7 @@ class Callee:
         self._layout: Layout = []
         self._arrays: list[int] = []
         self._guard: guards.Guard | None = None
-        #: Which of the step's values were in reach on the last call, and the slots that were shared.
+        #: Which of the step's values were in reach on the last call, and the shared slots.
         self._last: tuple[list[bool], set[Slot]] | None = None
 
     def reach(self) -> Reach:
