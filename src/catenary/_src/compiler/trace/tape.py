@@ -32,7 +32,8 @@ def exact(value: object) -> Any:
     if isinstance(value, tuple):
         return type(value), tuple(map(exact, value))
     if isinstance(value, numpy.ndarray):
-        return type(value), value.shape, value.dtype, value.tobytes()
+        mask = exact(getattr(value, "mask", None))  # `ma.masked.tobytes()` would raise
+        return type(value), value.shape, value.dtype, numpy.asarray(value).tobytes(), mask
     if gpu.is_gpu_array(value):
         return type(value), exact(value.get())  # type: ignore[attr-defined]
     if isinstance(value, list | set | bytearray):
