@@ -249,6 +249,14 @@ def test_it_sees_real_arrays_and_settings_where_the_step_shares_them():
     like_eager(scenario, compilations=1)
 
 
+def test_each_variant_calls_it_with_its_own_settings():
+    read = ct.opaque(lambda x: x * ct.config.train)
+    step = ct.compile(lambda x: read(x))
+    for train in [True, False] * SETTLE:
+        with ct.using_config("train", train):
+            assert_same(step(X), X * train)
+
+
 @pytest.mark.parametrize("change", ["array", "view", "item", "attribute"])
 def test_state_that_the_step_has_changed_is_seen(change):
     def scenario(wrap):

@@ -161,8 +161,8 @@ class Effects:
             empty = self.tape.call(kind, *map(self._register, factory))
             return self.tape.call(_filled, empty, *items)
         if kind in (list, set) or issubclass(kind, tuple):
-            parts = (getattr(value, "__dict__", None) or None, *value)
-            return self.tape.call(_sequence, self.tape.constant(kind), *map(self._register, parts))
+            items = map(self._register, (getattr(value, "__dict__", None) or None, *value))
+            return self.tape.call(_sequence, self.tape.constant(kind), *items)
         if kind is types.SimpleNamespace or dataclasses.is_dataclass(kind) or _is_record(kind):
             fields = dataclasses.fields(value) if dataclasses.is_dataclass(kind) else ()
             names = getattr(value, "__dict__", None) or [field.name for field in fields]

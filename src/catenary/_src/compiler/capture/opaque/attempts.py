@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,13 +17,14 @@ from catenary._src.compiler.capture.opaque.journal import Outcome
 from catenary._src.compiler.capture.opaque.sharing import Watch, hiding_gradients
 from catenary._src.compiler.trace import marshalling
 from catenary._src.compiler.trace.marshalling import have_same_bytes
+from catenary._src.compiler.trace.tape import exact
 
 
 class NeedsEagerCall(Exception):
     """Fails a callback, and so the native call, whose eager repeat gets the true outcome."""
 
 
-@dataclass(unsafe_hash=True)
+@dataclass(eq=False)
 class Site:
     """One opaque call in a graph. Native code and the interpreter call this object.
 
@@ -37,11 +38,23 @@ class Site:
 
     function: Any
     number: int
-    settings: tuple[tuple[str, Any], ...] = field(compare=False)
-    line: Line = field(compare=False)
-    stale: Collection[Slot] = field(default=(), compare=False)
-    result: list[Any] = field(default_factory=list, compare=False)
-    attempt: "Attempt | None" = field(default=None, compare=False)
+    settings: tuple[tuple[str, Any], ...]
+    line: Line
+    stale: Collection[Slot] = ()
+    result: list[Any] = field(default_factory=list)
+    attempt: "Attempt | None" = None
+
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        """What decides a call. Variants with equal graphs share a program, and so its sites."""
+        stale = frozenset(slot.number for slot in self.stale)
+        return self.function, self.number, frozenset(map(exact, self.settings)), stale
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Site) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
     @property
     def __name__(self) -> str:

@@ -181,9 +181,9 @@ def _record(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
         return call(function, args, kwargs, False)
 
     settings = tuple(map_leaves(pinned, vars(config)).items())
-    site = Site(function, len(step.sites) if step else 0, settings, user_line())
+    number, stale = (len(step.sites), step.stale) if step else (0, set())
+    site = Site(function, number, settings, user_line(), stale)
     attempt = step or Attempt()
-    site.stale = step.stale if step else ()
     site.attempt = None if step else attempt
     outcome = attempt.outcome(site, *arguments.real()[0][1:])
     if outcome.error is None and outcome.changes is None:

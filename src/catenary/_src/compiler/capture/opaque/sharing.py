@@ -91,8 +91,9 @@ class Callee:
     """
 
     def __init__(self, function: Any, objects: Sequence[Any], step: Layout) -> None:
-        self._call, self._step = (function, tuple(objects), {}), step
-        self._step_arrays = _array_numbers(step)
+        # Not as the root, which would make all of SciPy count as the user's code if it is SciPy's.
+        self._call: tuple[Any, ...] = len, (function, *objects), {}
+        self._step, self._step_arrays = step, _array_numbers(step)
         self._layout: Layout = []
         self._arrays: list[int] = []
         self._guard: guards.Guard | None = None
