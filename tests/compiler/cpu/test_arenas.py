@@ -19,8 +19,8 @@ def live(monkeypatch):
     """The large arenas that are in memory. Every arena of this file's steps counts as large."""
     found, take = weakref.WeakValueDictionary(), arenas.SharedArenas.take
 
-    def note(self, size):
-        arena = take(self, size)
+    def note(self, *args):
+        arena = take(self, *args)
         found[id(arena.base)] = arena.base
         return arena
 
