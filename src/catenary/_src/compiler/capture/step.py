@@ -139,10 +139,9 @@ class CompiledStep(Generic[P, R]):
         >>> step = ct.compile(lambda x, mode: x.sum() if mode == "sum" else x.mean())
         >>> for _ in range(3):
         ...     y = step(numpy.ones(4), "sum")
-        >>> step.guards()[0]
-        'args[0] is an array of shape (4,) and dtype float64, with any values'
-        >>> step.guards()[1]
-        "args[1] is 'sum'"
+        >>> print(*(guard for guard in step.guards() if guard.startswith("args")), sep="\\n")
+        args[0] is an array of shape (4,) and dtype float64, with any values
+        args[1] is 'sum'
         """
         from catenary._src.compiler.capture.guards.listing import describe_guards
 
