@@ -44,6 +44,21 @@ def test_a_short_run_of_many_lengths_compiles_none(arguments):
     assert ["many shapes" in str(each.message) for each in caught] == [True]
 
 
+def test_a_step_with_a_loop_compiles_only_its_first_of_many_lengths():
+    step = ct.compile(lambda xs: ct.func.scan(lambda y, x: (y + x, None), xs[0], xs)[0])
+    assert [step(np.ones(n)).item() for n in range(1, 13)] == list(range(2, 14))
+    assert step.compilations == 1
+
+
+def test_a_recurrent_link_compiles_no_list_of_sentences_that_comes_once():
+    lstm = L.NStepLSTM(1, 2, 2, 0)
+    step = ct.compile(lambda xs: lstm(None, None, xs)[0])
+    for n in range(2, 12):
+        sentences = [np.ones((length, 2), "f") for length in (n, 1)]
+        assert_same(step(sentences), step.__wrapped__(sentences))
+    assert step.compilations == 0
+
+
 def test_an_int_that_is_no_size_is_no_shape():
     step = ct.compile(lambda x, i: x * i if i % 2 else -x)
     for i in range(40):

@@ -82,7 +82,7 @@ def test_a_rare_case_that_comes_to_be_the_rule_stops_the_tracing():
 def test_a_library_that_turns_a_stand_in_down_says_so():
     step = ct.compile(lambda x: memoryview(x).nbytes)
     step(X)
-    with pytest.raises(TypeError, match="CATENARY_COMPILE=0"):
+    with pytest.raises(ct.CompileError, match=r"test_trouble\.py:\d+ .*ct\.opaque"):
         step(X)
 
 

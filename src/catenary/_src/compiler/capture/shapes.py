@@ -142,6 +142,16 @@ def shapes_of(args: tuple[Any, ...], kwargs: dict[str, Any], sizes: Collection[i
     return hex(hash((*_shapes(args), *_shapes(kwargs), *values)))
 
 
+def is_ragged(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether an argument is a list of sequences of several lengths, which seldom come again."""
+    for argument in (*args, *kwargs.values()):
+        if type(argument) is list and len(argument) <= MAX_COUNTED:
+            shapes = set(_shapes(argument))
+            if len(shapes) > 1 and len({shape[1:] for shape in shapes}) == 1:
+                return True
+    return False
+
+
 def _shapes(nest: Any) -> Iterator[tuple[int, ...]]:
     for x in nest.values() if isinstance(nest, dict) else nest:
         if is_array(array := x.array if isinstance(x, Variable) else x):

@@ -30,7 +30,13 @@ from catenary._src.compiler.capture.effects.snapshot import Backup
 from catenary._src.compiler.capture.guards import guards
 from catenary._src.compiler.capture.long_graphs import LongGraphs
 from catenary._src.compiler.capture.opaque import journal
-from catenary._src.compiler.capture.shapes import Choice, ShapePolicy, shapes_of, size_arguments
+from catenary._src.compiler.capture.shapes import (
+    Choice,
+    ShapePolicy,
+    is_ragged,
+    shapes_of,
+    size_arguments,
+)
 from catenary._src.compiler.capture.trace_lock import try_trace_lock
 from catenary._src.compiler.capture.tracing import Trace, trace, unrepeatable
 from catenary._src.compiler.capture.variant import CheckFailed, Variant
@@ -140,7 +146,8 @@ class Variants:
     def _must_wait(self, call: Call) -> bool:
         """Count a call that is not native yet, and say whether it is too early to trace its shapes.
 
-        Until a step has compiled, shapes that have come only once may never come again.
+        Shapes that have come only once may never come again. They are traced only if the step has
+        compiled, and if no other shapes are waiting too.
         """
         policy, key = self._shapes, self._shapes_of(call)
         if key in policy.native:
@@ -148,7 +155,8 @@ class Variants:
         count = policy.count(key)
         if not policy.calls and count >= (2 if self.reasons else 3):
             policy.make_native(key)
-        return bool(policy.calls) or (count == 1 and not self.reasons and self._layout is not None)
+        is_settled = self._layout is None or (bool(self.reasons) and len(policy.counts) == 1)
+        return bool(policy.calls) or (count == 1 and not is_settled)
 
     def _run_as_chosen(self, policy: ShapePolicy, call: Call) -> Any:
         key = self._shapes_of(call)
@@ -269,7 +277,7 @@ class Variants:
             arguments = (slot for slot in layout if slot.parent in layout[2:4])
             self._changing |= {slot.path for slot in arguments if type(values[slot.number]) is int}
             self._make_numbers_live(layout, layout, values)
-        if modes.is_repeatable or has_loop:
+        if modes.is_repeatable or (has_loop and not is_ragged(*values[0][1:])):
             with contextlib.suppress(CompileError):
                 return self._add_variant(layout, values, "")
             layout, values, _ = self._discover(values[0])
