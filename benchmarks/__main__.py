@@ -19,6 +19,7 @@ PARTS = {
     "steps": "the workloads beside every peer: time, start-up, memory and eager mode",
     "models": "other networks beside every peer",
     "scaling": "two threads, two processes, ten times the batch, float64, and privacy's cost",
+    "lengths": "whole runs whose shapes keep changing, beside eager code",
     "endurance": "memory over 10,000 steps",
     "growth": "start-up and peak memory against the size of a step, beside eager code",
     "product": "a large matrix product beside OpenBLAS",
