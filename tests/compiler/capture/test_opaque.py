@@ -145,6 +145,24 @@ def test_it_is_called_once_when_a_check_fails(at, is_before):
     assert step.compilations == 1
 
 
+def test_it_is_called_once_when_a_first_call_that_was_traced_is_redone_eagerly():
+    counted, seen = counting()
+    scales = {}
+
+    @ct.compile
+    def step(x):
+        x = counted(x)
+        if not scales:
+            scales["x"] = float(x.max())  # a trace is refused here
+        return x / scales["x"]
+
+    for i in range(1, SETTLE):
+        with using_modes(is_repeatable=True):
+            assert_same(step(X * i), X * i / 2)
+        assert len(seen) == i
+    assert step.compilations == 1
+
+
 @pytest.mark.parametrize("at", range(1, SETTLE))
 def test_an_exception_leaves_the_state_unchanged(at):
     counted, seen = counting(lambda y: np.ones_like(y) / (1 // (len(seen) != at + 1)))

@@ -20,6 +20,7 @@ from catenary._src.compiler.capture.discovery.slots import (
     Kind,
     Layout,
     Slot,
+    changed_bytes,
     changed_foreign_state,
     foreign_namespaces,
 )
@@ -46,7 +47,6 @@ from catenary._src.compiler.trace.recording import Origin, Recording
 from catenary._src.compiler.trace.scipy_calls import is_sparse
 from catenary._src.compiler.trace.stand_ins import stand_in_for
 from catenary._src.compiler.trace.storage import Storage
-from catenary._src.compiler.trace.tape import exact
 from catenary._src.compiler.trace.tracer import Tracer
 
 
@@ -121,6 +121,7 @@ def trace(
     line: Line,
     is_first: bool = False,
     placeholders: Sequence[Outcome] = (),
+    outcomes: list[Outcome] | None = None,
 ) -> Trace:
     """Trace the call in `values[0]`. A call that raises is undone.
 
@@ -131,6 +132,7 @@ def trace(
         is_first: Whether this is a variant's first trace, which `Observer` watches. Later traces
             need no watching, since they must do the same while the guards hold.
         placeholders: For a later trace, the outcomes of the first one's opaque calls.
+        outcomes: Receives the outcomes of this trace's opaque calls, even if it raises.
     """
     backup = Backup(layout, values)
     recording = Recording(values, backup.arrays)
@@ -142,6 +144,7 @@ def trace(
         stand_ins = _install(layout, values, containers.held, recording)
         start = Bindings(layout, values)
         opaque = TraceAttempt(recording, layout, values, backup.bindings, start, placeholders)
+        opaque.outcomes = [] if outcomes is None else outcomes
         repeats = modes.repeated_passes
         reads = Reads(recording, layout, values, stand_ins, line) if is_first else None
         call: Any = (
@@ -218,8 +221,7 @@ def _require_unchanged(
     foreign = changed_foreign_state(layout, values)
     if foreign is not None and recording.is_dry_run:  # the eager rerun would repeat the change
         raise errors.unsupported(line, f"a change to {foreign.name}")
-    contents = (slot for slot in layout if slot.kind is Kind.BYTES)
-    changed = foreign or next((x for x in contents if exact(values[x.number]) != x.expected), None)
+    changed = foreign or changed_bytes(layout, values)
     if changed is not None:
         recording.abandon(f"changes {changed.name}, which native code cannot", is_lasting=True)
 

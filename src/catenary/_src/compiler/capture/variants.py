@@ -90,6 +90,7 @@ class Variants:
         self._missed: set[Any] = set()  # what traces used, although discovery had left it out
         self._eager_cases = EagerCases(retry_after=CALLS_PER_TRACE)
         self._budget = float(BUDGET)
+        self._opaque_outcomes: list[journal.Outcome] = []  # of the latest `_trace_first`
         self._shapes = ShapePolicy()
         self._sizes: set[int | str] = set()  # the int arguments that count as shapes
         self._paid_for: set[str] = set()  # the chosen shapes that have had their share of budget
@@ -167,9 +168,11 @@ class Variants:
                 self._budget = max(self._budget, 2)
             return self._dispatch(call, *self._lookup(call))
         if choice is Choice.ESTIMATE and not self._why_no_native_code:
-            with try_trace_lock() as is_locked, contextlib.suppress(CompileError):
+            with try_trace_lock() as is_locked:
                 if is_locked:
-                    return self._estimate_costs(policy, call)
+                    with contextlib.suppress(CompileError):
+                        return self._estimate_costs(policy, call)
+                    return self._redo_eagerly(call)
         if policy.shapes > BUDGET and "shapes" not in self._warned:
             self.warn_once("shapes", errors.MANY_SHAPES.format(self._describe_change(call)))
         return self._run_eagerly(call)
@@ -280,16 +283,23 @@ class Variants:
         if modes.is_repeatable or (has_loop and not is_ragged(*values[0][1:])):
             with contextlib.suppress(CompileError):
                 return self._add_variant(layout, values, "")
-            layout, values, _ = self._discover(values[0])
+            return self._redo_eagerly(values[0])
         with self._long_graphs.counting(self._shapes_of(values[0])):
             return self._run_layout_eagerly(layout, values)
+
+    def _redo_eagerly(self, call: Call) -> Any:
+        """Run a call whose trace was refused, without repeating the opaque calls that it made."""
+        made = (x for x in self._opaque_outcomes if not isinstance(x.error, CompileError))
+        with journal.replaying(made), self._long_graphs.counting(self._shapes_of(call)):
+            return self._run_layout_eagerly(*self._discover(call)[:2])
 
     def _trace_first(self, layout: Layout, values: tuple[Any, ...]) -> Trace:
         """Trace a call that no variant admits, and keep what the trace has learned."""
         backends.release_working_memory(self.program)
         began = time.perf_counter()
+        self._opaque_outcomes = []
         with self._long_graphs.following(self._shapes_of(values[0])):
-            traced = trace(layout, values, self.line, True)
+            traced = trace(layout, values, self.line, True, (), self._opaque_outcomes)
         self._missed = merge_hints(self._missed, traced.unwatched)
         self._sizes |= size_arguments(layout, traced.recording)
         self._fallback_reason = None
