@@ -1,8 +1,6 @@
-"""A private update inside `ct.compile` is undone when it raises, with a backup or without one."""
+"""A private update inside `ct.compile` is undone when it raises."""
 
 import copy
-import functools
-import types
 
 import numpy as np
 import pytest
@@ -10,8 +8,6 @@ import pytest
 import catenary as ct
 import catenary.functions as F
 import catenary.links as L
-from catenary._src.compiler.capture.eager import EagerCalls
-from catenary._src.compiler.capture.tail_calls import needs_no_backup
 from tests.privacy.models import chain, normal
 from tests.privacy.reference import private
 
@@ -32,74 +28,6 @@ def state_of(optimizer):
     optimizer._optimizer.serialize(serializer["optimizer"])
     gradients = {path: p.grad for path, p in optimizer.target.namedparams()}
     return copy.deepcopy(serializer.target | gradients | {"max_norm": optimizer.max_norm})
-
-
-class Owner:
-    def __init__(self):
-        self.model = L.Linear(2, 1)
-        self.optimizer = noisy(self.model)
-
-    def loss(self, x):
-        return F.sum(self.model(x))
-
-    @property
-    def counted_loss(self):
-        self.count = 1
-        return self.loss
-
-    def step(self, x):
-        result = self.optimizer.update(self.loss, x=x)
-        return result  # noqa: RET504
-
-
-def test_only_a_step_that_does_nothing_else_goes_without_a_backup():
-    owner = Owner()
-    optimizer, loss, update = owner.optimizer, owner.loss, owner.optimizer.update
-
-    def discarding(x):
-        update(loss, x)
-
-    def writing_first(x):
-        owner.count = 1
-        return update(loss, x)
-
-    def catching(x):
-        try:
-            return update(loss, x)
-        except KeyError:
-            owner.count = 1
-            raise
-
-    @functools.wraps(type(optimizer).update)
-    def decorated(self, *args):
-        return update(*args) / 0
-
-    other = types.SimpleNamespace(update=types.MethodType(decorated, optimizer))
-    for step in lambda x: optimizer.update(loss, x), owner.step, discarding, update:
-        assert needs_no_backup(step, (X,))
-    for step in (
-        writing_first,
-        catching,
-        lambda x: update(loss, x).item(),
-        lambda x: update(loss, x).missing,
-        lambda x: update(loss, owner.loss(x).array),
-        lambda x: update(owner.counted_loss, x),
-        lambda x: owner.step(x),
-        lambda x: other.update(loss, x),
-        lambda x: x and update(loss, x),
-    ):
-        assert not needs_no_backup(step, (X,))
-    assert not hasattr(owner, "count")
-
-
-def test_such_a_step_copies_nothing_once_it_has_run(monkeypatch):
-    owner = Owner()
-    step = ct.compile(owner.step)
-    step(X)
-    monkeypatch.setattr(EagerCalls, "back_up", None)
-    before = owner.model.W.array.copy()
-    step(X)
-    assert owner.optimizer.t == 2 and (owner.model.W.array != before).any()
 
 
 def fail(error):

@@ -38,7 +38,6 @@ _LAZY = {
         "own_generators",
         "refusing_assignments",
     ],
-    "capture.tail_calls": ["undoes_itself"],
     "capture.saved_shapes": ["SavedShapes"],
     "capture.untracked": ["Untracked"],
     "kernel": ["Kernel"],
@@ -64,7 +63,6 @@ if TYPE_CHECKING:  # the same names again, for type checkers
         refusing_assignments,
     )
     from catenary._src.compiler.capture.saved_shapes import SavedShapes
-    from catenary._src.compiler.capture.tail_calls import undoes_itself
     from catenary._src.compiler.capture.untracked import Untracked
     from catenary._src.compiler.kernel import Kernel
     from catenary._src.compiler.per_example.batch import Batch

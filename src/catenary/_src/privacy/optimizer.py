@@ -21,7 +21,6 @@ from catenary._src.compiler.api import (
     PrivateDataRead,
     Untracked,
     compiling_separately,
-    undoes_itself,
 )
 from catenary._src.data.convert import concat_examples
 from catenary._src.io.protocol.base import AbstractSerializer
@@ -38,7 +37,6 @@ from catenary._src.privacy.example import (
     ExampleLoss,
     Weight,
     arrays_of,
-    has_lazy_parameters,
     weights_for,
 )
 from catenary._src.privacy.leaks.private_data import PrivateData
@@ -311,19 +309,6 @@ class PrivateOptimizer:
 
     # The step
 
-    def _has_atomic_update(self) -> bool:
-        """Whether the wrapped step is all that `update` would change, apart from the ledger."""
-        target = self._optimizer.target
-        return (
-            self._is_confidential  # or else the loss may keep logs, and reports follow the step
-            and not isinstance(self._style, QuantileClipping)
-            and type(self._processes) is Processes
-            and self._each_example.undoes_all_writes
-            and self._release.is_compiled
-            and not (target is None or has_lazy_parameters(target))
-        )
-
-    @undoes_itself(_has_atomic_update)
     def update(
         self, lossfun: Callable[..., Variable] | None = None, /, *batch: Any, **named: Any
     ) -> Variable:

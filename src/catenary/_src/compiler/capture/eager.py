@@ -7,13 +7,11 @@ import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
-from catenary._src.compiler.capture import interrupts
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.discovery.state import CallWalk, StateWalk
 from catenary._src.compiler.capture.effects.bindings import Survey
 from catenary._src.compiler.capture.effects.snapshot import Backup
 from catenary._src.compiler.capture.guards import guards
-from catenary._src.compiler.capture.tail_calls import needs_no_backup
 
 #: The slot kinds whose exact value or shape matters to a trace, but not to a backup.
 _LEAVES = (Kind.VALUE, Kind.ARRAY, Kind.ITEMS)
@@ -29,10 +27,6 @@ class EagerCalls:
 
     def run(self, call: tuple[Any, ...]) -> Any:
         """Run the call `(function, args, kwargs)`, and undo it if it raises."""
-        function, args, kwargs = call
-        if needs_no_backup(function, args):
-            with interrupts.allowed():
-                return function(*args, **kwargs)
         return self.back_up(call).attempt()
 
     def back_up(self, call: tuple[Any, ...]) -> Backup:

@@ -40,11 +40,6 @@ class PerExample:
     def compilations(self) -> int:
         return len(self.__variants.reasons)
 
-    @property
-    def undoes_all_writes(self) -> bool:
-        """Whether no function so far could reach an array whose change would outlast an example."""
-        return self.__variants.undoes_all_writes
-
     @staticmethod
     def initialize(function: Function, batch: Batch, policy: IsolationPolicy) -> None:
         """Let lazy state take its shapes from an example of zeros, since the batch may be empty."""

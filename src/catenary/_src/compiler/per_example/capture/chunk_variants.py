@@ -171,15 +171,12 @@ class ChunkVariants(Variants):
         self._missed.add(FUNCTION_ATTRIBUTE)
         self._built: dict[tuple[Graph, Placement | None], Any] = {}
         self.absorption: FixedAbsorption = FixedAbsorption()
-        self.undoes_all_writes = True
 
     def isolated(
         self, function: Callable[..., Any], policy: IsolationPolicy, keeps_logs: bool = False
     ) -> Isolation:
         """Prepare `function` for eager calls, also with the objects that only traces have seen."""
-        isolation = Isolation(function, policy.is_private, self._missed, keeps_logs)
-        self.undoes_all_writes &= isolation.covers_all_arrays
-        return isolation
+        return Isolation(function, policy.is_private, self._missed, keeps_logs)
 
     def run(self, job: Job) -> Leftovers | None:
         """Run the job's chunks natively. Return the examples left out, or None if all were."""

@@ -35,7 +35,6 @@ class Isolation:
     Attributes:
         tripwires: The private values that the function can reach.
         generators: The random generators that the function can reach.
-        covers_all_arrays: Whether each array that it can reach is restored or made read-only.
         log: The name of a log or counter outside links, if a call has changed one.
         lost: The name of a number or an array in a link whose change was undone, for a warning.
             Such a change was presumably meant to last, unlike a Variable that a link keeps between
@@ -56,7 +55,6 @@ class Isolation:
         self._bindings = Bindings(layout, values)
         self._arrays: list[tuple[str, Array, Array]] = []
         self._large: list[tuple[str, Array]] = []
-        self.covers_all_arrays = True
         for slot, value in zip(layout, values, strict=True):
             if slot.kind is not Kind.ARRAY or not is_writeable(value):
                 continue
@@ -64,8 +62,6 @@ class Isolation:
                 self._arrays.append((slot.name, value, value.copy()))
             elif _can_be_locked(value):
                 self._large.append((slot.name, value))
-            else:
-                self.covers_all_arrays = False
         self.log: str | None = None
         self.lost: str | None = None
         self._created: str | None = None
