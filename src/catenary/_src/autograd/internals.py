@@ -42,7 +42,7 @@ connect = FunctionNode._connect
 check_unwritten = FunctionNode._check_unwritten
 #: `protect_retained(function, outputs)` keeps its retained arrays safe from later writes.
 protect_retained = FunctionNode._protect_retained
-#: `array_to_overwrite(x)` gives the array for writing, once no graph reads its memory.
+#: `array_to_overwrite(x)` returns the array, after making sure that no graph reads its memory.
 array_to_overwrite = Variable._array_to_overwrite
 
 

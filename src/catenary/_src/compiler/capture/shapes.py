@@ -1,7 +1,7 @@
 """Choosing the shapes that are worth compiling, for a step that is called with many.
 
 This is the ski-rental problem: a shape runs eagerly until its calls have cost as much as compiling
-it would. All compiling is also held to a share of the time so far, in case the run then ends.
+it would. Compile time is also capped at a share of the time so far, in case the run ends soon.
 
 Eager and native code round differently. So times are estimated from a graph and never read from a
 clock, and the choice depends only on the sequence of shapes.
@@ -83,7 +83,7 @@ class ShapePolicy:
             del self.native[next(iter(self.native))]
 
     def choose(self, shapes: str) -> Choice:
-        """Count a call, and choose how to run it. With few shapes, each one's third is native."""
+        """Count a call, and choose how to run it. Few shapes each go native at their third call."""
         if self.calls:
             self.calls += 1
             self.credit += COMPILE_SHARE
@@ -99,7 +99,7 @@ class ShapePolicy:
         return Choice.NATIVE
 
     def estimate(self, graph: Graph) -> None:
-        """Set the `price` from one traced graph. Both its times grow alike with a loop's length."""
+        """Set `price` from one traced graph: its compile time divided by its eager time."""
         eager, compiling = _seconds(graph)
         self.price = (0.15 + compiling) / (1e-5 + eager)
 

@@ -1,4 +1,4 @@
-"""Recording a whole call of a library's function as one callback, with any nest of arguments.
+"""Recording a call of a library's function as one callback, with nested arguments.
 
 `callbacks.py` serves NumPy's functions of real arrays. This module serves the rest: SciPy, opaque
 functions, and every operation on complex numbers, which the graph holds as pairs of reals.

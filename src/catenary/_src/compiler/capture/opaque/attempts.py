@@ -1,4 +1,4 @@
-"""Making an opaque call for a native call or for a trace, which are *attempts* at a step's call."""
+"""Making the opaque calls of one *attempt*: a trace or a native call of a step."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ from catenary._src.compiler.trace.tape import exact
 
 
 class NeedsEagerCall(Exception):
-    """Fails a callback, and so the native call, whose eager repeat gets the true outcome."""
+    """Fails a callback and its native call. The eager call that follows gets the outcome."""
 
 
 @dataclass(eq=False)

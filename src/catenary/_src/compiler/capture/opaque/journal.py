@@ -58,7 +58,7 @@ class Outcome:
 
 
 def _agree(a: Array, b: Array) -> bool:
-    """Whether two arrays have the same first half of their digits, relative to their size."""
+    """Whether two arrays agree to half their precision, relative to their largest element."""
     if not dtypes.is_floating(a.dtype):
         return numpy.array_equal(a, b)
     size = numpy.abs(a).max(initial=0, where=numpy.isfinite(a))
