@@ -13,7 +13,7 @@ from catenary._src.functions.nn import recurrent
 
 
 def _compile_kernel(*args: Any) -> native.Code:
-    return api.Kernel(*args)  # this loads LLVM
+    return api.EagerKernel(*args)  # this loads LLVM
 
 
 def _correct_kinks(functions: Any) -> None:

@@ -20,7 +20,7 @@ from catenary._src.compiler.cpu.runtime import jit
 from catenary._src.compiler.cpu.runtime.compilation import Compilation
 from catenary._src.compiler.cpu.tiling import tiles
 from catenary._src.compiler.cpu.winograd import convolutions, filtering
-from catenary._src.compiler.cpu.winograd.convolutions import Convolution, Part
+from catenary._src.compiler.cpu.winograd.convolutions import ArrayRole, Convolution
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Graph
 from catenary._src.compiler.ir.ops import Op
@@ -168,7 +168,7 @@ def test_those_networks_have_each_kind_of_convolution_and_strips(monkeypatch):
             plan = make_plan(optimize(Network(seed).graph), target.host())
         seen.update({k.form.sought for k in plan.kernels if isinstance(k, Convolution)})
         seen["strips"] += any(stage.wide for stage in plan.stages)
-    assert min(seen[kind] for kind in (*Part, "strips")) >= 2, seen
+    assert min(seen[kind] for kind in (*ArrayRole, "strips")) >= 2, seen
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_long_kernels_whose_points_share_rows_unevenly(axes, monkeypatch):
     network = Long()
     check_graph(network.graph, network.inputs(3), 3, target.host(), monkeypatch)
     plan = check_graph(network.graph, network.inputs(0), 0, target.host(), monkeypatch)
-    assert {k.form.sought for k in plan.kernels if isinstance(k, Convolution)} == set(Part)
+    assert {k.form.sought for k in plan.kernels if isinstance(k, Convolution)} == set(ArrayRole)
 
 
 def test_they_compile_for_neon(monkeypatch):

@@ -96,7 +96,7 @@ class _Modes(threading.local):
     #: outcomes of earlier attempts at the same call of the step (`capture/opaque/journal.py`).
     opaque_attempt: Any = None
     opaque_outcomes: list[Any] | None = None
-    #: The `interrupts.Hold` that is deferring Ctrl-C.
+    #: The `interrupts.DeferInterrupts` that is deferring Ctrl-C.
     interrupt_hold: Any = None
     #: The counters of the innermost open `profile` block. Each program that runs adds an entry.
     profile_counters: Any = None

@@ -44,7 +44,7 @@ def walk(
                 queue.append(children(value))
 
 
-class Inner(NamedTuple):
+class Parent(NamedTuple):
     """An object with children, in the result of `flatten`. Objects are numbered as they are met."""
 
     kind: type
@@ -57,7 +57,7 @@ def flatten(
     """List the leaves of a graph, together with its structure, so that two graphs can be compared.
 
     The list starts with the root. Then, for each object that is not a leaf, it has the number of
-    its children followed by those children. An `Inner` takes the place of each such object.
+    its children followed by those children. An `Parent` takes the place of each such object.
     """
     flat: list[Any] = []
     numbers: dict[int, int] = {}
@@ -68,7 +68,7 @@ def flatten(
             if is_leaf(value):
                 flat.append(value)
             else:
-                flat.append(Inner(type(value), numbers.setdefault(id(value), len(numbers))))
+                flat.append(Parent(type(value), numbers.setdefault(id(value), len(numbers))))
                 yield value
 
     collections.deque(walk(record([root]), lambda value: record(children(value))), maxlen=0)

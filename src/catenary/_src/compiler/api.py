@@ -40,7 +40,7 @@ _LAZY = {
     ],
     "capture.saved_shapes": ["SavedShapes"],
     "capture.untracked": ["Untracked"],
-    "kernel": ["Kernel"],
+    "kernel": ["EagerKernel"],
     "per_example.batch": ["Batch"],
     "per_example.capture.tripwires": ["PrivateDataRead"],
     "per_example.job": ["ExampleResult", "IsolationPolicy", "Job"],
@@ -64,7 +64,7 @@ if TYPE_CHECKING:  # the same names again, for type checkers
     )
     from catenary._src.compiler.capture.saved_shapes import SavedShapes
     from catenary._src.compiler.capture.untracked import Untracked
-    from catenary._src.compiler.kernel import Kernel
+    from catenary._src.compiler.kernel import EagerKernel
     from catenary._src.compiler.per_example.batch import Batch
     from catenary._src.compiler.per_example.capture.tripwires import PrivateDataRead
     from catenary._src.compiler.per_example.job import ExampleResult, IsolationPolicy, Job

@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 
 from catenary._src.base.modes import modes
-from catenary._src.base.tracing_hooks.native import Declined, Outdated, listed
+from catenary._src.base.tracing_hooks.native import Declined, StaleCode, listed
 from catenary._src.compiler.cpu import target
 from catenary._src.compiler.cpu.program import Program
 from catenary._src.compiler.cpu.runtime.compilation import Compilation
@@ -22,7 +22,7 @@ from catenary._src.compiler.trace.recording import Changed, Origin, Recording
 from catenary._src.compiler.trace.undo_log import UndoLog
 
 
-class Kernel:
+class EagerKernel:
     """The native program of one array function, for one signature of inputs.
 
     Args:
@@ -66,7 +66,7 @@ class Kernel:
                     arrays.append(registers[register] if number is None else number)
                 outputs = self._program.run(arrays)
             except Changed as error:
-                raise Outdated from error
+                raise StaleCode from error
             except (UnsafeInputs, ArithmeticError, ValueError, TypeError) as error:
                 raise Declined from error  # the NumPy fallback reports any real error
             finally:

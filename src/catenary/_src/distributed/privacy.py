@@ -20,7 +20,7 @@ from catenary._src.distributed.replicas import Replica
 from catenary._src.distributed.sums import sum_over_ranks
 from catenary._src.distributed.trainers import RankCoordinator
 from catenary._src.privacy.accounting.ledger import Ledger
-from catenary._src.privacy.mechanism.mechanism import Released
+from catenary._src.privacy.mechanism.mechanism import NoisyRelease
 from catenary._src.privacy.optimizer import PrivateOptimizer, distribute, shared_settings
 from catenary._src.privacy.processes import Processes
 from catenary._src.privacy.settings import is_near
@@ -125,11 +125,11 @@ class _Ranks(Processes):
         return chosen[self.rank], most
 
     def release(
-        self, add_noise: Callable[[], Released], sums: ClippedSums, ledger: Ledger
-    ) -> Released:
+        self, add_noise: Callable[[], NoisyRelease], sums: ClippedSums, ledger: Ledger
+    ) -> NoisyRelease:
         """Add the noise on one rank. End all ranks' accounting if any batch missed its draw."""
 
-        def on_host() -> Released:
+        def on_host() -> NoisyRelease:
             released = add_noise()
             return released._replace(gradients=CPU.send(released.gradients))
 

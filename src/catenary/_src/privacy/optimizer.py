@@ -42,7 +42,7 @@ from catenary._src.privacy.example import (
 from catenary._src.privacy.leaks.private_data import PrivateData
 from catenary._src.privacy.mechanism import randomness, styles
 from catenary._src.privacy.mechanism.mechanism import Mechanism
-from catenary._src.privacy.mechanism.randomness import Use
+from catenary._src.privacy.mechanism.randomness import Purpose
 from catenary._src.privacy.mechanism.styles import QuantileClipping
 from catenary._src.privacy.processes import Processes
 from catenary._src.privacy.reports import NoisyLoss, Reports, checked_reports, report_loss
@@ -262,7 +262,7 @@ class PrivateOptimizer:
         return sampling.PoissonIterator(dataset, *sizes, self._draw, self._converting)
 
     def _converting(self) -> IsolationPolicy:
-        return self._policy(Use.CONVERSION, self._ledger.drawn)
+        return self._policy(Purpose.CONVERSION, self._ledger.drawn)
 
     def _draw(
         self,
@@ -278,7 +278,7 @@ class PrivateOptimizer:
         unsaved.data.note_dataset(dataset)
         rows = self._processes.own_rows(self._sample, len(dataset))
         self._ledger.drawn += 1
-        policy = self._policy(Use.AUGMENTATION, number)
+        policy = self._policy(Purpose.AUGMENTATION, number)
         batch = sampling.read_batch(dataset, rows, converter, policy)
         unsaved.history.draws.add(Draw(number, stream, len(rows), self._rate * len(dataset)))
         unsaved.data.note_draw(batch, number)
@@ -286,25 +286,25 @@ class PrivateOptimizer:
 
     def _sample(self, size: int) -> Array:
         """The next batch's rows, from the same bits in all processes if there is a seed."""
-        source = randomness.source_for(self._seed, Use.SAMPLE, self._ledger.drawn)
+        source = randomness.source_for(self._seed, Purpose.SAMPLE, self._ledger.drawn)
         rows = randomness.poisson_sample(source, size, self._rate)
         return rows[randomness.permutation(source, len(rows))]
 
-    def _source(self, use: Use, number: int) -> randomness.Source:
+    def _source(self, use: Purpose, number: int) -> randomness.Source:
         """A source of random bits that differs for each `use`, `number` and process."""
         source = randomness.source_for(self._seed, use, number)
         if rank := self._processes.rank:
             source(64 * rank)  # with a seed, all processes would draw the same bits
         return source
 
-    def _policy(self, use: Use, number: int) -> IsolationPolicy:
+    def _policy(self, use: Purpose, number: int) -> IsolationPolicy:
         is_private = self._unsaved.get().data.is_private
         if not self._noise_multiplier:
             return IsolationPolicy(is_private)
         return IsolationPolicy(
             is_private,
             lambda: randomness.words(self._source(use, number), 8, 4),
-            lambda count: randomness.permutation(self._source(Use.PLACES, number), count),
+            lambda count: randomness.permutation(self._source(Purpose.PLACES, number), count),
         )
 
     # The step
@@ -359,7 +359,7 @@ class PrivateOptimizer:
             control.skip_steps(wrapped, max(control.steps_to_skip(wrapped) - 1, 0))
         else:
             unsaved.history.charge(ledger, kind, batch, known, processes.choose_draw)
-            source = self._source(Use.NOISE, ledger.count)
+            source = self._source(Purpose.NOISE, ledger.count)
             released = processes.release(lambda: mechanism.release(sums, source), sums, ledger)
             self._max_norm, unsaved.noisy_loss = released.max_norm, released.loss
             self._release(weights, released.gradients, float(self._batch_size))
@@ -377,7 +377,7 @@ class PrivateOptimizer:
     ) -> tuple[tuple[Weight, ...], ClippedSums]:
         """The weights, and the sums over the examples that this process has."""
         target, ledger = control.require_target(self._optimizer), self._ledger
-        data, policy = self._unsaved.get().data, self._policy(Use.DROPOUT, ledger.count)
+        data, policy = self._unsaved.get().data, self._policy(Purpose.DROPOUT, ledger.count)
         data.begin_update(batch.columns, batch.size, target)
         try:
             for name, value in batch.shared():

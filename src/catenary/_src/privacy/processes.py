@@ -7,7 +7,7 @@ from typing import Any
 from catenary._src.base.arrays import Array
 from catenary._src.compiler.api import ClippedSums
 from catenary._src.privacy.accounting.ledger import Ledger
-from catenary._src.privacy.mechanism.mechanism import Released
+from catenary._src.privacy.mechanism.mechanism import NoisyRelease
 from catenary._src.privacy.settings import is_near
 
 
@@ -53,8 +53,8 @@ class Processes:
         return next(iter(skips.items()), (None, 0))
 
     def release(
-        self, add_noise: Callable[[], Released], sums: ClippedSums, ledger: Ledger
-    ) -> Released:
+        self, add_noise: Callable[[], NoisyRelease], sums: ClippedSums, ledger: Ledger
+    ) -> NoisyRelease:
         """Call `add_noise` in one process, and return its result in all."""
         return add_noise()
 

@@ -41,7 +41,7 @@ from catenary._src.functions.math.casting import as_dtype
 from catenary._src.functions.math.elementary import exp, log
 from catenary._src.functions.math.power import PowerTerm, ScalarPower
 from catenary._src.functions.math.selection import where
-from catenary._src.transforms.loops.nodes import Loop, LoopBuilder, or_zero
+from catenary._src.transforms.loops.nodes import LoopBuilder, LoopNode, or_zero
 from catenary._src.transforms.repeated import inside
 from catenary._src.transforms.vmap.nodes import Mapped, MappedResults
 
@@ -80,7 +80,7 @@ class Series:
         self._links: dict[VariableNode, tuple[VariableNode | None, int]] = {}
         self._first: dict[Hashable, tuple[VariableNode, FunctionNode]] = {}
         self._inner: dict[FunctionNode, Series] = {}
-        self._varying: dict[Loop, tuple[list[int], Variable]] = {}
+        self._varying: dict[LoopNode, tuple[list[int], Variable]] = {}
         self._forms: dict[FunctionNode, Variable | None] = {}
 
     def derivative(self, node: VariableNode, order: int) -> Term:
@@ -146,7 +146,7 @@ class Series:
             return (yield from self._quotient(function, outputs[0], k))
         if isinstance(function, Mapped):
             return self._mapped(function, terms, k)
-        if isinstance(function, Loop):
+        if isinstance(function, LoopNode):
             return self._looped(function, terms, k)
         if all(term is None for term in terms) and k == 1:
             return []
@@ -250,7 +250,7 @@ class Series:
             results = MappedResults(function.subtrace, exits)
         return results.outside()
 
-    def _looped(self, loop: Loop, terms: list[Term], k: int) -> list[Term]:
+    def _looped(self, loop: LoopNode, terms: list[Term], k: int) -> list[Term]:
         """Build one more loop, whose carries are the `k`-th derivatives of the varying carries."""
         count, subtrace = len(loop.carries), loop.subtrace
         if k == 1:

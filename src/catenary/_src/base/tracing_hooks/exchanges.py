@@ -78,7 +78,7 @@ class _FromNativeCode:
         return results
 
 
-class Once:
+class ReuseResults:
     """A context around a native call and its eager fallback, which share exchanged results."""
 
     def __enter__(self) -> None:

@@ -40,7 +40,7 @@ class Declined(Exception):
     """Raised when native code cannot handle a call. Nothing has been modified."""
 
 
-class Outdated(Declined):
+class StaleCode(Declined):
     """Raised when code was compiled for another value of a number that the function branches on."""
 
 
@@ -119,7 +119,7 @@ def reordering_kernel(function: F, least: int | None = None) -> F:
             return function(*args)
         with contextlib.suppress(Declined):
             if (code := entry.code) is not None:
-                with contextlib.suppress(Outdated):
+                with contextlib.suppress(StaleCode):
                     return code.run(inputs)
             numbers = [x for x in inputs if type(x) is not numpy.ndarray]
             if numbers != entry.refused_numbers:

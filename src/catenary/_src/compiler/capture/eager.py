@@ -9,7 +9,7 @@ from typing import Any
 
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.discovery.state import CallWalk, StateWalk
-from catenary._src.compiler.capture.effects.bindings import Survey
+from catenary._src.compiler.capture.effects.bindings import SortedSlots
 from catenary._src.compiler.capture.effects.snapshot import Backup
 from catenary._src.compiler.capture.guards import guards
 
@@ -22,7 +22,7 @@ class EagerCalls:
 
     def __init__(self) -> None:
         #: The last layout, its survey, and its guard once two walks have found the same structure.
-        self._last: tuple[Layout, Survey | None, guards.Guard | None] = [], None, None
+        self._last: tuple[Layout, SortedSlots | None, guards.Guard | None] = [], None, None
         self._lengths: dict[Hashable, int | None] = {}
 
     def run(self, call: tuple[Any, ...]) -> Any:
@@ -40,7 +40,7 @@ class EagerCalls:
             old, new = relaxed(layout), relaxed(walk.slots)
             is_steady = len(old) == len(new) and not guards.differences(old, new)
             layout, values = walk.slots, tuple(walk.values)
-            survey = Survey(layout, values)
+            survey = SortedSlots(layout, values)
             # Compiling a guard costs as much as several walks.
             self._last = layout, survey, guards.compile_guard(new) if is_steady else None
         return Backup(layout, values, survey)

@@ -14,7 +14,7 @@ from typing import Any
 from catenary._src.base.modes import modes
 
 
-class Hold:
+class DeferInterrupts:
     """A context that defers Ctrl-C until it exits, or until an `allowed` block inside it starts."""
 
     __slots__ = ("_handler", "_is_open", "_is_pending")
@@ -53,7 +53,7 @@ class Hold:
 
 @contextlib.contextmanager
 def allowed() -> Iterator[None]:
-    """Let Ctrl-C through inside a `Hold`, around slow work that the caller can undo."""
+    """Let Ctrl-C through inside a `DeferInterrupts`, around slow work that the caller can undo."""
     hold = modes.interrupt_hold
     if hold is None:
         yield

@@ -104,7 +104,7 @@ class Variants:
 
     def call(self, call: Call) -> Any:
         """Run `(function, args, kwargs)` natively if a variant fits, or else traced or eagerly."""
-        with self.lock, self.absorption, interrupts.Hold():
+        with self.lock, self.absorption, interrupts.DeferInterrupts():
             self._earn_budget()
             if not modes.is_repeatable:
                 if self._shapes.calls:
@@ -191,7 +191,7 @@ class Variants:
         return f" ({cause})" if "changed" in cause else ""
 
     def call_eagerly(self, call: Call) -> Any:
-        with self.lock, interrupts.Hold():
+        with self.lock, interrupts.DeferInterrupts():
             return self._run_eagerly(call)
 
     def _run_eagerly(self, call: Call) -> Any:
@@ -230,7 +230,7 @@ class Variants:
         self, variant: Variant, registers: tuple[Any, ...], keys: list[int] | None = None
     ) -> Any:
         self.program = variant.program
-        with exchanges.Once():
+        with exchanges.ReuseResults():
             try:
                 return variant.run(registers, keys)
             except UnsafeInputs as problem:

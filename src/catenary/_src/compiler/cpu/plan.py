@@ -21,7 +21,7 @@ from catenary._src.compiler.ir.call import results_of
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.passes.long_sums import split_products
-from catenary._src.compiler.passes.unvisited import stacks_read_in_step
+from catenary._src.compiler.passes.unvisited import stacks_read_in_lockstep
 from catenary._src.compiler.schedule.fuse import fuse
 from catenary._src.compiler.schedule.kernels import Access, Buffer, Kernel, Repeat
 from catenary._src.compiler.schedule.memory import assign_offsets, padded
@@ -96,7 +96,7 @@ def _kernels(graph: Graph, target: Target) -> list[Kernel]:
     kernels: list[Kernel] = []
     planned: dict[Kernel, Kernel] = {}
     graph = split_products(graph, LONGEST_PRODUCT)
-    uncleared = stacks_read_in_step(graph)
+    uncleared = stacks_read_in_lockstep(graph)
     for kernel in find_convolutions(fuse(graph), target):
         kernel.after = [planned.get(other, other) for other in kernel.after]
         kernels += _plan_loop(kernel, uncleared, target) if isinstance(kernel, Repeat) else [kernel]

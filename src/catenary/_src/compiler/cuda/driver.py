@@ -11,7 +11,7 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.compiler import cache
 from catenary._src.compiler.cuda.codegen.parts import THREADS
-from catenary._src.compiler.cuda.codegen.products import Gemm
+from catenary._src.compiler.cuda.codegen.products import BlasCall
 from catenary._src.compiler.cuda.plan import Launch
 
 #: By default NVRTC contracts a product and a sum into one instruction, which skips a rounding that
@@ -101,7 +101,7 @@ def cublas_handle() -> int:
     return handles[device].handle
 
 
-def multiplication(gemm: Gemm) -> Callable[[int, int, int], None]:
+def multiplication(gemm: BlasCall) -> Callable[[int, int, int], None]:
     """Return a function of the addresses of a, b and c that queues `gemm` on the current stream.
 
     cuBLAS is column-major and sees each row-major matrix transposed, so the call computes

@@ -12,7 +12,7 @@ from importlib import resources
 from typing import NamedTuple
 
 from catenary._src.compiler.cuda.codegen.parts import THREADS, Part
-from catenary._src.compiler.cuda.codegen.products import Gemm
+from catenary._src.compiler.cuda.codegen.products import BlasCall
 from catenary._src.compiler.cuda.schedule import levels_of, operands_of
 from catenary._src.compiler.ir.build import BOOL
 from catenary._src.compiler.ir.graph import Graph
@@ -38,7 +38,7 @@ class Launch(NamedTuple):
 class PlacedWork(NamedTuple):
     """A launch, cuBLAS call, callback or loop, with the table index of its first operand."""
 
-    work: Launch | Gemm | Callback | Repeat
+    work: Launch | BlasCall | Callback | Repeat
     first: int
 
 
@@ -49,8 +49,7 @@ class CudaPlan:
     Attributes:
         operands: For each table entry, the access whose address it holds.
         offsets: The arena offset of each temporary buffer.
-        verdict: A one-element boolean buffer that says whether all checks passed, or None if the
-            step has no checks.
+        checks_passed: A one-element boolean buffer, or None if the step has no checks.
     """
 
     source: str
@@ -58,13 +57,15 @@ class CudaPlan:
     operands: list[Access]
     offsets: dict[Buffer, int]
     arena_bytes: int
-    verdict: Buffer | None
+    checks_passed: Buffer | None
 
 
 def make_plan(graph: Graph) -> CudaPlan:
     graph = split_products(graph, LONGEST_PRODUCT)
-    verdict = Buffer(1, BOOL) if graph.checks else None
-    levels = levels_of(fuse(graph), Access(verdict, View.dense(())) if verdict else None)
+    checks_passed = Buffer(1, BOOL) if graph.checks else None
+    levels = levels_of(
+        fuse(graph), Access(checks_passed, View.dense(())) if checks_passed else None
+    )
     module, steps, operands = _Module(), list[PlacedWork](), list[Access]()
     for level in levels:
         alike = collections.defaultdict(list)
@@ -79,8 +80,10 @@ def make_plan(graph: Graph) -> CudaPlan:
                 steps.append(PlacedWork(work, len(operands)))
                 operands += operands_of(work)
     used = [[x.buffer for work in level for x in operands_of(work)] for level in levels]
-    sizes = {b: b.nbytes for level in used for b in level if b.is_temporary and b is not verdict}
-    return CudaPlan(module.source(), steps, operands, *assign_offsets(used, sizes), verdict)
+    sizes = {
+        b: b.nbytes for level in used for b in level if b.is_temporary and b is not checks_passed
+    }
+    return CudaPlan(module.source(), steps, operands, *assign_offsets(used, sizes), checks_passed)
 
 
 class _Module:

@@ -11,7 +11,7 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.base.arrays import Array
 from catenary._src.compiler.cuda import driver
-from catenary._src.compiler.cuda.codegen.products import Gemm
+from catenary._src.compiler.cuda.codegen.products import BlasCall
 from catenary._src.compiler.cuda.plan import Launch, PlacedWork, make_plan
 from catenary._src.compiler.errors import UnsafeInputs
 from catenary._src.compiler.ir.graph import Graph
@@ -38,9 +38,9 @@ class Program:
     """An optimised graph on a GPU, with the results of `interpret`. Calls must not overlap.
 
     All transfers between host and device use one staging buffer. It holds the address table, the
-    host inputs, the verdict of the checks and the host outputs, in that order. A call uploads the
+    host inputs, the result of the checks and the host outputs, in that order. A call uploads the
     *front*: the table and the inputs. It synchronises only to download the *back*: the written
-    inputs, the verdict and the outputs. If the back is empty, the call is asynchronous.
+    inputs, that result and the outputs. If the back is empty, the call is asynchronous.
 
     Calls may use any streams. An event marks the end of the latest work on the program's memory.
     The next call waits for that event, and so does freeing the memory.
@@ -74,7 +74,7 @@ class Program:
         constants = []
         for i, buffer in enumerate(buffers):
             source = buffer.source
-            if buffer is plan.verdict or buffer.output in placement.host_outputs:
+            if buffer is plan.checks_passed or buffer.output in placement.host_outputs:
                 fetched.append(buffer)
             elif buffer.output is not None:
                 self._outputs.append((buffer.output, i))
@@ -117,7 +117,7 @@ class Program:
             [view.offset * (1 if b.is_counter else b.dtype.itemsize) for b, view in plan.operands],
             numpy.int64,
         )
-        self._verdict = slots[plan.verdict] if plan.verdict else None
+        self._checks_passed = slots[plan.checks_passed] if plan.checks_passed else None
         self._sent = [
             (b.source.detail, slots[b].reshape(b.source.shape), b.source in stored)
             for b in (*read, *written)
@@ -136,7 +136,7 @@ class Program:
             if launches:
                 actions.append(self._launcher(launches))
                 launches = []
-            if isinstance(work, Gemm):
+            if isinstance(work, BlasCall):
                 addresses = self._table[first : first + 3]
                 actions.append(functools.partial(_multiply, driver.multiplication(work), addresses))
             elif isinstance(work, Repeat):
@@ -179,7 +179,7 @@ class Program:
             return None
         if self._back[1].size:
             self._back[0].get(out=self._back[1])
-        if self._verdict is not None and not self._verdict[0]:
+        if self._checks_passed is not None and not self._checks_passed[0]:
             return None
         for original, copy in copies:
             if original is not None:

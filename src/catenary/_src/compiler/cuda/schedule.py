@@ -9,7 +9,7 @@ from typing import TypeAlias
 from catenary._src.compiler.cuda.codegen import indexing
 from catenary._src.compiler.cuda.codegen.loops import lower_loop
 from catenary._src.compiler.cuda.codegen.parts import Part
-from catenary._src.compiler.cuda.codegen.products import Gemm, lower_products
+from catenary._src.compiler.cuda.codegen.products import BlasCall, lower_products
 from catenary._src.compiler.ir.build import BOOL
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.schedule.kernels import (
@@ -19,22 +19,22 @@ from catenary._src.compiler.schedule.kernels import (
     Gate,
     Instruction,
     Kernel,
+    PrefixScan,
     Product,
     Repeat,
-    Scan,
     Scatter,
     Take,
     in_dependency_order,
 )
 
-Work: TypeAlias = Part | Gemm | Callback | Repeat
+Work: TypeAlias = Part | BlasCall | Callback | Repeat
 
 
 def operands_of(work: Work) -> tuple[Access, ...]:
     return (*work.reads, *work.writes) if isinstance(work, Kernel) else work.operands
 
 
-def levels_of(kernels: list[Kernel], verdict: Access | None) -> list[list[Work]]:
+def levels_of(kernels: list[Kernel], checks_passed: Access | None) -> list[list[Work]]:
     """Lower `kernels` to parts, cuBLAS calls, callbacks and loops, and group them into levels.
 
     A kernel starts as early as possible, except that a kernel with no dependencies starts as late
@@ -43,7 +43,7 @@ def levels_of(kernels: list[Kernel], verdict: Access | None) -> list[list[Work]]
 
     Args:
         kernels: The result of `fuse`. Their `after` lists are modified.
-        verdict: Where the `Gate` stores whether all checks passed, or None if there are no checks.
+        checks_passed: Where the `Gate` stores its result, or None if there are no checks.
     """
     sums = _join_terms(kernels)
     kernels = in_dependency_order([k for k in kernels if k in sums or not isinstance(k, Product)])
@@ -54,7 +54,7 @@ def levels_of(kernels: list[Kernel], verdict: Access | None) -> list[list[Work]]
         if kernel in sums:
             phases[kernel] = [[*phase] for phase in lower_products(sums[kernel])]
         else:
-            phases[kernel] = [[work] for work in _lower(kernel, verdict)]
+            phases[kernel] = [[work] for work in _lower(kernel, checks_passed)]
         starts[kernel] = max((starts[k] + len(phases[k]) for k in kernel.after), default=0)
         for other in kernel.after:
             needed[other] = min(starts[kernel], needed.get(other, starts[kernel]))
@@ -96,30 +96,34 @@ def _join_terms(kernels: list[Kernel]) -> dict[Kernel, list[Product]]:
     return {terms[0]: terms for terms in sums.values()}
 
 
-def _lower(kernel: Kernel, verdict: Access | None) -> list[Part] | list[Callback | Repeat]:
+def _lower(kernel: Kernel, checks_passed: Access | None) -> list[Part] | list[Callback | Repeat]:
     match kernel:
         case FusedLoop():
             is_commit = _is_commit(kernel)
             assert not (is_commit and kernel.combine), "only a plain store has a gate"
-            return lower_loop(kernel, verdict if is_commit else None)
+            return lower_loop(kernel, checks_passed if is_commit else None)
         case Take():
             return indexing.lower_take(kernel)
         case Scatter():
             return indexing.lower_scatter(kernel)
-        case Scan():
+        case PrefixScan():
             return indexing.lower_scan(kernel)
         case Gate():
-            return [] if verdict is None else lower_loop(_conjunction(kernel.reads, verdict))
+            return (
+                []
+                if checks_passed is None
+                else lower_loop(_conjunction(kernel.reads, checks_passed))
+            )
         case Callback() | Repeat():
             return [kernel]
     raise TypeError(f"there is no CUDA code for a {type(kernel).__name__}")
 
 
-def _conjunction(checks: list[Access], verdict: Access) -> FusedLoop:
+def _conjunction(checks: list[Access], checks_passed: Access) -> FusedLoop:
     body = [Instruction(Op.INPUT, BOOL, detail=0)]
     for number in range(1, len(checks)):
         body.append(Instruction(Op.INPUT, BOOL, detail=number))
         body.append(Instruction(Op.BITWISE_AND, BOOL, (len(body) - 2, len(body) - 1)))
     return FusedLoop(
-        reads=checks, writes=[verdict], shape=(), body=tuple(body), results=(len(body) - 1,)
+        reads=checks, writes=[checks_passed], shape=(), body=tuple(body), results=(len(body) - 1,)
     )

@@ -39,7 +39,7 @@ import numpy
 from catenary._src.base.arrays import Array, Shape
 from catenary._src.base.user_frames import Line
 from catenary._src.compiler.ir.ops import Op
-from catenary._src.compiler.ir.order import needs_first
+from catenary._src.compiler.ir.order import postorder
 
 DType: TypeAlias = numpy.dtype[Any]
 
@@ -182,4 +182,4 @@ class Graph:
 
 def in_order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     """Topologically sort `roots` and their dependencies, stopping at nodes in `known`."""
-    return needs_first(roots, operator.attrgetter("inputs"), known)
+    return postorder(roots, operator.attrgetter("inputs"), known)

@@ -6,7 +6,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def needs_first(
+def postorder(
     roots: Iterable[T], needs: Callable[[T], Iterable[T]], known: Container[T] = ()
 ) -> list[T]:
     """List `roots` and their dependencies in depth-first postorder, skipping those in `known`.

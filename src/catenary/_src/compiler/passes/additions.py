@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from catenary._src.compiler.ir import build
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import Op
-from catenary._src.compiler.ir.order import needs_first
+from catenary._src.compiler.ir.order import postorder
 
 
 class Additions:
@@ -46,7 +46,7 @@ class Additions:
             return build.total(kept) if kept else None
 
         new: dict[Node, Node | None] = {}
-        for node in needs_first(operands, lambda x: x.inputs if self._is_part(x) else ()):
+        for node in postorder(operands, lambda x: x.inputs if self._is_part(x) else ()):
             new[node] = added(node.inputs) if self._is_part(node) else replace(node)
         return added(operands)
 

@@ -15,7 +15,7 @@ from catenary._src.compiler.ir.closure import OpenLoop
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.loop import parameter
 from catenary._src.compiler.ir.ops import ELEMENTWISE, Op
-from catenary._src.compiler.ir.order import needs_first
+from catenary._src.compiler.ir.order import postorder
 from catenary._src.compiler.ir.view import View
 
 #: Ops that are jointly linear in all their floating-point operands.
@@ -42,7 +42,7 @@ class BatchGraph:
     def differs(self, node: Node) -> bool:
         """Whether `node` depends on the example."""
         batched = self._batched
-        for x in needs_first([node], lambda x: x.inputs if x.varies else (), batched):
+        for x in postorder([node], lambda x: x.inputs if x.varies else (), batched):
             batched[x] = self._rewrite(x) if any(map(batched.get, x.inputs)) else None
         return batched[node] is not None
 
@@ -63,7 +63,7 @@ class BatchGraph:
         weight becomes one matrix product, and a Laplacian propagates one second derivative instead
         of one per direction.
         """
-        for x in needs_first([node], self._summands, self._totals):
+        for x in postorder([node], self._summands, self._totals):
             self._totals[x] = self._sum(x)
         return self._totals[node]
 

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator
 from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import ELEMENTWISE, Op
-from catenary._src.compiler.ir.order import needs_first
+from catenary._src.compiler.ir.order import postorder
 
 #: Ops that compare or cancel their two operands.
 _OPPOSING = {Op.SUBTRACT, Op.DIVIDE, Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL}
@@ -54,7 +54,7 @@ def cancelling_sums(graph: Graph) -> set[Node]:
             for x, is_minus in terms_of(node):
                 sides[formulas[x]][is_minus].add(x)
             cancelling += (x for a, b in sides.values() if a - b and b - a for x in a | b)
-    below = needs_first(cancelling, lambda x: x.inputs if x in formulas and not _is_sum(x) else ())
+    below = postorder(cancelling, lambda x: x.inputs if x in formulas and not _is_sum(x) else ())
     return set(filter(_is_sum, below))
 
 

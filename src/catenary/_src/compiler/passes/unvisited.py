@@ -11,7 +11,7 @@ from catenary._src.compiler.ir.loop import parameter
 from catenary._src.compiler.ir.ops import Op
 
 
-def stacks_read_in_step(graph: Graph) -> set[Node]:
+def stacks_read_in_lockstep(graph: Graph) -> set[Node]:
     """The stacks that are read only by loops which visit the same rows as the stack's own loop."""
     stacks = {x for x in graph.nodes() if x.op is Op.RESULT and x.inputs[0].op is Op.LOOP}
     stacks.difference_update(graph.roots())

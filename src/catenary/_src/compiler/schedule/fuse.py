@@ -17,7 +17,7 @@ from catenary._src.base.dtypes import is_floating
 from catenary._src.compiler.ir.call import results_of
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import ELEMENTWISE, Op
-from catenary._src.compiler.ir.order import needs_first
+from catenary._src.compiler.ir.order import postorder
 from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.passes.cancellation import cancelling_sums
 from catenary._src.compiler.schedule.commit import order_commits
@@ -29,9 +29,9 @@ from catenary._src.compiler.schedule.kernels import (
     Gate,
     Instruction,
     Kernel,
+    PrefixScan,
     Product,
     Repeat,
-    Scan,
     Scatter,
     Take,
     in_dependency_order,
@@ -271,7 +271,7 @@ class _Fusion:
                 operands = _scattered(node)
                 self.sources[kernel].append(self.starts[node])
             case Op.SCAN:
-                kernel = Scan(reads=[], writes=writes, combine=node.detail)
+                kernel = PrefixScan(reads=[], writes=writes, combine=node.detail)
             case Op.CALL | Op.LOOP:
                 results = results_of(node)
                 writes = [*map(self.whole, results)]
@@ -300,7 +300,7 @@ class _Fusion:
         body: list[Instruction] = []
         numbers: dict[Node, int] = {}
         # Depth first from the results, so that loops of the same form get the same body.
-        for node in needs_first((value for value, _, _ in group.stores), operands_of):
+        for node in postorder((value for value, _, _ in group.stores), operands_of):
             numbers[node] = len(body)
             if operands := tuple(numbers[x] for x in operands_of(node)):
                 body.append(Instruction(node.op, node.dtype, operands))

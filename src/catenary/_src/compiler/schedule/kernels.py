@@ -10,7 +10,7 @@ from catenary._src.compiler.ir.call import Call
 from catenary._src.compiler.ir.graph import DType, Node
 from catenary._src.compiler.ir.loop import Loop
 from catenary._src.compiler.ir.ops import Op
-from catenary._src.compiler.ir.order import needs_first
+from catenary._src.compiler.ir.order import postorder
 from catenary._src.compiler.ir.view import View
 
 
@@ -133,7 +133,7 @@ class Scatter(Kernel):
 
 
 @dataclass(eq=False, kw_only=True)
-class Scan(Kernel):
+class PrefixScan(Kernel):
     """A prefix scan by `combine`, along the middle axis of three."""
 
     combine: Op
@@ -175,4 +175,4 @@ def copy(
 
 def in_dependency_order(kernels: list[Kernel]) -> list[Kernel]:
     """Sort `kernels` topologically, keeping their given order where dependencies allow."""
-    return needs_first(kernels, lambda kernel: kernel.after)
+    return postorder(kernels, lambda kernel: kernel.after)

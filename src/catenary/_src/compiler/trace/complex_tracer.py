@@ -19,7 +19,7 @@ from catenary._src.base.devices import GpuDevice
 from catenary._src.base.modes import modes
 from catenary._src.base.tracing_hooks.tracing import Traced, has_owner
 from catenary._src.compiler import errors
-from catenary._src.compiler.trace.marshalling import Form, as_complex
+from catenary._src.compiler.trace.marshalling import ValueSpec, as_complex
 from catenary._src.compiler.trace.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class ComplexTracer(Traced, NDArrayOperatorsMixin):
     __slots__ = ("_form", "_pairs")
     __array_priority__ = 1.0  # a real tracer's operators defer to this class
 
-    def __init__(self, pairs: Tracer, form: Form) -> None:
+    def __init__(self, pairs: Tracer, form: ValueSpec) -> None:
         self._pairs, self._form = pairs, form
 
     @property  # type: ignore[misc]

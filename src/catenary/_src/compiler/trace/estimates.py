@@ -35,7 +35,7 @@ class Estimates:
         """Note an input that never becomes a constant: data, a random key or a placeholder."""
         self._depends_on_data[node] = True
 
-    def cover(self, node: Node) -> bool:
+    def may_estimate(self, node: Node) -> bool:
         """Whether `node` may be estimated: some loop is, and `node` depends on data."""
         found = self._depends_on_data
         for x in in_order([node], found) if self else ():

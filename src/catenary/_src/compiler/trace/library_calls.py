@@ -21,7 +21,7 @@ from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.trace import callbacks, marshalling
 from catenary._src.compiler.trace.complex_tracer import ComplexTracer
 from catenary._src.compiler.trace.host import HostScalar
-from catenary._src.compiler.trace.marshalling import PYTHON_NUMBERS, Form
+from catenary._src.compiler.trace.marshalling import PYTHON_NUMBERS, ValueSpec
 from catenary._src.compiler.trace.rules.registry import as_node, concrete
 from catenary._src.compiler.trace.tracer import Tracer
 
@@ -36,7 +36,7 @@ class Arguments:
     """The traced arguments of a call.
 
     Attributes:
-        outline: The pair `(args, kwargs)`, with a `Form` for each array and each changing number.
+        outline: The pair `(args, kwargs)`, with a `ValueSpec` for each array and changing number.
         nodes: The node for each form.
         values: The value of each node in this call.
     """
@@ -52,13 +52,13 @@ class Arguments:
             form, x = x._form, x._pairs
         elif type(x) is Tracer:
             kind = type(x._value.item() if x._storage.is_python_number else x._value)
-            form = Form(kind, x.shape, x.dtype, x._gpu)
+            form = ValueSpec(kind, x.shape, x.dtype, x._gpu)
         elif type(x) is HostScalar:
-            if type(form := marshalling.form_of(x._value)) is not Form:
+            if type(form := marshalling.form_of(x._value)) is not ValueSpec:
                 return x._pinned()
         else:
             form = marshalling.form_of(x)
-            if type(form) is not Form or form.kind is not numpy.ndarray:
+            if type(form) is not ValueSpec or form.kind is not numpy.ndarray:
                 return x
             (x,) = marshalling.pack(x)[1]
         self.nodes.append(as_node(x))
@@ -92,7 +92,7 @@ def record(recording: Recording, function: Any, arguments: Arguments, result: An
     remaining = zip(values, nodes, strict=True)
 
     def traced(form: Any) -> Any:
-        if type(form) is not Form:
+        if type(form) is not ValueSpec:
             return form
         value, node = next(remaining)
         is_array = form.kind is numpy.ndarray or form.is_complex

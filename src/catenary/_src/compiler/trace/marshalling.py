@@ -1,7 +1,7 @@
 """Passing nested arrays and numbers to and from a callback, as the real host arrays of a graph.
 
 A *nest* (a pytree) is split into a flat list of arrays and an *outline*: the same nest with a
-`Form` for each array or number. A complex value travels as a real array with a last axis of 2.
+`ValueSpec` for each array or number. A complex value travels as a real array with a last axis of 2.
 """
 
 from collections.abc import Hashable, Iterable
@@ -24,7 +24,7 @@ _COMPLEX = (numpy.dtype(numpy.complex64), numpy.dtype(numpy.complex128))
 
 
 @dataclass(frozen=True)
-class Form:
+class ValueSpec:
     """All that a trace fixes about an array or a number.
 
     Attributes:
@@ -65,12 +65,12 @@ def as_complex(pairs: Array) -> Array:
 
 
 def form_of(value: Any) -> Any:
-    """Return the `Form` of an array or a number that a graph can hold. Return others unchanged."""
+    """Return the `ValueSpec` of an array or number that a graph can hold, or else `value`."""
     kind = type(value)
     if kind is numpy.ndarray or gpu.is_gpu_array(value):
-        form = Form(numpy.ndarray, value.shape, value.dtype, gpu.number_of(value))
+        form = ValueSpec(numpy.ndarray, value.shape, value.dtype, gpu.number_of(value))
     elif kind in PYTHON_NUMBERS or issubclass(kind, numpy.generic):
-        form = Form(kind, (), numpy.asarray(value).dtype)
+        form = ValueSpec(kind, (), numpy.asarray(value).dtype)
     else:
         return value
     return form if form.is_complex or build.is_supported(form.dtype) else value
@@ -81,7 +81,7 @@ def pack(nest: Any) -> tuple[Any, list[Array]]:
     arrays = []
 
     def take(value: Any) -> Any:
-        if type(form := form_of(value)) is Form:
+        if type(form := form_of(value)) is ValueSpec:
             array = numpy.array(gpu.to_host(value), order="C")
             arrays.append(numpy.stack([array.real, array.imag], -1) if form.is_complex else array)
         return form
@@ -92,7 +92,7 @@ def pack(nest: Any) -> tuple[Any, list[Array]]:
 def unpack(outline: Any, arrays: Iterable[Array]) -> Any:
     """Rebuild the nest that `pack` has split. Its arrays are new."""
     remaining = iter(arrays)
-    return map_leaves(lambda x: x.unpack(next(remaining)) if type(x) is Form else x, outline)
+    return map_leaves(lambda x: x.unpack(next(remaining)) if type(x) is ValueSpec else x, outline)
 
 
 def key_of(outline: Any) -> Hashable:
@@ -102,7 +102,7 @@ def key_of(outline: Any) -> Hashable:
 
 def unsupported_result(outline: Any) -> type | None:
     """Return the type of the first leaf that a callback cannot return, or None."""
-    others = (x for x in leaves(outline) if x is not None and type(x) not in (Form, str))
+    others = (x for x in leaves(outline) if x is not None and type(x) not in (ValueSpec, str))
     return next(map(type, others), None)
 
 

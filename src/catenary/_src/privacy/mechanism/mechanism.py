@@ -14,7 +14,7 @@ from catenary._src.privacy.mechanism.styles import QuantileClipping, Style
 from catenary._src.privacy.reports import NoisyLoss
 
 
-class Released(NamedTuple):
+class NoisyRelease(NamedTuple):
     """The noisy sum for each weight, the next `max_norm`, and the noisy mean loss or None."""
 
     gradients: list[Array]
@@ -57,7 +57,7 @@ class Mechanism:
             )
         return of_gradients, of_count, of_loss
 
-    def release(self, sums: ClippedSums, source: Source) -> Released:
+    def release(self, sums: ClippedSums, source: Source) -> NoisyRelease:
         """Add noise to the sums of one batch, and return the values that may be published."""
         of_gradients, of_count, of_loss = self.deviations()
 
@@ -74,4 +74,4 @@ class Mechanism:
             max_norm = self.style._moved(max_norm, surplus, self.batch_size)
         if self.noisy_loss is not None:
             loss = noisy_number(sums.bounded_loss, of_loss) / self.batch_size
-        return Released(noisy(sums.gradients, of_gradients), max_norm, loss)
+        return NoisyRelease(noisy(sums.gradients, of_gradients), max_norm, loss)

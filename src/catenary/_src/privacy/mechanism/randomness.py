@@ -18,7 +18,7 @@ Source = Callable[[int], bytes]
 _LARGEST_REQUEST = 1 << 30
 
 
-class Use(enum.IntEnum):
+class Purpose(enum.IntEnum):
     """The purposes of random bits. With a seed, each purpose gets an independent stream."""
 
     SAMPLE = 0
@@ -29,7 +29,7 @@ class Use(enum.IntEnum):
     CONVERSION = 5
 
 
-def source_for(seed: int | None, use: Use, number: int) -> Source:
+def source_for(seed: int | None, use: Purpose, number: int) -> Source:
     """The source for one use in one batch or step.
 
     Without a seed it is secure. With a seed, each `use` and `number` gets a stream of its own.

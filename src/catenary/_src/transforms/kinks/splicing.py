@@ -25,7 +25,7 @@ from catenary._src.functions.array.shape import reshaped
 from catenary._src.transforms.kinks import rules
 from catenary._src.transforms.kinks.nodes import Corrected
 from catenary._src.transforms.kinks.terms import Term
-from catenary._src.transforms.loops.nodes import Loop
+from catenary._src.transforms.loops.nodes import LoopNode
 from catenary._src.transforms.vmap.nodes import Mapped, MappedResults
 
 #: The functions that have their correction, or need none.
@@ -69,7 +69,7 @@ class _Sweep:
                 pairs = zip(function.exits, function.outputs, strict=True)
                 self._needed.update(node for (node, _), y in pairs if y() in self._needed)
                 self.find_needs(_inner_functions(function))
-            elif isinstance(function, Loop):
+            elif isinstance(function, LoopNode):
                 self._needed.update([*function.inputs, *self._results(function)])
                 self.find_needs(function.functions)
             elif self._wants_terms(function) or self._wants_correction(function):
@@ -91,7 +91,7 @@ class _Sweep:
             elif isinstance(function, Mapped):
                 with _where_applied(function):
                     self._store(function, self._through_vmap(function))
-            elif isinstance(function, Loop):
+            elif isinstance(function, LoopNode):
                 with _where_applied(function):
                     self._through_loop(function)
             elif is_wanted:
@@ -147,13 +147,13 @@ class _Sweep:
 
         return [[stacked(term) for term in terms] for terms in inner]
 
-    def _results(self, loop: Loop) -> list[VariableNode]:
+    def _results(self, loop: LoopNode) -> list[VariableNode]:
         """The inner nodes whose terms a later iteration or a later function may need."""
         pairs = zip(loop.exits, loop.outputs[len(loop.carries) :], strict=True)
         exits = [node for (node, _), y in pairs if y() in self._needed]
         return [*(carry.end for carry in loop.carries), *exits]
 
-    def _through_loop(self, loop: Loop) -> None:
+    def _through_loop(self, loop: LoopNode) -> None:
         """Correct the graph of one iteration. If terms enter or leave it, the call runs eagerly."""
         self._expect_no_terms(loop.inputs)
         with loop.subtrace.entered():

@@ -1,6 +1,6 @@
-"""`Loop`, the graph node of a traced loop, and its reverse rule.
+"""`LoopNode`, the graph node of a traced loop, and its reverse rule.
 
-A derivative of the node is another `Loop` in the same subtrace, whose carries are cotangents or
+A derivative of the node is another `LoopNode` in the same subtrace, whose carries are cotangents or
 tangents. It reads the first loop's values from their stacks, so derivatives of every order follow.
 """
 
@@ -113,7 +113,7 @@ class LoopBuilder:
         if config.enable_backprop:
             carries = [Carry(x.node, y.node) for x, y in zip(self._starts, self._ends, strict=True)]
             exits = [(y.node, by_row) for y, by_row in self._exits if y is not None]
-            loop = Loop(self._subtrace, self._reverse, carries, exits, self._final_supports)
+            loop = LoopNode(self._subtrace, self._reverse, carries, exits, self._final_supports)
             connect(loop, loop.inputs, outputs)
         results = iter(outputs[len(self._starts) :])
         exited = [None if y is None else next(results) for y, _ in self._exits]
@@ -130,7 +130,7 @@ def _support(x: Variable) -> Array:
     return x.xp.broadcast_to(x.xp.ones((), bool) if mask is None else mask, x.shape)
 
 
-class Loop(Repeated):
+class LoopNode(Repeated):
     """A node that repeats the graph of one iteration.
 
     Its inputs are the initial carries and then the entries. Its outputs are the final carries and

@@ -17,7 +17,7 @@ from catenary._src.autograd.function_node import FunctionNode
 from catenary._src.base.provenance import defining_module
 from catenary._src.base.tracing_hooks.tracing import StateOwner
 from catenary._src.compiler.capture.discovery import code, places
-from catenary._src.compiler.capture.discovery.slots import Access, Kind, Layout, Slot
+from catenary._src.compiler.capture.discovery.slots import ContainerUse, Kind, Layout, Slot
 from catenary._src.compiler.capture.observation import references
 
 #: The instruction that loads the value of each place that has a name.
@@ -43,7 +43,7 @@ class _Passed(NamedTuple):
 
 
 class Analysis:
-    """Finds the `Access` to containers in a layout.
+    """Finds the `ContainerUse` to containers in a layout.
 
     Args:
         layout: The slots found so far.
@@ -63,36 +63,38 @@ class Analysis:
             if slot.kind is Kind.ALIAS:
                 self._aliases[slot.expected].append(slot)
 
-    def access(self, slot: Slot, outer: tuple[Slot, ...] = ()) -> Access:
+    def access(self, slot: Slot, outer: tuple[Slot, ...] = ()) -> ContainerUse:
         """Return what the code may do to the value in `slot`, or to one that is nested in it.
 
         Args:
             slot: A slot that is not an alias.
             outer: The containers that lead from that value out to `slot`, one for each subscript.
         """
-        found = Access.NONE if references.KNOWS_THIS_PYTHON else Access.ANY
+        found = ContainerUse.NONE if references.KNOWS_THIS_PYTHON else ContainerUse.ANY
         for each in slot, *self._aliases.get(slot.number, ()):
             parent = each.parent
             if parent is None or parent in outer:
-                found |= Access.ANY
+                found |= ContainerUse.ANY
             elif each.place in _LOADS:
                 found |= self._by_name(each, parent, len(outer))
             elif name := _parameter_name(each, parent, self._values):
                 found |= self._by_parameter(self._values[0][0].__code__, name, len(outer), set())
             else:
                 found |= (
-                    self.access(parent, (*outer, parent)) if each.place in _ITEMS else Access.ANY
+                    self.access(parent, (*outer, parent))
+                    if each.place in _ITEMS
+                    else ContainerUse.ANY
                 )
         return found
 
-    def _by_name(self, slot: Slot, parent: Slot, subscripts: int) -> Access:
-        found, holder = Access.NONE, slot.holder or parent
+    def _by_name(self, slot: Slot, parent: Slot, subscripts: int) -> ContainerUse:
+        found, holder = ContainerUse.NONE, slot.holder or parent
         if slot.place in places.ATTRIBUTES:
             if self._is_reflective or holder.is_foreign or slot.key.startswith("__"):
-                return Access.ANY
+                return ContainerUse.ANY
             found = _access_by_catenary(type(self._values[holder.number]), slot.key)
         elif slot.place is places.CELL_CONTENTS and parent.place is not places.CELL:
-            return Access.ANY
+            return ContainerUse.ANY
         for function in self._code:
             found |= self._total(
                 _uses_in(function, _LOADS[slot.place], slot.key, subscripts), set()
@@ -101,36 +103,36 @@ class Analysis:
 
     def _by_parameter(
         self, function: CodeType, name: str, subscripts: int, seen: set[_Passed]
-    ) -> Access:
+    ) -> ContainerUse:
         load = "LOAD_DEREF" if name in function.co_cellvars else "LOAD_FAST"
         return self._total(_uses_in(function, load, name, subscripts), seen)
 
-    def _total(self, uses: Collection[Access | _Passed], seen: set[_Passed]) -> Access:
+    def _total(self, uses: Collection[ContainerUse | _Passed], seen: set[_Passed]) -> ContainerUse:
         """Combine uses, following arguments into Python functions, except those in `seen`."""
-        found = Access.NONE
+        found = ContainerUse.NONE
         for use in uses:
-            if isinstance(use, Access):
+            if isinstance(use, ContainerUse):
                 found |= use
             elif use not in seen:
                 seen.add(use)
                 callees = self._named.get(use[:2], ())
-                found |= Access.NONE if callees else Access.ANY
+                found |= ContainerUse.NONE if callees else ContainerUse.ANY
                 for slot in callees:
                     found |= self._by_call(slot, use, seen)
         return found
 
-    def _by_call(self, callee: Slot, use: _Passed, seen: set[_Passed]) -> Access:
+    def _by_call(self, callee: Slot, use: _Passed, seen: set[_Passed]) -> ContainerUse:
         function = self._values[callee.number]
         if type(function) is not FunctionType:
-            return Access.ANY
+            return ContainerUse.ANY
         position = use.position + (callee.place is places.CLASS_ATTRIBUTE)  # `self` comes first
         parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
         if position >= len(parameters):
-            return Access.ANY
+            return ContainerUse.ANY
         return self._by_parameter(function.__code__, parameters[position], use.subscripts, seen)
 
 
-def _access_by_catenary(kind: type, attribute: str) -> Access:
+def _access_by_catenary(kind: type, attribute: str) -> ContainerUse:
     """Return the access of the library's own code to an attribute of an instance of `kind`.
 
     Links, optimizers and nodes iterate over their containers. Other classes, such as data sets and
@@ -138,9 +140,9 @@ def _access_by_catenary(kind: type, attribute: str) -> Access:
     """
     modules = [defining_module(base) for base in kind.__mro__ if code.is_catenarys(base)]
     if not any(attribute in code.library_names(module) for module in modules):
-        return Access.LOOKUP if modules else Access.NONE
+        return ContainerUse.LOOKUP if modules else ContainerUse.NONE
     owns_state = issubclass(kind, StateOwner | Function | FunctionNode)
-    return Access.ANY if owns_state else Access.LENGTH | Access.LOOKUP
+    return ContainerUse.ANY if owns_state else ContainerUse.LENGTH | ContainerUse.LOOKUP
 
 
 def _parameter_name(slot: Slot, parent: Slot, values: Sequence[Any]) -> str | None:
@@ -160,12 +162,12 @@ def _parameter_name(slot: Slot, parent: Slot, values: Sequence[Any]) -> str | No
 @functools.lru_cache(maxsize=4096)
 def _uses_in(
     function: CodeType, load: str, name: str, subscripts: int
-) -> frozenset[Access | _Passed]:
+) -> frozenset[ContainerUse | _Passed]:
     """Return one function's uses of the container `name[...]`, with that many `subscripts`."""
-    found: set[Access | _Passed] = set()
+    found: set[ContainerUse | _Passed] = set()
     for part in code.with_nested(function):
         if _may_reach_without_a_load(part, load, name):
-            found.add(Access.ANY)
+            found.add(ContainerUse.ANY)
         found.update(_uses(references.instructions(part), load, name, subscripts, ()))
     return frozenset(found)
 
@@ -178,12 +180,12 @@ def _may_reach_without_a_load(part: CodeType, load: str, name: str) -> bool:
 
 
 def _uses(
-    steps: Sequence[references.Instruction],
+    steps: Sequence[references.Bytecode],
     load: str,
     name: str,
     subscripts: int,
     followed: Collection[str],
-) -> Iterator[Access | _Passed]:
+) -> Iterator[ContainerUse | _Passed]:
     """Yield the use after each load of `name`, and of the locals that are assigned from it."""
     for index in (i for i, step in enumerate(steps) if step[:2] == (load, name)):
         left = subscripts
@@ -197,31 +199,31 @@ def _uses(
             case "CALL", count, _ if depth < count and steps[end - 1].name != "KW_NAMES":
                 yield _argument_use(steps, index, count - 1 - depth, left)
             case jump, _, 0 if jump.startswith(("POP_JUMP", "TO_BOOL", "UNARY_NOT")):
-                yield Access.NONE if left else Access.LENGTH
+                yield ContainerUse.NONE if left else ContainerUse.LENGTH
             case ("STORE_SUBSCR", _, 1) | ("LOAD_ATTR", "append" | "extend", 0) if left:
-                yield Access.NONE
+                yield ContainerUse.NONE
             case _ if left:
-                yield Access.ANY
+                yield ContainerUse.ANY
             case ("BINARY_SUBSCR", _, 1) | ("BINARY_SLICE", _, 2) | ("CONTAINS_OP", _, 0):
-                yield Access.LOOKUP
+                yield ContainerUse.LOOKUP
             case "LOAD_ATTR", "get", 0:
-                yield Access.LOOKUP
+                yield ContainerUse.LOOKUP
             case "LOAD_ATTR", "append" | "extend", 0:
-                yield Access.APPEND
+                yield ContainerUse.APPEND
             case "STORE_SUBSCR", _, 1:
-                yield Access.STORE
+                yield ContainerUse.STORE
             case _:
-                yield Access.ANY
+                yield ContainerUse.ANY
 
 
 def _argument_use(
-    steps: Sequence[references.Instruction], index: int, position: int, subscripts: int
-) -> Access | _Passed:
+    steps: Sequence[references.Bytecode], index: int, position: int, subscripts: int
+) -> ContainerUse | _Passed:
     """Describe the use of the value of instruction `index` as a call's argument at `position`."""
     start = references.callee(steps, index, position + 1)
     load, name = steps[start][:2]
     if (load, name) == ("LOAD_GLOBAL", "len"):
-        return Access.NONE if subscripts else Access.LENGTH
+        return ContainerUse.NONE if subscripts else ContainerUse.LENGTH
     # A method of an unknown object may only share its name with a method in the layout.
     is_known = load != "LOAD_ATTR" or steps[start - 1].argument == "self"
-    return _Passed(load, name, position, subscripts) if is_known else Access.ANY
+    return _Passed(load, name, position, subscripts) if is_known else ContainerUse.ANY

@@ -42,7 +42,7 @@ class CachedFunction(StandIn):
             result = self._real(*args, **kwargs)
         if reads is not None:
             name = f"the cached result of {self._real.__name__}"
-            parts = [x.kind if type(x) is object_graph.Inner else x for x in _state(result)]
+            parts = [x.kind if type(x) is object_graph.Parent else x for x in _state(result)]
             if not all(isinstance(part, type) or _can_be_compared(part) for part in parts):
                 reads.stay_eager(f"uses {name}, whose state no guard can read")
                 return result

@@ -99,11 +99,11 @@ class StateReader:
 
 def empty_state(value: object) -> Hashable:
     """Return what a `StateReader` reads from `value` if `value` has no parts."""
-    return object_graph.Inner(type(value), 0), exact(0)
+    return object_graph.Parent(type(value), 0), exact(0)
 
 
 def _comparable(leaf: object) -> Hashable:
-    if type(leaf) is object_graph.Inner:
+    if type(leaf) is object_graph.Parent:
         return leaf
     return exact(leaf) if issubclass(type(leaf), _PLAIN) else id(leaf)
 

@@ -66,7 +66,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Whole:
+class OpenContainerHint:
     """A hint that discovery must open the container at `path`, since a trace used all of it."""
 
     path: Hashable

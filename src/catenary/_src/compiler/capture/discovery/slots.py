@@ -30,7 +30,7 @@ class Kind(enum.Enum):
     GRAPH = "a Variable's creator, whichever it is"
 
 
-class Access(enum.Flag):
+class ContainerUse(enum.Flag):
     """The ways in which code may use a container."""
 
     NONE = 0
@@ -82,7 +82,7 @@ class Slot:
     unguarded: tuple[str, ...] = ()
     operands: tuple[int, ...] = ()
     is_long: bool = False
-    access: Access = Access.NONE
+    access: ContainerUse = ContainerUse.NONE
     hints: Collection[str] = ()
 
     @property

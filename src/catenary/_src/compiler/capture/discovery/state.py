@@ -8,7 +8,7 @@ import numpy
 from catenary._src.base import gpu
 from catenary._src.compiler.capture.discovery.discovery import Discovery
 from catenary._src.compiler.capture.discovery.proxy import ContainerProxy
-from catenary._src.compiler.capture.discovery.slots import Access, Kind, Slot
+from catenary._src.compiler.capture.discovery.slots import ContainerUse, Kind, Slot
 from catenary._src.compiler.trace.host import HostScalar
 from catenary._src.compiler.trace.tracer import Tracer
 from catenary._src.nn.initializers.fixed import Constant
@@ -58,7 +58,7 @@ class CallWalk(StateWalk):
         length = len(self.values[slot.number])
         if self._lengths.setdefault(slot.path, length) != length:
             self._lengths[slot.path] = None
-        return Access.ANY not in slot.access or self._lengths[slot.path] is None
+        return ContainerUse.ANY not in slot.access or self._lengths[slot.path] is None
 
 
 class ItemWalk(StateWalk):

@@ -16,8 +16,8 @@ from catenary._src.base.config import config, global_config
 from catenary._src.compiler.capture.discovery import access, code, foreign, places
 from catenary._src.compiler.capture.discovery.places import Place
 from catenary._src.compiler.capture.discovery.proxy import ContainerProxy, real_container
-from catenary._src.compiler.capture.discovery.queries import Query, Whole
-from catenary._src.compiler.capture.discovery.slots import Access, Kind, Layout, Slot
+from catenary._src.compiler.capture.discovery.queries import OpenContainerHint, Query
+from catenary._src.compiler.capture.discovery.slots import ContainerUse, Kind, Layout, Slot
 from catenary._src.compiler.trace.tape import Tape
 
 #: A wildcard among the attribute names to follow: it selects every attribute.
@@ -63,7 +63,7 @@ class Walk(abc.ABC):
         self.add(root, places.ARGUMENT, 1, name="args").is_data = True
         self.add(root, places.ARGUMENT, 2, name="kwargs").is_data = True
         self.add_settings()
-        for function in (x for x in hints if not isinstance(x, str | Query | Whole)):
+        for function in (x for x in hints if not isinstance(x, str | Query | OpenContainerHint)):
             self.add_root(function, function.__name__)
         while self.queue:
             while self.queue:
@@ -127,13 +127,13 @@ class Walk(abc.ABC):
 
     def may_stay_closed(self, slot: Slot) -> bool:
         """Whether a proxy can replace a long container, which the step must then only read."""
-        is_read_only = slot.access in Access.LENGTH | Access.LOOKUP
-        return is_read_only and Whole(slot.path) not in self.hints
+        is_read_only = slot.access in ContainerUse.LENGTH | ContainerUse.LOOKUP
+        return is_read_only and OpenContainerHint(slot.path) not in self.hints
 
     def add_queries(self) -> None:
         """Add a slot for each query of a closed container whose operands have been found."""
         for slot in self.closed:
-            if Access.LENGTH in slot.access:
+            if ContainerUse.LENGTH in slot.access:
                 self.queries[Query.of([slot.path], Tape(1), len)] = None
         by_path = {slot.path: slot for slot in self.slots} if self.queries else {}
         for query in self.queries:

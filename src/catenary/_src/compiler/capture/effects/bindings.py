@@ -26,7 +26,7 @@ class Change(NamedTuple):
     new: Any
 
 
-class Survey:
+class SortedSlots:
     """A layout's slots, sorted by what a snapshot does with them.
 
     One survey can be reused for every call in which the slots hold values of the same types.
@@ -66,9 +66,9 @@ class Bindings:
     """A shallow snapshot of a layout: the object in each place, and each container's items."""
 
     def __init__(
-        self, layout: Layout, values: tuple[Any, ...], survey: Survey | None = None
+        self, layout: Layout, values: tuple[Any, ...], survey: SortedSlots | None = None
     ) -> None:
-        survey, self._values = survey or Survey(layout, values), values
+        survey, self._values = survey or SortedSlots(layout, values), values
         self._contents = {slot: shallow_copy(values[slot.number]) for slot in survey.containers}
         self._held = [
             (owner, place, key, place.read(values[owner.number], key))

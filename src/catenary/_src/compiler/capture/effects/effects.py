@@ -32,7 +32,7 @@ from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.trace import python_numbers
 from catenary._src.compiler.trace.complex_tracer import ComplexTracer
-from catenary._src.compiler.trace.gpu.devices import adopted
+from catenary._src.compiler.trace.gpu.devices import as_constant_tracer
 from catenary._src.compiler.trace.host import HostScalar
 from catenary._src.compiler.trace.recording import Recording, escaped_tracer
 from catenary._src.compiler.trace.stand_ins import StandIn
@@ -147,7 +147,7 @@ class Effects:
         if kind is numpy.ndarray and build.is_supported(value.dtype) and not is_once:
             return self._output(build.constant(value), value, None)
         if gpu.is_gpu_array(value) and not is_once:
-            return self._array(adopted(self._recording, value))
+            return self._array(as_constant_tracer(self._recording, value))
         if kind is Variable:
             has_graph = value.requires_grad and value.creator_node is not None
             gradient = value.grad_var, loss_scale_of(value)

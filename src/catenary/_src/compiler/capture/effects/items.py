@@ -9,15 +9,19 @@ import numpy
 from catenary._src.base import object_graph
 from catenary._src.base.object_graph import MUTABLE_CONTAINERS, holds, refill, shallow_copy
 from catenary._src.compiler.capture.discovery.discovery import VALUES
-from catenary._src.compiler.capture.discovery.slots import Access, Kind, Slot
+from catenary._src.compiler.capture.discovery.slots import ContainerUse, Kind, Slot
 from catenary._src.compiler.capture.discovery.state import ItemWalk
 from catenary._src.compiler.capture.effects import substitution
 from catenary._src.compiler.capture.effects.bindings import Bindings
 from catenary._src.compiler.trace.undo_log import UndoLog
 
 _PLAIN_DATA = (tuple, frozenset, list, dict, set, bytearray, collections.deque)
-_WRITES = Access.APPEND | Access.STORE
-_ACCESS_BY_METHOD = {"append": Access.APPEND, "extend": Access.APPEND, "__setitem__": Access.STORE}
+_WRITES = ContainerUse.APPEND | ContainerUse.STORE
+_ACCESS_BY_METHOD = {
+    "append": ContainerUse.APPEND,
+    "extend": ContainerUse.APPEND,
+    "__setitem__": ContainerUse.STORE,
+}
 
 
 class SavedItems:
@@ -96,12 +100,12 @@ class ItemSaver:
     def prepare(self) -> bool:
         """Save what the call may change without a proxy's help. Return whether it needs a proxy."""
         access = self.slot.access
-        if Access.ANY in access:
+        if ContainerUse.ANY in access:
             self.use("")
         elif access & _WRITES and isinstance(self._container, MUTABLE_CONTAINERS):
-            is_appended_to = Access.STORE not in access and hasattr(self._container, "append")
+            is_appended_to = ContainerUse.STORE not in access and hasattr(self._container, "append")
             self._items.save_container(self._container, is_appended_to)
-        return Access.LOOKUP in access and Access.ANY not in access
+        return ContainerUse.LOOKUP in access and ContainerUse.ANY not in access
 
     def read(self, function: Callable[..., Any], *key: Any) -> Any:
         found = function(self._container, *key)
@@ -109,5 +113,8 @@ class ItemSaver:
         return found
 
     def use(self, method: str) -> None:
-        if _ACCESS_BY_METHOD.get(method, Access.ANY) not in self.slot.access & ~Access.ANY:
+        if (
+            _ACCESS_BY_METHOD.get(method, ContainerUse.ANY)
+            not in self.slot.access & ~ContainerUse.ANY
+        ):
             self._items.save(self._container, self.slot.hints)

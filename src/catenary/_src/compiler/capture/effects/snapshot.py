@@ -11,7 +11,7 @@ from catenary._src.compiler.capture import interrupts
 from catenary._src.compiler.capture.discovery import places, proxy
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.effects import substitution
-from catenary._src.compiler.capture.effects.bindings import Bindings, Change, Survey
+from catenary._src.compiler.capture.effects.bindings import Bindings, Change, SortedSlots
 from catenary._src.compiler.capture.effects.items import ItemSaver, SavedItems
 from catenary._src.compiler.capture.trace_lock import try_trace_lock
 from catenary._src.compiler.capture.tracebacks import raising_line
@@ -40,10 +40,10 @@ class Backup:
     """
 
     def __init__(
-        self, layout: Layout, values: tuple[Any, ...], survey: Survey | None = None
+        self, layout: Layout, values: tuple[Any, ...], survey: SortedSlots | None = None
     ) -> None:
         self._layout, self.values = layout, values
-        self._survey = survey = survey or Survey(layout, values)
+        self._survey = survey = survey or SortedSlots(layout, values)
         self.bindings = Bindings(layout, values, survey)
         self.arrays = UndoLog(LARGE_BYTES)
         self.items = SavedItems(self.arrays)

@@ -12,7 +12,7 @@ from typing import Any
 from catenary._src.compiler.capture.discovery import places
 from catenary._src.compiler.capture.discovery.discovery import is_immutable
 from catenary._src.compiler.capture.discovery.proxy import length_of
-from catenary._src.compiler.capture.discovery.queries import Query, Whole
+from catenary._src.compiler.capture.discovery.queries import OpenContainerHint, Query
 from catenary._src.compiler.capture.discovery.slots import Kind, Layout, Slot
 from catenary._src.compiler.capture.effects import substitution
 from catenary._src.compiler.capture.effects.items import ItemSaver
@@ -42,7 +42,7 @@ class ContainerReads:
     def __init__(self, recording: Recording, layout: Layout, backup: Backup) -> None:
         self.recording, self.layout, self.backup = recording, layout, backup
         self.held = list(backup.values)
-        self.asked: set[Query | Whole] = set()
+        self.asked: set[Query | OpenContainerHint] = set()
         self.has_missed = False
         self.slots = {slot.key: slot for slot in layout if slot.place is places.QUERY}
         has_live_length = any(x.is_length and s.kind is Kind.NUMBER for x, s in self.slots.items())
@@ -59,7 +59,7 @@ class ContainerReads:
         self.backup.items.rewrite(substitution.StandInRemover(_released, self.backup.values))
         return self.asked
 
-    def miss(self, hint: Query | Whole, name: str) -> None:
+    def miss(self, hint: Query | OpenContainerHint, name: str) -> None:
         self.asked.add(hint)
         self.has_missed = True
         reads: Any = self.recording.reads
@@ -161,5 +161,5 @@ class _TracedReader(ItemSaver):
         return reads.with_stand_ins(super().read(function, *map_leaves(pinned, key)))
 
     def use(self, method: str) -> None:
-        self._reads.miss(Whole(self.slot.path), f"the whole of {self.slot.name}")
+        self._reads.miss(OpenContainerHint(self.slot.path), f"the whole of {self.slot.name}")
         super().use(method)

@@ -29,7 +29,7 @@ from catenary._src.compiler.capture.observation import builtin_stand_ins, purity
 from catenary._src.compiler.capture.observation.instruction_events import InstructionEvents
 from catenary._src.compiler.capture.observation.reads import Reads
 from catenary._src.compiler.capture.observation.real_numbers import RealNumbers, rerun_if_refused
-from catenary._src.compiler.capture.observation.references import Reference, Scope
+from catenary._src.compiler.capture.observation.references import NameScope, Reference
 from catenary._src.compiler.trace import formulas, scipy_calls, stand_ins
 from catenary._src.compiler.trace.tracer import Tracer
 
@@ -273,7 +273,7 @@ class Observer:
         starts = self._starts(frame, reference)
         for name, value, path in starts:
             self._reads.follow(name, value, [*path, *reference.attributes], reference)
-        if not starts and reference.scope is not Scope.CONSTANT:
+        if not starts and reference.scope is not NameScope.CONSTANT:
             first = 1 if self._is_other_attribute(frame, line, reference) else 0
             self._reads.read_attributes(reference.attributes[first:], reference)
 
@@ -284,7 +284,7 @@ class Observer:
 
         For example, `xp.log` has nothing to do with an open file in `self.log`.
         """
-        if reference.scope is not Scope.LOCAL or reference.name in line.assigned:
+        if reference.scope is not NameScope.LOCAL or reference.name in line.assigned:
             return False
         if not reference.attributes or not self._reads.may_be_unreadable(reference.attributes[0]):
             return False
@@ -302,19 +302,19 @@ class Observer:
         the reference's name.
         """
         name, keys, starts = reference.name, reference.keys.get(0, ()), []
-        if reference.scope in (Scope.CONSTANT, Scope.RESULT):
+        if reference.scope in (NameScope.CONSTANT, NameScope.RESULT):
             return []
         is_imported = any(name == each.target for each in references.imports(frame.f_code))
-        if is_imported or reference.scope is Scope.CELL:
+        if is_imported or reference.scope is NameScope.CELL:
             for module, path in self._imports.get(name, ()):
                 if module in sys.modules:
                     self._reads.guard(f"sys.modules[{module!r}]", entry_of, sys.modules, module)
                     starts.append((module, sys.modules[module], path))
                 else:
                     self._reads.miss(module)
-        if reference.scope is Scope.CELL:
+        if reference.scope is NameScope.CELL:
             starts += [(name, value, ()) for value in self._reads.read_cell(name, keys)]
-        elif reference.scope is Scope.GLOBAL:
+        elif reference.scope is NameScope.GLOBAL:
             names = frame.f_globals
             is_expression = self._reads.is_expression_namespace(names)
             # An `eval` may have locals too.

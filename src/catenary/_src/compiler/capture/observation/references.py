@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 KNOWS_THIS_PYTHON = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
 
 
-class Scope(enum.Enum):
+class NameScope(enum.Enum):
     """Where a reference starts."""
 
     GLOBAL = enum.auto()
@@ -43,7 +43,7 @@ class Reference:
             `options["model"].get("size")`, indexed by the number of attributes loaded before them.
     """
 
-    scope: Scope
+    scope: NameScope
     name: Any
     offset: int
     attributes: list[str] = field(default_factory=list)
@@ -86,7 +86,7 @@ class Import(NamedTuple):
     attributes: tuple[str, ...]
 
 
-class Instruction(NamedTuple):
+class Bytecode(NamedTuple):
     """An instruction, under a name that is the same for each supported version of Python.
 
     Attributes:
@@ -113,21 +113,21 @@ _SYNONYMS = {
     "LOAD_SMALL_INT": "LOAD_CONST",
 }
 _SCOPES = {
-    "LOAD_GLOBAL": Scope.GLOBAL,
-    "LOAD_DEREF": Scope.CELL,
-    "LOAD_FAST": Scope.LOCAL,
-    "LOAD_CONST": Scope.CONSTANT,
+    "LOAD_GLOBAL": NameScope.GLOBAL,
+    "LOAD_DEREF": NameScope.CELL,
+    "LOAD_FAST": NameScope.LOCAL,
+    "LOAD_CONST": NameScope.CONSTANT,
 }
 _FORMATTERS = frozenset({"ascii", "format", "repr", "str"})
 
 
 @functools.lru_cache(maxsize=4096)
-def instructions(code: CodeType) -> tuple[Instruction, ...]:
+def instructions(code: CodeType) -> tuple[Bytecode, ...]:
     """Return the normalised instructions of `code`, with each superinstruction split in two."""
     return tuple(_instructions(code)) if KNOWS_THIS_PYTHON else ()
 
 
-def _instructions(code: CodeType) -> Iterator[Instruction]:
+def _instructions(code: CodeType) -> Iterator[Bytecode]:
     line, is_target = code.co_firstlineno, False
     offset, is_extended, effect = 0, False, 0
     for each in dis.get_instructions(code):
@@ -142,16 +142,16 @@ def _instructions(code: CodeType) -> Iterator[Instruction]:
         if name.count("_FAST") == 2:
             first, second = name.replace("FAST_", "FAST ").split()
             last = 1 if second == "LOAD_FAST" else -1
-            yield Instruction(first, each.argval[0], line, is_target, offset, effect - last)
-            yield Instruction(second, each.argval[1], line, False, offset, last)
+            yield Bytecode(first, each.argval[0], line, is_target, offset, effect - last)
+            yield Bytecode(second, each.argval[1], line, False, offset, last)
         else:
             argument = each.argrepr if name == "BINARY_OP" else each.argval
             name = "BINARY_SUBSCR" if (name, argument) == ("BINARY_OP", "[]") else name
-            yield Instruction(_SYNONYMS.get(name, name), argument, line, is_target, offset, effect)
+            yield Bytecode(_SYNONYMS.get(name, name), argument, line, is_target, offset, effect)
         is_target, effect = False, 0
 
 
-def consumer(steps: Sequence[Instruction], index: int) -> tuple[int, int]:
+def consumer(steps: Sequence[Bytecode], index: int) -> tuple[int, int]:
     """Follow the value that instruction `index` leaves on top of the stack.
 
     Returns:
@@ -168,7 +168,7 @@ def consumer(steps: Sequence[Instruction], index: int) -> tuple[int, int]:
     return len(steps) - 1, depth
 
 
-def callee(steps: Sequence[Instruction], index: int, arguments: int) -> int:
+def callee(steps: Sequence[Bytecode], index: int, arguments: int) -> int:
     """Return the index of the instruction before the `arguments` expressions ending at `index`."""
     height = 0
     while height < arguments and index > 0:
@@ -210,7 +210,7 @@ def source_lines(code: CodeType) -> dict[int, SourceLine]:
         elif name == "LOAD_ATTR":
             current = None if is_jump_target else previous
             if current is None:
-                current = Reference(Scope.RESULT, None, offset)
+                current = Reference(NameScope.RESULT, None, offset)
                 line.references.append(current)
             current.attributes.append(argument)
             line.may_read_whole_objects |= argument in _FORMATTERS
@@ -224,10 +224,12 @@ def source_lines(code: CodeType) -> dict[int, SourceLine]:
         elif "JUMP" in name and "_IF_" in name:
             branching.add(number)
         elif name == "MATCH_CLASS" and previous is not None:
-            line.references.append(Reference(Scope.RESULT, None, offset, list(previous.name)))
+            line.references.append(Reference(NameScope.RESULT, None, offset, list(previous.name)))
             line.matches_by_position |= argument > 0
         elif name == "COMPARE_OP" and argument in ("==", "!="):
-            line.may_read_whole_objects |= previous is None or previous.scope is not Scope.CONSTANT
+            line.may_read_whole_objects |= (
+                previous is None or previous.scope is not NameScope.CONSTANT
+            )
         elif name == "BINARY_OP" and argument == "%":
             line.may_read_whole_objects |= any(type(x.name) is str for x in _constants(line))
         else:
@@ -248,7 +250,7 @@ def conditional(code: CodeType) -> dict[int, list[tuple[SourceLine, Reference]]]
     return found
 
 
-def _keys_from(steps: Sequence[Instruction], start: int) -> Iterator[str]:
+def _keys_from(steps: Sequence[Bytecode], start: int) -> Iterator[str]:
     """Yield the constant keys of the chain of lookups that begins at instruction `start`."""
     while True:
         match [(x.name, x.argument) for x in steps[start : start + 4]]:
@@ -266,7 +268,7 @@ def _keys_from(steps: Sequence[Instruction], start: int) -> Iterator[str]:
 
 
 def _constants(line: SourceLine) -> Iterator[Reference]:
-    return (x for x in line.references if x.scope is Scope.CONSTANT)
+    return (x for x in line.references if x.scope is NameScope.CONSTANT)
 
 
 def matches_container(code: CodeType) -> bool:

@@ -227,7 +227,7 @@ def _checks_since(recording: Recording, last: Node | None) -> Any:
 
 def _is_data(leaf: Any) -> bool:
     is_fixed = is_immutable(leaf) or isinstance(leaf, type | numpy.ufunc)
-    return is_fixed or type(leaf) is marshalling.Form
+    return is_fixed or type(leaf) is marshalling.ValueSpec
 
 
 def _why_not_native(

@@ -1,4 +1,4 @@
-"""Emit LLVM IR for the kernels that process a matrix row by row: `Take`, `Scatter` and `Scan`."""
+"""Emit LLVM IR for the row-by-row kernels: `Take`, `Scatter` and `PrefixScan`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from catenary._src.compiler.cpu.tiling.nest import LoopAxis, Nest
 from catenary._src.compiler.ir.build import INDEX
 from catenary._src.compiler.ir.graph import DType
 from catenary._src.compiler.ir.ops import Op
-from catenary._src.compiler.schedule.kernels import Instruction, Kernel, Scan, Scatter, Take
+from catenary._src.compiler.schedule.kernels import Instruction, Kernel, PrefixScan, Scatter, Take
 
 
 def emit_indexing(
@@ -59,7 +59,7 @@ def emit_indexing(
         case Scatter(add=add):
             count = kernel.reads[0].view.size
             code.repeat(0, count, 1, lambda i, _: scatter(i, Op.ADD if add else None))
-        case Scan(combine=combine):
+        case PrefixScan(combine=combine):
             code.repeat(0, rows, 1, lambda i, _: scan(i, combine))
     return code.finish()
 

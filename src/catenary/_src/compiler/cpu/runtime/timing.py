@@ -10,7 +10,7 @@ from catenary._src.base.user_frames import Line
 from catenary._src.compiler.cpu.gemm.products import Gemm
 from catenary._src.compiler.cpu.plan import CpuPlan, PlannedRepeat
 from catenary._src.compiler.cpu.runtime.pool import MAX_THREADS
-from catenary._src.compiler.cpu.winograd.convolutions import Convolution, Part
+from catenary._src.compiler.cpu.winograd.convolutions import ArrayRole, Convolution
 from catenary._src.compiler.ir.graph import Graph, Node
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.profiling import KernelTime
@@ -59,7 +59,9 @@ def _describe(kernel: Kernel) -> str:
             return f"product {_dimensions(tuple(lengths))}" + f", {batch} times" * (batch > 1)
         case Convolution(form=form):
             sizes = math.prod(form.shape[: 1 + len(form.counts)]), *form.shape[-2:]
-            sought = "" if form.sought is Part.RESULT else f", for the {form.sought.name.lower()}"
+            sought = (
+                "" if form.sought is ArrayRole.RESULT else f", for the {form.sought.name.lower()}"
+            )
             return f"winograd {_dimensions(sizes)} by {_dimensions(form.taps)}{sought}"
         case FusedLoop():
             names = dict.fromkeys(step.op.value for step in kernel.body if step.operands)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from catenary._src.compiler.cpu.gemm.products import DEPTH, Gemm
-from catenary._src.compiler.cpu.winograd.convolutions import Convolution, Part
+from catenary._src.compiler.cpu.winograd.convolutions import ArrayRole, Convolution
 from catenary._src.compiler.ir.ops import TRANSCENDENTAL, Op
 from catenary._src.compiler.schedule.kernels import (
     Access,
@@ -12,8 +12,8 @@ from catenary._src.compiler.schedule.kernels import (
     FusedLoop,
     Gate,
     Kernel,
+    PrefixScan,
     Repeat,
-    Scan,
     Scatter,
     Take,
 )
@@ -50,10 +50,12 @@ def rows_of(kernel: Kernel) -> Rows:
             is_summed = kernel.roles[axis] == DEPTH
             return Rows(kernel.shape[axis], (axis,) * count, Op.ADD if is_summed else None)
         case Convolution(form=form):
-            return Rows(form.shape[0], (0,) * count, Op.ADD if form.sought is Part.WEIGHT else None)
+            return Rows(
+                form.shape[0], (0,) * count, Op.ADD if form.sought is ArrayRole.WEIGHT else None
+            )
         case Take():
             return Rows(kernel.reads[1].view.size, (None, 0, 0))
-        case Scan():
+        case PrefixScan():
             return Rows(kernel.writes[0].view.shape[0], (0, 0))
         case FusedLoop() | Scatter() | Callback() | Repeat() | Gate():
             pass

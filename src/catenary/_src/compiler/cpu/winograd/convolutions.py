@@ -39,17 +39,17 @@ LEAST_BLOCKS = 36
 FAR_BYTES = 512 * 1024
 
 
-class Part(enum.IntEnum):
+class ArrayRole(enum.IntEnum):
     """The three arrays of a convolution, or their gradients."""
 
     RESULT, WEIGHT, IMAGE = range(3)
 
 
-_PIXELS = Part.IMAGE, Part.RESULT
+_PIXELS = ArrayRole.IMAGE, ArrayRole.RESULT
 
 
-class Area(enum.Enum):
-    """The regions of a convolution's workspace, other than the transformed `Part` arrays."""
+class WorkspaceRegion(enum.Enum):
+    """The regions of a convolution's workspace, other than the transformed `ArrayRole` arrays."""
 
     #: Two dummy rows for the missing windows of edge blocks: zeros to read, and a row to write to.
     SPARE = enum.auto()
@@ -62,16 +62,16 @@ class Area(enum.Enum):
     LINE, HAS_TERMS = enum.auto(), enum.auto()
 
 
-class Form(NamedTuple):
+class ConvolutionSpec(NamedTuple):
     """Everything that determines a convolution's code. Equal forms share one function.
 
     Attributes:
         sought: The array that is computed from the other two.
-        views: A view of each `Part` over the indices (example, *window, *tap, channel, output).
+        views: A view of each array over the indices (example, *window, *tap, channel, output).
         filters: The transform matrices of each spatial axis.
     """
 
-    sought: Part
+    sought: ArrayRole
     dtype: DType
     views: tuple[View, ...]
     filters: tuple[Filter, ...]
@@ -98,42 +98,42 @@ class Form(NamedTuple):
     def points(self) -> int:
         return math.prod(f.points for f in self.filters)
 
-    def matrices(self, part: Part) -> list[Matrix]:
+    def matrices(self, part: ArrayRole) -> list[Matrix]:
         """Return the transform matrix of `part` for each spatial axis."""
         return [(f.result, f.weight, f.image)[part] for f in self.filters]
 
-    def grid(self, part: Part) -> Shape:
+    def grid(self, part: ArrayRole) -> Shape:
         """Return the shape of one transformed block of `part`."""
         return tuple(map(len, self.matrices(part)))
 
-    def width(self, part: Part) -> int:
+    def width(self, part: ArrayRole) -> int:
         """Return the length of the last axis of `part`: input channels or output channels."""
-        return self.shape[-2 if part is Part.IMAGE else -1]
+        return self.shape[-2 if part is ArrayRole.IMAGE else -1]
 
     def own_weight(self, view: View) -> View:
         """Drop the broadcast axes of a weight's view, leaving (*tap, channel, output)."""
         first = 1 + len(self.filters)
         return View.of(view.shape[first:], view.strides[first:], view.offset)
 
-    def vectors(self, part: Part) -> int:
+    def vectors(self, part: ArrayRole) -> int:
         return -(-self.width(part) // self.target.lanes(self.dtype))
 
-    def pitch(self, part: Part) -> int:
+    def pitch(self, part: ArrayRole) -> int:
         """Return the row stride of transformed `part`: whole vectors, avoiding cache conflicts."""
         vectors = self.vectors(part)
         is_crowding = vectors * self.target.vector_bytes % 512 == 0
         return (vectors + is_crowding) * self.target.lanes(self.dtype)
 
-    def planes(self, part: Part, rows: int) -> View:
+    def planes(self, part: ArrayRole, rows: int) -> View:
         """Return the layout (point, row, element) of transformed `part`."""
         plane = rows * self.pitch(part) + self.target.lanes(self.dtype)
         shape = math.prod(self.grid(part)), rows, self.width(part)
         return View.of(shape, (plane, self.pitch(part), 1))
 
     @property
-    def other(self) -> Part:
+    def other(self) -> ArrayRole:
         """The array that the weight multiplies, when pixels are being computed."""
-        return Part.IMAGE if self.sought is Part.RESULT else Part.RESULT
+        return ArrayRole.IMAGE if self.sought is ArrayRole.RESULT else ArrayRole.RESULT
 
     @property
     def panels(self) -> View:
@@ -148,7 +148,7 @@ class Form(NamedTuple):
     def least_blocks(self) -> int:
         """The number of blocks that amortises one pass over the weights."""
         weights = self.points * math.prod(self.shape[-2:]) * self.dtype.itemsize
-        return LEAST_BLOCKS * (2 if self.sought is Part.WEIGHT or weights > FAR_BYTES else 1)
+        return LEAST_BLOCKS * (2 if self.sought is ArrayRole.WEIGHT or weights > FAR_BYTES else 1)
 
     @property
     def most_blocks(self) -> int:
@@ -161,22 +161,28 @@ class Form(NamedTuple):
         """The number of outputs in one bit mask, which is as wide as one element."""
         return 8 * self.dtype.itemsize
 
-    def work_areas(self) -> dict[Part | Area, View]:
-        """Return the workspace's regions in memory order. Each `Part` is stored transformed."""
-        areas: dict[Part | Area, View] = {x: self.planes(x, self.most_blocks) for x in _PIXELS}
-        areas[Area.SPARE] = View.dense((2, max(map(self.pitch, _PIXELS))))
+    def work_areas(self) -> dict[ArrayRole | WorkspaceRegion, View]:
+        """Return the workspace's regions in memory order. Each array is stored transformed."""
+        areas: dict[ArrayRole | WorkspaceRegion, View] = {
+            x: self.planes(x, self.most_blocks) for x in _PIXELS
+        }
+        areas[WorkspaceRegion.SPARE] = View.dense((2, max(map(self.pitch, _PIXELS))))
         taps = math.prod(self.taps)
-        if self.sought is Part.WEIGHT:
-            masks = -(-self.width(Part.RESULT) // self.mask_bits)
-            areas[Part.WEIGHT] = self.planes(Part.WEIGHT, self.width(Part.IMAGE))
-            areas[Area.TAPS] = areas[Area.REPAIRED] = View.dense((taps, self.pitch(Part.WEIGHT)))
-            areas[Area.FILTERS] = View.dense((taps, self.target.lanes(self.dtype)))
-            areas[Area.HAS_TERMS] = View.dense((taps, masks, self.pitch(Part.IMAGE)))
-            areas[Area.LINE] = View.dense((self.counts[-1],))
+        if self.sought is ArrayRole.WEIGHT:
+            masks = -(-self.width(ArrayRole.RESULT) // self.mask_bits)
+            areas[ArrayRole.WEIGHT] = self.planes(ArrayRole.WEIGHT, self.width(ArrayRole.IMAGE))
+            areas[WorkspaceRegion.TAPS] = areas[WorkspaceRegion.REPAIRED] = View.dense(
+                (taps, self.pitch(ArrayRole.WEIGHT))
+            )
+            areas[WorkspaceRegion.FILTERS] = View.dense((taps, self.target.lanes(self.dtype)))
+            areas[WorkspaceRegion.HAS_TERMS] = View.dense(
+                (taps, masks, self.pitch(ArrayRole.IMAGE))
+            )
+            areas[WorkspaceRegion.LINE] = View.dense((self.counts[-1],))
         else:
             width = panel_width(self.target, self.dtype, self.width(self.sought))
-            areas[Area.PANEL] = View.dense((taps, self.width(self.other), width))
-            areas[Area.EXAMPLE] = View.dense((self.views[self.sought].strides[0],))
+            areas[WorkspaceRegion.PANEL] = View.dense((taps, self.width(self.other), width))
+            areas[WorkspaceRegion.EXAMPLE] = View.dense((self.views[self.sought].strides[0],))
         end = 0
         for name, area in areas.items():
             areas[name], end = area._replace(offset=end), end + area.shape[0] * area.strides[0]
@@ -193,14 +199,14 @@ class Form(NamedTuple):
         moves = sum(math.prod(self.grid(part)) * self.vectors(part) for part in _PIXELS)
         blocks = self.shape[0] * math.prod(self.blocks)
         products = (blocks + WEIGHT_COST) * depth * columns
-        repairs = blocks * math.prod(self.taps) // REPAIR_BLOCKS * (self.sought is Part.WEIGHT)
+        repairs = blocks * math.prod(self.taps) // REPAIR_BLOCKS * (self.sought is ArrayRole.WEIGHT)
         return self.points * products + blocks * moves * PIXEL_COST + repairs * depth * columns
 
     @property
     def plain_cost(self) -> int:
         """The estimated number of vector instructions with a plain matrix product."""
         depth, columns = self._product()
-        if self.sought is Part.IMAGE:  # col2im stores the patches, and then sums them
+        if self.sought is ArrayRole.IMAGE:  # col2im stores the patches, and then sums them
             return math.prod(self.shape[:-1]) * (depth + 4) // self.target.lanes(self.dtype)
         return math.prod(self.shape[:-2]) * depth * columns
 
@@ -210,14 +216,14 @@ class Form(NamedTuple):
         return is_paired and self.points <= MAX_POINTS and self.cost < WORTHWHILE * self.plain_cost
 
     def _product(self) -> tuple[int, int]:
-        if self.sought is Part.IMAGE:
-            return self.width(Part.RESULT), self.vectors(Part.IMAGE)
-        return self.width(Part.IMAGE), self.vectors(Part.RESULT)
+        if self.sought is ArrayRole.IMAGE:
+            return self.width(ArrayRole.RESULT), self.vectors(ArrayRole.IMAGE)
+        return self.width(ArrayRole.IMAGE), self.vectors(ArrayRole.RESULT)
 
 
 @dataclass(eq=False, kw_only=True)
 class Convolution(Kernel):
-    """A kernel that computes one `Part` from the other two, which are its first two reads.
+    """A kernel that computes one `ArrayRole` from the other two, which are its first two reads.
 
     The kernel accumulates into a weight's gradient, like a `Product`, and overwrites an image or a
     result. If the weight is an input, the third read is the transformed weight. The remaining reads
@@ -225,7 +231,7 @@ class Convolution(Kernel):
     to the direct sum.
     """
 
-    form: Form
+    form: ConvolutionSpec
 
-    def given(self, part: Part) -> Access:
-        return self.reads[[x for x in Part if x is not self.form.sought].index(part)]
+    def given(self, part: ArrayRole) -> Access:
+        return self.reads[[x for x in ArrayRole if x is not self.form.sought].index(part)]

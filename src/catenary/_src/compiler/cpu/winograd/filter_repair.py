@@ -21,7 +21,11 @@ from llvmlite import ir
 
 from catenary._src.compiler.cpu.codegen.emitter import BIT, Emitter, Index, Value, i64
 from catenary._src.compiler.cpu.maths.vector import Vector, integers, where
-from catenary._src.compiler.cpu.winograd.convolutions import Area, Form, Part
+from catenary._src.compiler.cpu.winograd.convolutions import (
+    ArrayRole,
+    ConvolutionSpec,
+    WorkspaceRegion,
+)
 from catenary._src.compiler.cpu.winograd.direct import Subroutines, direct_weights
 from catenary._src.compiler.ir.view import View
 
@@ -42,9 +46,9 @@ class FilterRepair:
         self,
         code: Emitter,
         subroutines: Subroutines,
-        form: Form,
+        form: ConvolutionSpec,
         row_counts: tuple[int, ...],
-        arrays: Mapping[Part, Value],
+        arrays: Mapping[ArrayRole, Value],
     ) -> None:
         self.code, self.subroutines, self.form = code, subroutines, form
         self.row_counts, self.arrays = row_counts, arrays
@@ -53,7 +57,7 @@ class FilterRepair:
         self.mask_dtype = numpy.dtype(f"u{form.dtype.itemsize}")
         self.areas, self.taps = form.work_areas(), math.prod(form.taps)
 
-    def address(self, area: Area, *indices: Index) -> Value:
+    def address(self, area: WorkspaceRegion, *indices: Index) -> Value:
         view = self.areas[area]
         start = self.code.advance(self.workspace, self.dtype, view.offset)
         return self.moved(start, indices, view.strides)
@@ -91,9 +95,13 @@ class FilterRepair:
     # Finding the taps that have a nonzero term
 
     def find_terms(self) -> None:
-        """Fill `Area.HAS_TERMS` one line of windows at a time, stopping if every bit is set."""
+        """Fill `HAS_TERMS` one line of windows at a time, stopping if every bit is set."""
         code, form = self.code, self.form
-        code.clear(self.address(Area.HAS_TERMS), self.dtype, self.areas[Area.HAS_TERMS].size)
+        code.clear(
+            self.address(WorkspaceRegion.HAS_TERMS),
+            self.dtype,
+            self.areas[WorkspaceRegion.HAS_TERMS].size,
+        )
         lines = code.times(self.examples, math.prod(form.counts[:-1]))
 
         def some_outputs(first: Index, count: int, _: object) -> None:
@@ -102,7 +110,7 @@ class FilterRepair:
                     indices = self.unravel(line, form.counts[:-1])
                     image, result = (
                         self.moved(self.arrays[part], indices, form.views[part].strides)
-                        for part in (Part.IMAGE, Part.RESULT)
+                        for part in (ArrayRole.IMAGE, ArrayRole.RESULT)
                     )
                     self.mask_results(code.advance(result, self.dtype, first), count)
                     return self.spread_masks(image, self.mask_number(first))
@@ -111,12 +119,15 @@ class FilterRepair:
 
             code.repeat(0, lines, 1, one_line, [BIT(1)])
 
-        code.in_runs(form.width(Part.RESULT), form.mask_bits, some_outputs)
+        code.in_runs(form.width(ArrayRole.RESULT), form.mask_bits, some_outputs)
 
     def mask_results(self, line: Value, count: int) -> None:
-        """Store in `Area.LINE` each window's mask of nonzero outputs. Bits past `count` are set."""
+        """Store in `LINE` each window's mask of nonzero outputs. Bits past `count` are set."""
         code, builder, form, lanes = self.code, self.code.builder, self.form, self.lanes
-        kind, step = ir.IntType(form.mask_bits), form.views[Part.RESULT].strides[len(form.counts)]
+        kind, step = (
+            ir.IntType(form.mask_bits),
+            form.views[ArrayRole.RESULT].strides[len(form.counts)],
+        )
 
         def one_window(i: Index, _: object) -> None:
             mask = kind((1 << form.mask_bits) - (1 << count))
@@ -124,7 +135,7 @@ class FilterRepair:
                 is_set = self.load_floats(self.moved(line, (i, j), (step, 1)), count - j) != 0
                 bits = builder.zext(builder.bitcast(is_set.value, ir.IntType(lanes)), kind)
                 mask = builder.or_(mask, builder.shl(bits, kind(j)))
-            builder.store(mask, self.address(Area.LINE, i))
+            builder.store(mask, self.address(WorkspaceRegion.LINE, i))
 
         code.repeat(0, form.counts[-1], 1, one_window)
 
@@ -134,18 +145,18 @@ class FilterRepair:
         The returned i1 says whether any bit was still clear beforehand.
         """
         code, builder, form = self.code, self.code.builder, self.form
-        rank, strides = len(form.counts), form.views[Part.IMAGE].strides
+        rank, strides = len(form.counts), form.views[ArrayRole.IMAGE].strides
         places = itertools.product(*map(range, form.taps))
         offsets = [int(numpy.dot(place, strides[1 + rank : -2])) for place in places]
 
         def some_taps(taps: range, channel: Index, count: int) -> Value:
-            homes = [self.address(Area.HAS_TERMS, tap, number, channel) for tap in taps]
+            homes = [self.address(WorkspaceRegion.HAS_TERMS, tap, number, channel) for tap in taps]
             known = [self.load_masks(home, 1) for home in homes]
             is_spare = self.vector(integers(32, *range(self.lanes)), "i4") >= count
             is_open = (~functools.reduce(Vector.__and__, known) != 0) & ~is_spare
 
             def one_window(i: Index, carried: list[Value]) -> list[Value]:
-                mask = self.load_masks(self.address(Area.LINE, i), 0)
+                mask = self.load_masks(self.address(WorkspaceRegion.LINE, i), 0)
                 window = self.moved(line, (i, channel), (strides[rank], 1))
                 pixels = (code.advance(window, self.dtype, offsets[tap]) for tap in taps)
                 found = (where(self.load_floats(x, count) != 0, mask, 0) for x in pixels)
@@ -163,12 +174,12 @@ class FilterRepair:
             opens = [some_taps(taps, channel, count) for taps in runs]
             return [functools.reduce(builder.or_, opens, carried[0])]
 
-        return code.in_runs(form.width(Part.IMAGE), self.lanes, some_channels, [BIT(0)])[0]
+        return code.in_runs(form.width(ArrayRole.IMAGE), self.lanes, some_channels, [BIT(0)])[0]
 
     # Repairing the filters
 
     def repair(self, channel: Index) -> None:
-        """Repair one channel from `Area.TAPS` into `Area.REPAIRED`. Call `find_terms` first."""
+        """Repair one channel from `TAPS` into `Area.REPAIRED`. Call `find_terms` first."""
         code, builder, form = self.code, self.code.builder, self.form
 
         def some_outputs(first: Index, count: int, _: object) -> None:
@@ -176,8 +187,8 @@ class FilterRepair:
             smallest = zero.like(math.inf)
             for tap in range(self.taps):
                 is_empty = self.is_empty(tap, channel, first)
-                value = self.load_floats(self.address(Area.TAPS, tap, first), count)
-                home = self.address(Area.REPAIRED, tap, first)
+                value = self.load_floats(self.address(WorkspaceRegion.TAPS, tap, first), count)
+                home = self.address(WorkspaceRegion.REPAIRED, tap, first)
                 code.store(where(is_empty, 0, value).value, home, self.dtype)
                 size = where(is_empty, math.inf, abs(value))
                 total, smallest = total + abs(value), where(size < smallest, size, smallest)
@@ -187,7 +198,7 @@ class FilterRepair:
                 with builder.if_then(code.any_lane((~is_sound).value), likely=False):
                     self.sum_directly(channel, first, count, is_sound)
 
-        code.in_runs(form.width(Part.RESULT), self.lanes, some_outputs)
+        code.in_runs(form.width(ArrayRole.RESULT), self.lanes, some_outputs)
 
     def is_empty(self, tap: Index, channel: Index, first: Index) -> Vector:
         """Mark the outputs from `first` on for which a tap has no nonzero term."""
@@ -195,21 +206,21 @@ class FilterRepair:
         shift = builder.trunc(builder.urem(i64(first), i64(bits)), ir.IntType(bits))
         lane_bits = integers(bits, *(1 << lane for lane in range(self.lanes)))
         own = builder.shl(lane_bits, self.code.splat(shift, self.lanes))
-        home = self.address(Area.HAS_TERMS, tap, self.mask_number(first), channel)
+        home = self.address(WorkspaceRegion.HAS_TERMS, tap, self.mask_number(first), channel)
         masks = self.load_masks(home, 0)
         return (masks & masks.wrap(own)) == 0
 
     def check_taps(self, channel: Index, first: Index, count: int, least: Vector) -> Vector:
         """Mark the finite filters in which each tap is empty, or has terms that reach `least`."""
         code, form = self.code, self.form
-        image = code.advance(self.arrays[Part.IMAGE], self.dtype, channel)
-        result = code.advance(self.arrays[Part.RESULT], self.dtype, first)
-        tap_strides = form.views[Part.IMAGE].strides[1 + len(form.counts) :]
+        image = code.advance(self.arrays[ArrayRole.IMAGE], self.dtype, channel)
+        result = code.advance(self.arrays[ArrayRole.RESULT], self.dtype, first)
+        tap_strides = form.views[ArrayRole.IMAGE].strides[1 + len(form.counts) :]
         is_finite = least < math.inf
 
         def one_tap(tap: Index, carried: list[Value]) -> list[Value]:
             is_sound = is_finite.wrap(carried[0])
-            size = abs(self.load_floats(self.address(Area.REPAIRED, tap, first), count))
+            size = abs(self.load_floats(self.address(WorkspaceRegion.REPAIRED, tap, first), count))
             is_small = is_sound & (size < least) & ~self.is_empty(tap, channel, first)
             pixels = self.moved(image, self.unravel(tap, form.taps[1:]), tap_strides)
             shortfall = self.shortfall(where(is_small, least, 0), pixels, result, count)
@@ -220,14 +231,16 @@ class FilterRepair:
     def shortfall(self, least: Vector, image: Value, result: Value, count: int) -> Vector:
         """Subtract the magnitudes of a tap's terms from `least`, until no lane is positive."""
         code, form = self.code, self.form
-        lengths, home = (self.examples, *form.counts), self.address(Area.FILTERS)
+        lengths, home = (self.examples, *form.counts), self.address(WorkspaceRegion.FILTERS)
         code.store(least.value, home, self.dtype)
 
         def scan(axis: int, pointers: Sequence[Value]) -> Value:
             """Emit the loop over one axis. The returned i1 says whether a lane is still short."""
 
             def at(i: Index) -> list[Value]:
-                steps = (form.views[part].strides[axis] for part in (Part.IMAGE, Part.RESULT))
+                steps = (
+                    form.views[part].strides[axis] for part in (ArrayRole.IMAGE, ArrayRole.RESULT)
+                )
                 pairs = zip(pointers, steps, strict=True)
                 return [code.advance(pointer, self.dtype, i, step) for pointer, step in pairs]
 
@@ -254,22 +267,27 @@ class FilterRepair:
         code, form, rank = self.code, self.form, len(self.form.counts)
         views = {
             part: view.narrow(1 + 2 * rank, 0, 1).narrow(2 + 2 * rank, 0, count)
-            for part, view in zip(Part, form.views, strict=True)
+            for part, view in zip(ArrayRole, form.views, strict=True)
         }
         strides = View.dense((*form.taps, 1, self.lanes)).strides
-        views[Part.WEIGHT] = View.of(views[Part.WEIGHT].shape, (*[0] * (1 + rank), *strides))
+        views[ArrayRole.WEIGHT] = View.of(
+            views[ArrayRole.WEIGHT].shape, (*[0] * (1 + rank), *strides)
+        )
         code.call(
             direct_weights(self.subroutines, form, self.row_counts, views),
             self.examples,
             BIT(1),
-            code.advance(self.arrays[Part.IMAGE], self.dtype, channel),
-            code.advance(self.arrays[Part.RESULT], self.dtype, first),
-            self.address(Area.FILTERS),
+            code.advance(self.arrays[ArrayRole.IMAGE], self.dtype, channel),
+            code.advance(self.arrays[ArrayRole.RESULT], self.dtype, first),
+            self.address(WorkspaceRegion.FILTERS),
         )
 
         def one_tap(tap: Index, _: object) -> None:
-            home = self.address(Area.REPAIRED, tap, first)
-            old, new = (self.load_floats(x, count) for x in (home, self.address(Area.FILTERS, tap)))
+            home = self.address(WorkspaceRegion.REPAIRED, tap, first)
+            old, new = (
+                self.load_floats(x, count)
+                for x in (home, self.address(WorkspaceRegion.FILTERS, tap))
+            )
             code.store(where(is_sound, old, new).value, home, self.dtype)
 
         code.repeat(0, self.taps, 1, one_tap)

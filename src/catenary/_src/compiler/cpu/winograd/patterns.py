@@ -10,7 +10,7 @@ import numpy
 from catenary._src.base.arrays import Shape
 from catenary._src.compiler.cpu.target import Target
 from catenary._src.compiler.cpu.tiling.rows import is_aligned
-from catenary._src.compiler.cpu.winograd.convolutions import Convolution, Form, Part
+from catenary._src.compiler.cpu.winograd.convolutions import ArrayRole, Convolution, ConvolutionSpec
 from catenary._src.compiler.cpu.winograd.filtering import Filter, paired, single
 from catenary._src.compiler.cpu.winograd.zero_tests import ZeroTests
 from catenary._src.compiler.ir.graph import Node
@@ -80,9 +80,9 @@ class _Finder:
             ):
                 self.unfoldings[a.buffer] = loop
                 if _is_all(a) and is_alone:
-                    yield from self.reading(Part.RESULT, c, b, loop.reads[0], [product])
+                    yield from self.reading(ArrayRole.RESULT, c, b, loop.reads[0], [product])
                 if _is_all(_transposed(a)):
-                    yield from self.reading(Part.WEIGHT, b, c, loop.reads[0], [product])
+                    yield from self.reading(ArrayRole.WEIGHT, b, c, loop.reads[0], [product])
         match self.readers[c.buffer]:
             case [FusedLoop(combine=Op.ADD, reduces=False, body=(_,), reads=[patches]) as loop] if (
                 is_alone and c.buffer.is_temporary and _is_all(patches)
@@ -91,10 +91,15 @@ class _Finder:
                 first, *others = self.writers[image.buffer]
                 if others == [loop] and _fills_with_zeros(first):
                     replaced = [first, product, loop]
-                    yield from self.reading(Part.IMAGE, a, _transposed(b), image, replaced)
+                    yield from self.reading(ArrayRole.IMAGE, a, _transposed(b), image, replaced)
 
     def reading(
-        self, sought: Part, result: Access, weight: Access, image: Access, replaced: list[Kernel]
+        self,
+        sought: ArrayRole,
+        result: Access,
+        weight: Access,
+        image: Access,
+        replaced: list[Kernel],
     ) -> Iterator[Reading]:
         """Yield candidates for `result = image @ weight`, where `image` is a view of windows."""
         windows, (depth, outputs) = image.view, weight.view.shape
@@ -118,16 +123,16 @@ class _Finder:
                 Access(x.buffer, View.of(shape, steps, x.view.offset))
                 for x, steps in zip((result, weight, image), strides, strict=True)
             ]
-            if sought is Part.IMAGE and (windows.offset or not is_aligned(parts[sought], 0)):
+            if sought is ArrayRole.IMAGE and (windows.offset or not is_aligned(parts[sought], 0)):
                 continue  # each call starts by clearing its examples' share of the buffer
-            if sought is Part.IMAGE and _under_one_tap(parts[sought].view, rank).may_overlap:
+            if sought is ArrayRole.IMAGE and _under_one_tap(parts[sought].view, rank).may_overlap:
                 continue  # the direct sum adds a tap of several windows at once
             views = tuple(x.view._replace(offset=0) for x in parts)
-            filters = _filters(views[Part.IMAGE], rank)
-            form = Form(sought, result.buffer.dtype, views, filters, self.target)
+            filters = _filters(views[ArrayRole.IMAGE], rank)
+            form = ConvolutionSpec(sought, result.buffer.dtype, views, filters, self.target)
             kernel = Convolution(
                 form=form,
-                reads=[parts[part] for part in Part if part is not sought],
+                reads=[parts[part] for part in ArrayRole if part is not sought],
                 writes=[parts[sought]],
                 workspace=Buffer(form.workspace_size, form.dtype),
                 after=[x for old in replaced for x in old.after if x not in replaced],
@@ -139,20 +144,20 @@ class _Finder:
     def weights_at_points(self, convolution: Convolution) -> list[Kernel]:
         """Append the transformed weight to the reads, and return any new kernel that makes it."""
         form = convolution.form
-        if form.sought is Part.WEIGHT:
+        if form.sought is ArrayRole.WEIGHT:
             return []
-        buffer, view = convolution.given(Part.WEIGHT)
+        buffer, view = convolution.given(ArrayRole.WEIGHT)
         layout, taps = form.panels, math.prod(form.taps)
-        matrix = functools.reduce(numpy.kron, map(numpy.array, form.matrices(Part.WEIGHT)))
+        matrix = functools.reduce(numpy.kron, map(numpy.array, form.matrices(ArrayRole.WEIGHT)))
         factors = Node(
             Op.CONSTANT, (), matrix.shape, form.dtype, matrix.astype(form.dtype).tobytes()
         )
         channel, output = view.strides[-2:]
-        down, across = (channel, output) if form.sought is Part.RESULT else (output, channel)
+        down, across = (channel, output) if form.sought is ArrayRole.RESULT else (output, channel)
         points, panels, depth, width = layout.shape
         source = View.of(
             (depth, panels, taps, width),
-            (down, width * across, form.width(Part.IMAGE) * channel, across),
+            (down, width * across, form.width(ArrayRole.IMAGE) * channel, across),
             view.offset,
         )
         key = buffer, source, factors
@@ -170,7 +175,7 @@ class _Finder:
 
 
 def _under_one_tap(image: View, rank: int) -> View:
-    """Restrict a `Form`'s image view to one tap, leaving the axes (example, *window, channel)."""
+    """Restrict an image view to one tap, leaving the axes (example, *window, channel)."""
     axes = [*range(1 + rank), -2]
     return View.of([image.shape[i] for i in axes], [image.strides[i] for i in axes])
 

@@ -24,7 +24,11 @@ from catenary._src.compiler.cpu.codegen.emitter import (
 )
 from catenary._src.compiler.cpu.gemm import gemm
 from catenary._src.compiler.cpu.gemm.products import BATCH, COLUMN, DEPTH, ROW
-from catenary._src.compiler.cpu.winograd.convolutions import Area, Form, Part
+from catenary._src.compiler.cpu.winograd.convolutions import (
+    ArrayRole,
+    ConvolutionSpec,
+    WorkspaceRegion,
+)
 from catenary._src.compiler.cpu.winograd.direct import (
     Subroutines,
     direct_weights,
@@ -43,7 +47,7 @@ Rows = Callable[[Place], Value]
 
 
 def emit_convolution(
-    subroutines: Subroutines, form: Form, row_counts: tuple[int, ...], reads: int
+    subroutines: Subroutines, form: ConvolutionSpec, row_counts: tuple[int, ...], reads: int
 ) -> Value:
     """Emit the function `void(i64 rows, i1 starts, reads..., write, workspace)` for `form`."""
     parameters = [I64, BIT, *[POINTER] * (reads + 2)]
@@ -54,14 +58,18 @@ def emit_convolution(
 
 class _ConvolutionWriter:
     def __init__(
-        self, code: Emitter, subroutines: Subroutines, form: Form, row_counts: tuple[int, ...]
+        self,
+        code: Emitter,
+        subroutines: Subroutines,
+        form: ConvolutionSpec,
+        row_counts: tuple[int, ...],
     ) -> None:
         self.code, self.subroutines = code, subroutines
         self.form, self.row_counts, self.dtype = form, row_counts, form.dtype
         self.lanes = form.target.lanes(form.dtype)
         self.zero = code.constant(0, self.dtype, self.lanes)
         self.rows, self.starts, *self.reads, written, self.workspace = code.arguments
-        self.given = [part for part in Part if part is not form.sought]
+        self.given = [part for part in ArrayRole if part is not form.sought]
         self.arrays = dict(zip(self.given, self.reads, strict=False)) | {form.sought: written}
         self.areas = form.work_areas()
         self.blocks = math.prod(form.blocks)
@@ -69,7 +77,7 @@ class _ConvolutionWriter:
         self.batch = -(-longest // -(-longest // form.most_blocks))
 
     def write(self) -> None:
-        if self.form.sought is Part.WEIGHT:
+        if self.form.sought is ArrayRole.WEIGHT:
             self.write_for_weight()
         else:
             self.write_for_pixels()
@@ -77,22 +85,24 @@ class _ConvolutionWriter:
     def write_for_pixels(self) -> None:
         code, form, builder = self.code, self.form, self.code.builder
         direct = emit_direct_pixels(self.subroutines, form)
-        operands = [self.arrays[part] for part in (form.other, Part.WEIGHT, form.sought)]
+        operands = [self.arrays[part] for part in (form.other, ArrayRole.WEIGHT, form.sought)]
         with builder.if_else(self.any_true(self.reads[3:])) as (has_zero, has_none):
             with has_zero:
                 code.call(direct, self.rows, *operands, self.workspace)
             with has_none:
-                if form.sought is Part.IMAGE:
-                    size = code.times(self.rows, form.views[Part.IMAGE].strides[0])
-                    code.clear(self.arrays[Part.IMAGE], self.dtype, size)
+                if form.sought is ArrayRole.IMAGE:
+                    size = code.times(self.rows, form.views[ArrayRole.IMAGE].strides[0])
+                    code.clear(self.arrays[ArrayRole.IMAGE], self.dtype, size)
                 with builder.if_then(self.has_nan(self.filter_batches())):
                     code.repeat(0, self.rows, 1, lambda i, _: self.mend_example(i, direct))
 
     def write_for_weight(self) -> None:
         code, form = self.code, self.form
-        views = dict(zip(Part, form.views, strict=True))
+        views = dict(zip(ArrayRole, form.views, strict=True))
         direct = direct_weights(self.subroutines, form, self.row_counts, views)
-        operands = [self.arrays[part] for part in (Part.IMAGE, Part.RESULT, Part.WEIGHT)]
+        operands = [
+            self.arrays[part] for part in (ArrayRole.IMAGE, ArrayRole.RESULT, ArrayRole.WEIGHT)
+        ]
         with code.builder.if_else(self.any_true(self.reads[2:])) as (has_zero, has_none):
             with has_zero:
                 code.call(direct, self.rows, self.starts, *operands)
@@ -107,7 +117,7 @@ class _ConvolutionWriter:
 
     def filter_batches(self) -> Value:
         """Process all blocks. Return a residue vector, with a NaN if a new pixel is not finite."""
-        code, form, spare = self.code, self.form, self.areas[Area.SPARE]
+        code, form, spare = self.code, self.form, self.areas[WorkspaceRegion.SPARE]
         total = code.times(self.rows, self.blocks)
         code.clear(self.start(spare), self.dtype, spare.size)
 
@@ -115,10 +125,10 @@ class _ConvolutionWriter:
             left = code.minus(total, first)
             count = code.smaller(left, self.batch)
             for part in self.given:
-                if part is not Part.WEIGHT:
+                if part is not ArrayRole.WEIGHT:
                     self.move_blocks(part, first, count, self.zero)
             self.multiply(count, code.less(first, 1))
-            if form.sought is Part.WEIGHT:
+            if form.sought is ArrayRole.WEIGHT:
                 return carried
             return [self.move_blocks(form.sought, first, count, *carried)]
 
@@ -134,13 +144,18 @@ class _ConvolutionWriter:
 
     def mend_example(self, example: Index, direct: Value) -> None:
         """Replace an example's non-finite elements by the direct sum, and keep the others."""
-        code, form, dtype, area = self.code, self.form, self.dtype, self.areas[Area.EXAMPLE]
+        code, form, dtype, area = (
+            self.code,
+            self.form,
+            self.dtype,
+            self.areas[WorkspaceRegion.EXAMPLE],
+        )
         given, sought = (
             code.advance(self.arrays[part], dtype, example, form.views[part].strides[0])
             for part in (form.other, form.sought)
         )
         sums = self.start(area)
-        code.call(direct, 1, given, self.arrays[Part.WEIGHT], sums, self.workspace)
+        code.call(direct, 1, given, self.arrays[ArrayRole.WEIGHT], sums, self.workspace)
 
         def mend(i: Index, count: int, _: object) -> None:
             mask, home = code.first_lanes(count, self.lanes), code.advance(sought, dtype, i)
@@ -159,12 +174,12 @@ class _ConvolutionWriter:
         form, c = self.form, self.areas[self.form.sought]
         totals = [rows * self.blocks for rows in self.row_counts]
         counts = tuple(sorted({self.batch, *(total % self.batch for total in totals)} - {0}))
-        if form.sought is Part.WEIGHT:
-            parts = Part.IMAGE, Part.RESULT, Part.WEIGHT
-            a, b = self.areas[Part.IMAGE].permute((0, 2, 1)), self.areas[Part.RESULT]
+        if form.sought is ArrayRole.WEIGHT:
+            parts = ArrayRole.IMAGE, ArrayRole.RESULT, ArrayRole.WEIGHT
+            a, b = self.areas[ArrayRole.IMAGE].permute((0, 2, 1)), self.areas[ArrayRole.RESULT]
             right, panel_stride, cut, starts = self.start(b), None, DEPTH, is_first
         else:
-            parts = form.other, Part.WEIGHT, form.sought
+            parts = form.other, ArrayRole.WEIGHT, form.sought
             a, (plane, step, *within) = self.areas[form.other], form.panels.strides
             b = View.of((form.points, a.shape[2], c.shape[2]), (plane, *within))
             right, cut, starts = self.reads[2], ROW, BIT(1)
@@ -188,20 +203,20 @@ class _ConvolutionWriter:
             corners = [self.code.advance(start, self.dtype, x.offset) for start, x in pointers]
             self.code.call(self.subroutines.product(shape), count, starts, *corners)
 
-    def planes_of(self, part: Part, groups: Sequence[Group], plane: int) -> View:
+    def planes_of(self, part: ArrayRole, groups: Sequence[Group], plane: int) -> View:
         """Return the offsets of the planes of `part`, with axes (row, sharer) for each group."""
         shape: list[int] = []
         strides: list[int] = []
         offset = 0
         for group, step in zip(groups, View.dense(self.form.grid(part)).strides, strict=True):
             shape += group.rows, group.sharers
-            strides += (step, 0) if part is Part.RESULT else (step * group.sharers, step)
-            offset += step * (group.first_row if part is Part.RESULT else group.first_point)
+            strides += (step, 0) if part is ArrayRole.RESULT else (step * group.sharers, step)
+            offset += step * (group.first_row if part is ArrayRole.RESULT else group.first_point)
         return View.of(shape, [plane * step for step in strides], plane * offset)
 
     # Forward and inverse transforms
 
-    def move_blocks(self, part: Part, first: Index, count: Value, residue: Value) -> Value:
+    def move_blocks(self, part: ArrayRole, first: Index, count: Value, residue: Value) -> Value:
         def one_block(i: Index, carried: list[Value]) -> list[Value]:
             pixels = self.pixels(part, self.code.builder.add(i64(first), i64(i)))
             points = self.row_of(self.areas[part], i, self.form.grid(part))
@@ -211,32 +226,32 @@ class _ConvolutionWriter:
 
     def add_weights(self) -> None:
         """Inverse-transform and repair each channel, and add it to the weight's gradient."""
-        code, form, taps = self.code, self.form, self.areas[Area.TAPS]
+        code, form, taps = self.code, self.form, self.areas[WorkspaceRegion.TAPS]
         repair = FilterRepair(code, self.subroutines, form, self.row_counts, self.arrays)
         repair.find_terms()
-        weight = form.own_weight(form.views[Part.WEIGHT])
+        weight = form.own_weight(form.views[ArrayRole.WEIGHT])
         row = weight.narrow(len(form.taps), 0, 1)
         steps = (*(taps.strides[0] * step for step in View.dense(form.taps).strides), 0, 1)
         add = self.subroutines.loop(elementwise(form, [View.of(row.shape, steps), row], adds=True))
 
         def one_channel(i: Index, _: object) -> None:
-            points = self.row_of(self.areas[Part.WEIGHT], i, form.grid(Part.WEIGHT))
-            self.move(Part.WEIGHT, self.row_of(taps, 0, form.taps), points, self.zero)
+            points = self.row_of(self.areas[ArrayRole.WEIGHT], i, form.grid(ArrayRole.WEIGHT))
+            self.move(ArrayRole.WEIGHT, self.row_of(taps, 0, form.taps), points, self.zero)
             repair.repair(i)
-            target = code.advance(self.arrays[Part.WEIGHT], self.dtype, i, weight.strides[-2])
-            code.call(add, 1, self.starts, self.start(self.areas[Area.REPAIRED]), target)
+            target = code.advance(self.arrays[ArrayRole.WEIGHT], self.dtype, i, weight.strides[-2])
+            code.call(add, 1, self.starts, self.start(self.areas[WorkspaceRegion.REPAIRED]), target)
 
-        code.repeat(0, form.width(Part.IMAGE), 1, one_channel)
+        code.repeat(0, form.width(ArrayRole.IMAGE), 1, one_channel)
 
     def row_of(self, area: View, row: Index, shape: Sequence[int]) -> Rows:
         start = self.code.advance(self.start(area), self.dtype, row, area.strides[1])
         steps = [step * area.strides[0] for step in View.dense(shape).strides]
         return lambda place: self.code.advance(start, self.dtype, _dot(place, steps))
 
-    def pixels(self, part: Part, block: Value) -> Rows:
+    def pixels(self, part: ArrayRole, block: Value) -> Rows:
         """Return the addresses of a block's pixels.
 
-        In an edge block with only one window, missing pixels map to `Area.SPARE`, so they read as 0
+        In an edge block with only one window, missing pixels map to `SPARE`, so they read as 0
         and their writes are discarded.
         """
         code, builder, form = self.code, self.code.builder, self.form
@@ -250,9 +265,9 @@ class _ConvolutionWriter:
                 is_whole[axis] = code.less(index, count - 1)
         start = code.advance(start, self.dtype, block, strides[0])
         steps, under_first = strides[1 : 1 + rank], (1,) * rank
-        if part is Part.IMAGE:
+        if part is ArrayRole.IMAGE:
             steps, under_first = strides[1 + rank : -2], form.taps
-        spare = self.start(self.areas[Area.SPARE].narrow(0, int(part is form.sought), 1))
+        spare = self.start(self.areas[WorkspaceRegion.SPARE].narrow(0, int(part is form.sought), 1))
 
         def row(place: Place) -> Value:
             pointer = code.advance(start, self.dtype, _dot(place, steps))
@@ -263,7 +278,7 @@ class _ConvolutionWriter:
 
         return row
 
-    def move(self, part: Part, own: Rows, points: Rows, residue: Value) -> Value:
+    def move(self, part: ArrayRole, own: Rows, points: Rows, residue: Value) -> Value:
         """Transform a given array, or inverse-transform the sought one and update `residue`."""
         code, dtype, lanes = self.code, self.dtype, self.lanes
         matrices, is_sought = self.form.matrices(part), part is self.form.sought
@@ -281,7 +296,7 @@ class _ConvolutionWriter:
             total = None
             for place in itertools.product(*(range(len(matrix)) for matrix in matrices)):
                 value = value_at(place)
-                if is_sought and part is Part.IMAGE:
+                if is_sought and part is ArrayRole.IMAGE:
                     value = code.apply(Op.ADD, dtype, load(target, place), value)
                 if is_sought:
                     total = value if total is None else code.apply(Op.ADD, dtype, total, value)

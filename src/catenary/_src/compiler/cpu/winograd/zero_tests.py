@@ -3,7 +3,7 @@
 import collections
 import math
 
-from catenary._src.compiler.cpu.winograd.convolutions import Convolution, Part
+from catenary._src.compiler.cpu.winograd.convolutions import ArrayRole, Convolution
 from catenary._src.compiler.ir.build import BOOL
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.ir.view import View
@@ -22,7 +22,7 @@ class ZeroTests:
         self._own: dict[Convolution, FusedLoop] = {}
         self._by_pixels: dict[Access, list[FusedLoop]] = collections.defaultdict(list)
         for convolution in convolutions:
-            if convolution.form.sought is not Part.WEIGHT:
+            if convolution.form.sought is not ArrayRole.WEIGHT:
                 weight = _weight_matrix(convolution)
                 test = by_weight.setdefault(weight, _any_zero(weight, convolution))
                 self._own[convolution] = test
@@ -46,7 +46,7 @@ class ZeroTests:
 
 def _weight_matrix(convolution: Convolution) -> Access:
     """Return the convolution's weight as a matrix, with its unit-stride axis last."""
-    buffer, view = convolution.given(Part.WEIGHT)
+    buffer, view = convolution.given(ArrayRole.WEIGHT)
     *depth, outputs = convolution.form.own_weight(view).shape
     matrix = View.of((math.prod(depth), outputs), view.strides[-2:], view.offset)
     return Access(buffer, matrix if matrix.strides[1] == 1 else matrix.permute((1, 0)))

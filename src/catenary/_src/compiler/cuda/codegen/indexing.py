@@ -1,4 +1,4 @@
-"""Generate CUDA C for the kernels that process a matrix by rows: `Take`, `Scatter` and `Scan`."""
+"""Generate CUDA C for the row-by-row kernels: `Take`, `Scatter` and `PrefixScan`."""
 
 from catenary._src.compiler.cuda.codegen import parts
 from catenary._src.compiler.cuda.codegen.expressions import c_type, expression, literal
@@ -6,7 +6,7 @@ from catenary._src.compiler.cuda.codegen.parts import THREADS, Part, pieces
 from catenary._src.compiler.ir.build import INDEX
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.ir.view import View
-from catenary._src.compiler.schedule.kernels import Access, Buffer, Scan, Scatter, Take
+from catenary._src.compiler.schedule.kernels import Access, Buffer, PrefixScan, Scatter, Take
 
 #: The number of sorted runs that each pass of a scatter's merge sort combines.
 MERGED = 32
@@ -89,7 +89,7 @@ def _merge(keys: Access, merged: Access, run: int) -> Part:
     return parts.part([keys, merged], lines, blocks)
 
 
-def lower_scan(scan: Scan) -> list[Part]:
+def lower_scan(scan: PrefixScan) -> list[Part]:
     """Scan with one thread per line, or with one block per line if lines are few and long.
 
     In a block, each thread scans one segment. Cumulative products always run sequentially, since a

@@ -36,7 +36,7 @@ LONGEST_RUN = 4096
 SIDE_BY_SIDE_SIZE = 2**24
 
 
-class Matrix(NamedTuple):
+class BlasLayout(NamedTuple):
     """An operand's layout for cuBLAS: transpose flag, leading dimension and batch stride.
 
     cuBLAS is column-major, so the layout describes the operand's transpose.
@@ -47,21 +47,21 @@ class Matrix(NamedTuple):
     batch_stride: int
 
 
-class Gemm(NamedTuple):
+class BlasCall(NamedTuple):
     """A cuBLAS call for `c = a @ b`, or for `c += a @ b` if `adds`. `operands` is (a, b, c)."""
 
     operands: tuple[Access, Access, Access]
-    matrices: tuple[Matrix, Matrix]
+    matrices: tuple[BlasLayout, BlasLayout]
     adds: bool
 
 
-Phases = list[list[Part | Gemm]]
+Phases = list[list[Part | BlasCall]]
 
 
 def lower_products(terms: list[Product]) -> Phases:
     """Lower a sum of products with one destination to phases of work that run in order."""
     target = terms[0].writes[0]
-    size, phases = target.view.size, list[list[Part | Gemm]]()
+    size, phases = target.view.size, list[list[Part | BlasCall]]()
     large = [term for term in terms if _suits_cublas(*term.reads)]
     small = [term for term in terms if term not in large]
     at_once = max(SIDE_BY_SIDE_SIZE // size, 1)
@@ -83,7 +83,7 @@ def _suits_cublas(a: Access, b: Access) -> bool:
     return is_floating(a.buffer.dtype) and math.prod(sizes) >= CUBLAS_WORK and max(sizes) < 2**31
 
 
-def _matrix(x: Access) -> Matrix | None:
+def _matrix(x: Access) -> BlasLayout | None:
     """Return the cuBLAS layout of `x`, or None if cuBLAS cannot express its strides."""
     *batch, rows, columns = x.view.shape
     *outer, down, across = x.view.strides
@@ -95,12 +95,12 @@ def _matrix(x: Access) -> Matrix | None:
     ):
         leading = length if lines == 1 else leading
         if (step == 1 or length == 1) and length <= leading < 2**31:
-            return Matrix(bool(is_transposed), leading, stride)
+            return BlasLayout(bool(is_transposed), leading, stride)
     return None
 
 
 def _cublas(term: Product, target: Access, adds: bool) -> Phases:
-    copies: list[Part | Gemm] = []
+    copies: list[Part | BlasCall] = []
     operands = list(term.reads)
     for i, x in enumerate(term.reads):
         if _matrix(x) is None:
@@ -108,7 +108,7 @@ def _cublas(term: Product, target: Access, adds: bool) -> Phases:
             copies += lower_loop(copy(x, operands[i]))
     a, b = map(_matrix, operands)
     assert a is not None and b is not None and target.view.is_dense
-    gemm = Gemm((operands[0], operands[1], target), (a, b), adds)
+    gemm = BlasCall((operands[0], operands[1], target), (a, b), adds)
     return [copies, [gemm]] if copies else [[gemm]]
 
 

@@ -29,7 +29,7 @@ MOST_POSITIONS = 1024
 IsOwn = Callable[[Node], bool]
 
 
-class Measured(NamedTuple):
+class MeasuredGradient(NamedTuple):
     """The nodes that measure one gradient, and a function that scales it.
 
     Attributes:
@@ -49,7 +49,7 @@ class Measured(NamedTuple):
     weighted: Callable[[Node, Node], Node]
 
 
-def measure(gradient: Node, is_own: IsOwn) -> Measured:
+def measure(gradient: Node, is_own: IsOwn) -> MeasuredGradient:
     """Measure `gradient` in the cheapest way. `is_own` tells if a node varies by example."""
     if not is_own(gradient):
         return _shared(gradient)
@@ -68,10 +68,12 @@ def measure(gradient: Node, is_own: IsOwn) -> Measured:
     return _dense(gradient)
 
 
-def joined(blocks: Sequence[Measured], arrange: Callable[[list[Node]], Node] = total) -> Measured:
+def joined(
+    blocks: Sequence[MeasuredGradient], arrange: Callable[[list[Node]], Node] = total
+) -> MeasuredGradient:
     """Measure the gradient that `arrange` assembles from blocks that do not overlap."""
     nothing = [build.constant(0, WIDE)]
-    return Measured(
+    return MeasuredGradient(
         total([block.square for block in blocks] or nothing),
         total([block.spread for block in blocks] or nothing),
         total([block.magnitude for block in blocks] or nothing),
@@ -79,12 +81,14 @@ def joined(blocks: Sequence[Measured], arrange: Callable[[list[Node]], Node] = t
     )
 
 
-def _dense(x: Node) -> Measured:
+def _dense(x: Node) -> MeasuredGradient:
     square = _sum(_squared(x))
-    return Measured(square, square, square, lambda scale, kept: _kept(kept, _times(x, scale)))
+    return MeasuredGradient(
+        square, square, square, lambda scale, kept: _kept(kept, _times(x, scale))
+    )
 
 
-def _shared(x: Node) -> Measured:
+def _shared(x: Node) -> MeasuredGradient:
     def weighted(scale: Node, kept: Node) -> Node:
         return build.cast(_times(build.cast(x, WIDE), _kept(kept, scale)), x.dtype)
 
@@ -103,7 +107,7 @@ def _is_cheaper(gradient: Factored, is_own: IsOwn) -> bool:
     return 2 * positions * width < FORMING_COST * gradient.shape[0] * gradient.shape[1]
 
 
-def _formed(gradient: Factored) -> Measured | None:
+def _formed(gradient: Factored) -> MeasuredGradient | None:
     """Materialize the gradient as one product for all uses of the weight. None if one-hot."""
     if any(is_one_hot(x) for term in gradient.terms for x in term):
         return None
@@ -111,7 +115,7 @@ def _formed(gradient: Factored) -> Measured | None:
     return _dense(product if gradient.rest is None else apply(Op.ADD, product, gradient.rest))
 
 
-def _factored(gradient: Factored) -> Measured:
+def _factored(gradient: Factored) -> MeasuredGradient:
     terms, positions = gradient.terms, sum(term.positions for term in gradient.terms)
     rows = [[_row_squares(x) for x in term] for term in terms]
     magnitude = total([_sum(x) for pair in rows for x in pair])
@@ -147,7 +151,7 @@ def _factored(gradient: Factored) -> Measured:
             parts.append(_times(build.cast(gradient.rest, WIDE), _kept(kept, scale)))
         return build.cast(total(parts), next(x.dtype for x in first if not is_one_hot(x)))
 
-    return Measured(square, spread, magnitude, weighted)
+    return MeasuredGradient(square, spread, magnitude, weighted)
 
 
 def _weighted(term: OuterProducts, scale: Node, kept: Node) -> OuterProducts:

@@ -17,7 +17,7 @@ from catenary._src.compiler.ir.build import all_of, apply
 from catenary._src.compiler.ir.graph import Node
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.per_example.passes.bounded_sums import WIDE
-from catenary._src.compiler.per_example.passes.norms import IsOwn, Measured, joined, measure
+from catenary._src.compiler.per_example.passes.norms import IsOwn, MeasuredGradient, joined, measure
 
 #: The limit on a factor's squared norm. Within it and `_WEIGHTS`, scaled products of two factors
 #: stay normal in float32.
@@ -112,7 +112,7 @@ def gradients(example: ExampleNodes, _: IsOwn) -> PlanNodes:
     return PlanNodes(example.is_valid, example.gradients)
 
 
-def _norm(blocks: Sequence[Measured]) -> tuple[Node, Node, Node]:
+def _norm(blocks: Sequence[MeasuredGradient]) -> tuple[Node, Node, Node]:
     """The blocks' joint norm, the square root of their spread, and whether they are in range."""
     square, spread, magnitude, _ = joined(blocks)
     is_in_range = apply(Op.LESS, magnitude, _LARGEST_SQUARE)

@@ -39,7 +39,9 @@ def tracking_devices(dispatch: Dispatch) -> Dispatch:
             return dispatch(function, args, kwargs)
         targets = leaves((args[:1] if function in WRITERS else (), kwargs.get("out")))
         args, kwargs = map_leaves(
-            lambda x: x if any(x is target for target in targets) else adopted(recording, x),
+            lambda x: (
+                x if any(x is target for target in targets) else as_constant_tracer(recording, x)
+            ),
             (args, kwargs),
         )
         operands = {x._storage for x in leaves((args, kwargs)) if type(x) is Tracer}
@@ -57,7 +59,7 @@ def tracking_devices(dispatch: Dispatch) -> Dispatch:
     return call
 
 
-def adopted(recording: Recording, x: Any) -> Any:
+def as_constant_tracer(recording: Recording, x: Any) -> Any:
     """Wrap an untraced CuPy array as a constant tracer. Return other values unchanged."""
     if not gpu.is_gpu_array(x):
         return x

@@ -10,7 +10,7 @@ from catenary._src.base.arrays import is_array
 from catenary._src.base.devices import CPU
 from catenary._src.base.tracing_hooks import tracing
 from catenary._src.compiler.ir.call import map_leaves
-from catenary._src.compiler.trace.gpu.devices import adopted
+from catenary._src.compiler.trace.gpu.devices import as_constant_tracer
 from catenary._src.compiler.trace.stand_ins import NUMPY, StandIn
 from catenary._src.compiler.trace.tracer import Tracer
 
@@ -49,7 +49,7 @@ class _Cupy(StandIn):
                 return y
             return y._sent(gpu.number_in_use())
 
-        args, kwargs = map_leaves(functools.partial(adopted, recording), (args, kwargs))
+        args, kwargs = map_leaves(functools.partial(as_constant_tracer, recording), (args, kwargs))
         return map_leaves(sent, function(*args, **kwargs))
 
 

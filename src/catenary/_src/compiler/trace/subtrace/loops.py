@@ -30,7 +30,7 @@ from catenary._src.compiler.ir.call import results_of
 from catenary._src.compiler.ir.closure import OpenLoop
 from catenary._src.compiler.ir.graph import DType, Node, in_order
 from catenary._src.compiler.ir.ops import MULTIPLE_RESULTS, TRANSCENDENTAL, Op
-from catenary._src.compiler.ir.order import needs_first
+from catenary._src.compiler.ir.order import postorder
 from catenary._src.compiler.ir.view import View
 from catenary._src.compiler.passes.batch import BatchGraph
 from catenary._src.compiler.trace.rules.registry import concrete
@@ -114,7 +114,7 @@ class LoopTrace(Subtrace):
     def saved_bytes(self, results: Sequence[Array]) -> int:
         """Estimate the memory that derivatives of `results` could spare by recomputing the body."""
         roots = map(self._node, results)
-        nodes = needs_first(roots, lambda x: x.inputs if self._differs(x) else ())
+        nodes = postorder(roots, lambda x: x.inputs if self._differs(x) else ())
         inside = list(filter(self._differs, nodes))
         if any(node.op is Op.CALL for node in inside):  # a callback is too slow to repeat
             return 0
@@ -256,7 +256,7 @@ class LoopTrace(Subtrace):
         carries = list(body.carries)
         body.stacks = [y for y, by_row in wanted if by_row]
         body.checks = self._take_checks()
-        parts = needs_first([y for y, by_row in wanted if not by_row], self._summands)
+        parts = postorder([y for y, by_row in wanted if not by_row], self._summands)
         # Decide these before `_build`, since `_may_split` is false for a node that has a stack.
         factors = {part: self._factors(part) for part in parts}
         summands = {part: self._summands(part) for part in parts}
@@ -328,7 +328,7 @@ class LoopTrace(Subtrace):
         def recurs(node: Node) -> bool:
             """Whether `node` depends on this loop's own carries."""
             operands = lambda x: x.inputs if self._differs(x) and x not in self._stacks else ()  # noqa: E731
-            for x in needs_first([node], operands, is_recurrent):
+            for x in postorder([node], operands, is_recurrent):
                 is_recurrent[x] = any(map(is_recurrent.get, x.inputs))
             return is_recurrent[node]
 
@@ -347,7 +347,7 @@ class LoopTrace(Subtrace):
                 return node.inputs
             return ()
 
-        nodes = needs_first(body.roots(), operands, body.carries)
+        nodes = postorder(body.roots(), operands, body.carries)
         return [x for x in nodes if x not in body.sequences and x not in body.constants]
 
     def _build(

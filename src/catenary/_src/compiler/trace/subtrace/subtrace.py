@@ -19,7 +19,7 @@ from catenary._src.compiler.ir.graph import Node, in_order
 from catenary._src.compiler.ir.interpreter import evaluate
 from catenary._src.compiler.ir.ops import Op
 from catenary._src.compiler.passes.batch import BatchGraph
-from catenary._src.compiler.trace.gpu.devices import adopted
+from catenary._src.compiler.trace.gpu.devices import as_constant_tracer
 from catenary._src.compiler.trace.recording import Origin, Recording
 from catenary._src.compiler.trace.rules.registry import as_node, concrete
 from catenary._src.compiler.trace.state import State
@@ -106,7 +106,7 @@ class Subtrace:
     def lift(self, arrays: Sequence[Array]) -> list[Array]:
         if self._recording.is_abandoned or not any(type(x) is Tracer for x in arrays):
             return list(arrays)
-        arrays = [adopted(self._recording, unwatched(x)) for x in arrays]
+        arrays = [as_constant_tracer(self._recording, unwatched(x)) for x in arrays]
         return [self._recording.tracer(x, None) if type(x) is numpy.ndarray else x for x in arrays]
 
     def is_broken(self, condition: Array) -> bool:
@@ -195,7 +195,7 @@ class Subtrace:
         """Record checks that cover all rows, and test those whose values this trace computes."""
         recording = self._recording
         for check in checks:
-            is_put_off = recording.estimates.cover(check) or self._is_checked_outside(check)
+            is_put_off = recording.estimates.may_estimate(check) or self._is_checked_outside(check)
             if not (is_put_off or self._value(check).all()):
                 recording.abandon()
                 raise NotVectorisable
@@ -219,7 +219,7 @@ class Subtrace:
         A trace that may estimate gives the array the value of `sample`, repeated if necessary.
         """
         recording, number = self._recording, gpu.number_of(sample)
-        if recording.estimates.cover(node):
+        if recording.estimates.may_estimate(node):
             value = numpy.broadcast_to(gpu.to_host(concrete(sample)), node.shape)
         else:
             value = self._value(node)
