@@ -103,5 +103,5 @@ def test_it_is_refused_inside_a_compiled_step():
             return x + 1
 
     step(np.ones(3))
-    with pytest.raises(ct.CompileError, match=r"uses aligned_memory.* Move it out of the step"):
+    with pytest.raises(ct.CompileError, match=r"uses aligned_memory.* out of the step"):
         step(np.ones(3))

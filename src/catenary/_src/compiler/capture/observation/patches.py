@@ -11,7 +11,7 @@ import builtins
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -102,7 +102,7 @@ class LibraryUse:
                 functions |= {x: None for x in found if _is_guarded(x.__module__)}
 
         def is_used(value: Any) -> bool:
-            inside = list(_functions_in(value))
+            inside = _functions_in(value)
             functions.update(ran := {x: None for x in inside if has_run(x.__code__)})
             return bool(ran) or not inside
 
@@ -118,8 +118,8 @@ class LibraryUse:
 
     def _may_be_used(self, name: str, member: Any) -> bool:
         """Whether a class's member is code, or is data that the library code names."""
-        if name.startswith("__") or any(_functions_in(member)):
-            return callable(member) or any(_functions_in(member))
+        if name.startswith("__") or _functions_in(member):
+            return callable(member) or bool(_functions_in(member))
         return name in self._names and type(member) is not types.MemberDescriptorType
 
 
@@ -129,14 +129,13 @@ def _is_guarded(module: str, name: str = "") -> bool:
     return is_public or code.package_of(module) != "catenary"
 
 
-def _functions_in(value: Any) -> Iterator[types.FunctionType]:
-    """Yield the Python functions that make up a function, a method or a property."""
+def _functions_in(value: Any) -> list[types.FunctionType]:
+    """List the Python functions that make up a function, a method or a property."""
     kind = type(value)
     parts = (value.fget, value.fset) if kind is property else (value,)
-    for part in (value.__func__,) if kind in (classmethod, staticmethod) else parts:
-        if type(part) is types.FunctionType:
-            yield part
-            yield from _functions_in(getattr(part, "__wrapped__", None))
+    parts = (value.__func__,) if kind in (classmethod, staticmethod) else parts
+    found = [part for part in parts if type(part) is types.FunctionType]
+    return found + [x for part in found for x in _functions_in(getattr(part, "__wrapped__", None))]
 
 
 class LibraryGuard:
