@@ -4,6 +4,7 @@ import contextlib
 import copy
 import pickle
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -572,3 +573,25 @@ def test_a_loop_that_calls_it_runs_eagerly():
 
     (message,) = warnings_like_eager(scenario)
     assert "calls an opaque function inside scan" in message
+
+
+@pytest.mark.parametrize("from_call", [0, 6])
+def test_the_later_report_of_a_key_wins(from_call):
+    @ct.opaque
+    def solve(x):
+        if x[0] >= from_call:
+            ct.report({"value": -x[0]})
+        return x * 2
+
+    def function(x):
+        ct.report({"value": x[0], "other": x[1]})
+        return solve(x)
+
+    step = ct.compile(function)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ct.CompileWarning)
+        for i in range(9):
+            with ct.Reporter().scope(observation := {}):
+                step(np.array([i, 1.0]))
+            assert observation == {"value": -i if i >= from_call else i, "other": 1}
+    assert step.compilations == (from_call > 0)

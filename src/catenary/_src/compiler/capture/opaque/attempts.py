@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ from catenary._src.compiler.capture.opaque.sharing import Watch, hiding_gradient
 from catenary._src.compiler.trace import marshalling
 from catenary._src.compiler.trace.marshalling import have_same_bytes
 from catenary._src.compiler.trace.tape import exact
+from catenary._src.reporting.reporter import Report, collecting, report
 
 
 class NeedsEagerCall(Exception):
@@ -32,6 +33,7 @@ class Site:
         number: How many opaque calls the trace had made before.
         settings: The thread's `config` at the call, which native code does not otherwise set.
         stale: The step's Variables that the function can reach, and whose gradients have changed.
+        reported: The keys that the step has reported so far. Native code sends those last.
         result: The outline that every result must have, once the trace has seen one.
         attempt: Makes the calls in an eager `vmap`. None in a compiled step, which has its own.
     """
@@ -41,6 +43,7 @@ class Site:
     settings: tuple[tuple[str, Any], ...]
     line: Line
     stale: Collection[Slot] = ()
+    reported: frozenset[str] = frozenset()
     result: list[Any] = field(default_factory=list)
     attempt: "Attempt | None" = None
 
@@ -48,7 +51,13 @@ class Site:
     def _key(self) -> Hashable:
         """What decides a call. Variants with equal graphs share a program, and so its sites."""
         stale = frozenset(slot.number for slot in self.stale)
-        return self.function, self.number, frozenset(map(exact, self.settings)), stale
+        return (
+            self.function,
+            self.number,
+            frozenset(map(exact, self.settings)),
+            stale,
+            self.reported,
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Site) and self._key == other._key
@@ -108,17 +117,39 @@ class Attempt:
         watch = Watch(self.shared, self.values)
         refusal = functools.partial(errors.stale_gradient, site.line, site.__name__)
         hiding = hiding_gradients(site.stale, self.values, refusal)
+        reports: list[Report] = []
         try:
-            with watch.protecting(), hiding, _as_in_eager_code(site):
+            with watch.protecting(), hiding, _as_in_eager_code(site), _noting(reports):
                 call.result = marshalling.pack(site.function(*args, **kwargs))
         except Exception as error:
             call.error = error
         finally:
             self.changed, call.changes = watch.undo() or (self.changed, None)
+        if keys := site.reported.intersection(key for values, _ in reports for key in values):
+            self.changed = self.changed or f"the report {min(keys)!r}"
+            call.changes = functools.partial(_report_again, reports, call.changes)
         after = Outcome.begin(site.function, args, kwargs)
         is_intact = after.key == call.key and have_same_bytes(call.arguments, after.arguments)
         if call.error is None and not is_intact:
             call.error = errors.changed_argument(site.line, site.__name__)
+
+
+@contextlib.contextmanager
+def _noting(reports: list[Report]) -> Iterator[None]:
+    """Send the block's reports as usual, and also add them to `reports`."""
+    try:
+        with collecting() as collected:
+            yield
+    finally:
+        reports += collected
+        _report_again(collected, None)
+
+
+def _report_again(reports: list[Report], other_changes: Callable[[], None] | None) -> None:
+    for values, observer in reports:
+        report(values, observer)
+    if other_changes is not None:
+        other_changes()
 
 
 @contextlib.contextmanager

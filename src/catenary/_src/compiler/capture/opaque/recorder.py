@@ -37,6 +37,7 @@ from catenary._src.compiler.trace.rules.registry import pinned
 from catenary._src.compiler.trace.stand_ins import real_for
 from catenary._src.compiler.trace.subtrace.placeholder import Placeholder
 from catenary._src.compiler.trace.unobserved import unobserved
+from catenary._src.reporting.reporter import report
 
 
 class TraceAttempt(Attempt):
@@ -182,7 +183,8 @@ def _record(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
 
     settings = tuple(map_leaves(pinned, vars(config)).items())
     number, stale = (len(step.sites), step.stale) if step else (0, set())
-    site = Site(function, number, settings, user_line(), stale)
+    reported = frozenset(key for f, given in recording.deferred if f is report for key in given[0])
+    site = Site(function, number, settings, user_line(), stale, reported)
     attempt = step or Attempt()
     site.attempt = None if step else attempt
     outcome = attempt.outcome(site, *arguments.real()[0][1:])
