@@ -107,7 +107,7 @@ class Trace:
         self.backup.restore()
         self.generators.rewind()
         with replaying(self.opaque.outcomes):
-            return self.backup.attempt()
+            return self.backup.for_eager_call().attempt()
 
 
 def _write_back(original: Any, copy: Any) -> None:
@@ -134,8 +134,9 @@ def trace(
         placeholders: For a later trace, the outcomes of the first one's opaque calls.
         outcomes: Receives the outcomes of this trace's opaque calls, even if it raises.
     """
-    backup = Backup(layout, values)
+    backup = Backup(layout, values, is_for_trace=True)
     recording = Recording(values, backup.arrays)
+    recording.skips_writes = backup.has_large_state
     generators = Generators()
     numbers = RealNumbers(layout, values, backup.bindings)
     recording.on_abandon = numbers.on_abandon

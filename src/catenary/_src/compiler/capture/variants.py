@@ -328,7 +328,10 @@ class Variants:
             traced.backup.restore()
             raise
         self._keep(variant)
-        if not (modes.is_repeatable or traced.recording.meets_gpu or traced.recording.has_loops):
+        recording = traced.recording
+        if not (
+            modes.is_repeatable or recording.meets_gpu or recording.has_loops or recording.estimates
+        ):
             return traced.commit()
         traced.backup.restore()
         with journal.replaying(traced.opaque.outcomes):

@@ -82,6 +82,7 @@ class Recording(GpuState):
         state: Whether the step has returned, and whether the trace has been abandoned.
         is_dry_run: Whether some tracers lack their true values. The call is then undone and made
             again, so `abandon` ends it at once.
+        skips_writes: Whether to leave the step's input arrays unwritten, so that they need no copy.
         has_branches: Whether code was traced that an eager call may skip, as under `cond`.
         host: The tape that computes the host scalars, and raises `Changed` if a pinned value
             differs.
@@ -90,7 +91,7 @@ class Recording(GpuState):
         placeholders: The input nodes that stand for one row of a subtrace, and that must not appear
             in a finished graph.
         values: The values of the nodes that subtraces have evaluated.
-        estimates: The loops whose results have estimated values.
+        estimates: The loops and skipped writes whose results have estimated values.
         lines: The user's source line for each node, in execution order.
         relied_on: The lines that have pinned a register.
         pinned: The registers whose values the trace relies on, each with the error to raise if the
@@ -132,7 +133,7 @@ class Recording(GpuState):
         self.setup: Callable[[], object] | None = None
         self.reads: object = None
         self.on_abandon: Callable[[Recording], None] | None = None
-        self.has_numbers = self.has_loops = self.has_branches = False
+        self.has_numbers = self.has_loops = self.has_branches = self.skips_writes = False
         self.state = State.RECORDING
         self.is_dry_run = False
         self._trapped = _trapped()
@@ -190,7 +191,18 @@ class Recording(GpuState):
         """Make the trace a dry run, since a body that is traced once cannot go on eagerly."""
         if not self.is_eager:
             self.is_dry_run = self.has_loops = True
-            self.estimates.add_loop(line)
+            self.estimates.add_source(line)
+
+    def skips_write(self, source: Input, contents: Node) -> bool:
+        """Whether to only record a write to an input, whose old value is then an estimate."""
+        if not (self.skips_writes and self.is_active):
+            return False
+        self.estimates.add_data(self.input(source))  # to pin an input that is written is an error
+        is_skipped = self.estimates.depends_on_data(contents) and self.estimates.add_source(
+            user_line()
+        )
+        self.is_dry_run |= is_skipped
+        return is_skipped
 
     def require_true_values(self, what: str) -> None:
         """Give up before the step does `what`, if tracers hold samples or estimates."""

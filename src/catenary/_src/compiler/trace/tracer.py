@@ -97,9 +97,11 @@ class Tracer(Traced, _Operators):
         self._root.note_write(recording, self._fork)
         if self._root is not storage:
             storage.note_write(recording, None)
-        if storage.original is not None:
+        if storage.original is None:
+            perform()
+        elif storage.source is None or not recording.skips_write(storage.source, contents):
             recording.undo_log.save(storage.original)
-        perform()
+            perform()
         is_constant = storage.source is None and not contents.varies
         storage.current, storage.is_written = None if is_constant else contents, True
         recording.lines.setdefault(contents, user_line())

@@ -21,6 +21,8 @@ from catenary._src.compiler.trace.undo_log import UndoLog, WatchedArray, refuses
 #: The limit on copying before a call. It applies to each array in a link, optimizer or Variable,
 #: and to the total of all other arrays.
 LARGE_BYTES = 1 << 24
+#: From this size of weights, gradients and optimizer state, a trace copies none of them in advance.
+LARGE_STATE_BYTES = 1 << 26
 
 _WATCHABLE = (numpy.ndarray, numpy.memmap, WatchedArray)
 
@@ -32,7 +34,14 @@ class Backup:
     a tracer reports its writes to `arrays`, and an eager call gets a `WatchedArray` view in place
     of each such array. The items of a closed container are saved as the call reads them.
 
+    Args:
+        layout: The slots that the call can reach.
+        values: The value in each slot.
+        survey: The sorted slots, if they are known.
+        is_for_trace: Whether tracers will stand in for the arrays.
+
     Attributes:
+        has_large_state: Whether the model's arrays are left uncopied, for a trace of a large one.
         values: The value in each slot.
         bindings: The snapshot of the object in each place.
         arrays: The undo log of the arrays' contents.
@@ -40,7 +49,11 @@ class Backup:
     """
 
     def __init__(
-        self, layout: Layout, values: tuple[Any, ...], survey: SortedSlots | None = None
+        self,
+        layout: Layout,
+        values: tuple[Any, ...],
+        survey: SortedSlots | None = None,
+        is_for_trace: bool = False,
     ) -> None:
         self._layout, self.values = layout, values
         self._survey = survey = survey or SortedSlots(layout, values)
@@ -50,6 +63,12 @@ class Backup:
         self._proxies: list[proxy.ContainerProxy] = []
         self._buffers = [(values[x.number], bytes(values[x.number])) for x in survey.buffers]
         self._uncopied = self._large_arrays(survey.arrays)
+        owned = [x for x in survey.arrays if is_for_trace and x.is_owned]
+        self.has_large_state = sum(values[x.number].nbytes for x in owned) >= LARGE_STATE_BYTES
+        if self.has_large_state:
+            self._uncopied |= substitution.replaceable(
+                layout, {x for x in owned if x.kind is Kind.ARRAY}
+            )
         for slot in survey.arrays:
             if slot not in self._uncopied:
                 self.arrays.save(values[slot.number])
@@ -105,6 +124,10 @@ class Backup:
             raise
         finally:
             self.close_proxies()
+
+    def for_eager_call(self) -> "Backup":
+        """Return a backup of the present state, with copies of the trained arrays."""
+        return Backup(self._layout, self.values, self._survey) if self.has_large_state else self
 
     def attempt(self) -> Any:
         """Make the call eagerly, and undo it if it raises."""
