@@ -183,7 +183,8 @@ def _record(recording: Recording, function: Any, args: Any, kwargs: Any) -> Any:
 
     settings = tuple(map_leaves(pinned, vars(config)).items())
     number, stale = (len(step.sites), step.stale) if step else (0, set())
-    reported = frozenset(key for f, given in recording.deferred if f is report for key in given[0])
+    reports: list[Any] = [given[0] for deferred, given in recording.deferred if deferred is report]
+    reported = frozenset(key for values in reports for key in values)
     site = Site(function, number, settings, user_line(), stale, reported)
     attempt = step or Attempt()
     site.attempt = None if step else attempt
