@@ -97,7 +97,7 @@ def test_the_quick_norm_of_a_scalar_an_empty_array_and_a_broadcast_one(cupy):
 def test_a_norm_in_chunks_is_still_rounded_up_exactly(device, short_chunks):
     arrays = [np.random.randn(*shape) * 1e170 for shape in [(3,), (0,), (70, 90), (2000,), (900,)]]
     found = ct.full_norm(device.send(arrays)).item()
-    exact = norms.exact_sum_of_squares(arrays)
+    exact = sum(Fraction(x) ** 2 for array in arrays for x in array.ravel().tolist())
     assert Fraction(math.nextafter(found, 0)) ** 2 < exact <= Fraction(found) ** 2
     arrays[-1][0] = np.nan
     assert np.isnan(ct.full_norm(device.send(arrays)).item())

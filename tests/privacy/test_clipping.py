@@ -178,7 +178,7 @@ def test_norms_over_the_whole_range():
 
 
 LARGE = """
-import resource, numpy as np, catenary as ct, catenary.functions as F, catenary.links as L
+import numpy as np, catenary as ct, catenary.functions as F, catenary.links as L
 model = L.Linear(1000, 1000)
 optimizer = ct.privacy.PrivateOptimizer(
     ct.optimizers.SGD().setup(model),
@@ -188,12 +188,12 @@ x = np.ones((20_000, 1000), "f")
 optimizer.update(lambda x: F.sum(model(x) ** 2), x)
 assert 0.99 < np.linalg.norm(model.W.grad) < 1.01
 optimizer.update(lambda x: F.sum(F.relu(model.W * x)), x[:400])  # this one has no factors
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """
 
 
 @slow
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss would include the parent's peak")
 def test_a_batch_of_20000_on_a_million_parameters_fits_in_a_gigabyte():
     command = [sys.executable, "-W", "error", "-c", LARGE]
     assert int(subprocess.run(command, check=True, capture_output=True).stdout) < 10**6
