@@ -37,7 +37,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Trace a function that `promotes`, with NumPy scalars in place of the Python numbers."""
     operands = [x for x in args[function is numpy.where :] if x is not None]
     values = [x._value.item() if is_one(x) else concrete(x) for x in operands]
-    dtype = numpy.result_type(*(x if numpy.isscalar(x) else numpy.asarray(x) for x in values))
+    weak: list[Any] = [x if numpy.isscalar(x) else numpy.asarray(x) for x in values]
+    dtype = numpy.result_type(*weak)
     keeps_dtype = function in _COMPARISONS and not dtypes.is_floating(dtype)
 
     def strong(x: Any) -> Any:
