@@ -105,7 +105,7 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         recording.fail(errors.hands_over_function(user_line(), function.__name__))
     if any(type(x) is ComplexTracer for x in traced):
         return library_calls.call_on_complex(recording, function, args, kwargs)
-    if any(map(python_numbers.is_one, traced)) and python_numbers.promotes(function):
+    if any(map(python_numbers.is_traced, traced)) and python_numbers.promotes(function):
         return python_numbers.call(function, args, kwargs)
     if isinstance(function, Method) and function.name == "at" and function not in WRITERS:
         # `at` ignores `writeable`.

@@ -23,7 +23,7 @@ from catenary._src.compiler.trace.tracer import Tracer
 _COMPARISONS = named("equal greater greater_equal less less_equal not_equal")
 
 
-def is_one(x: Any) -> bool:
+def is_traced(x: Any) -> bool:
     """Whether `x` is the tracer of a Python number."""
     return type(x) is Tracer and x._storage.is_python_number
 
@@ -36,21 +36,21 @@ def promotes(function: Any) -> bool:
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Trace a function that `promotes`, with NumPy scalars in place of the Python numbers."""
     operands = [x for x in args[function is numpy.where :] if x is not None]
-    values = [x._value.item() if is_one(x) else concrete(x) for x in operands]
+    values = [x._value.item() if is_traced(x) else concrete(x) for x in operands]
     weak: list[Any] = [x if numpy.isscalar(x) else numpy.asarray(x) for x in values]
     dtype = numpy.result_type(*weak)
     keeps_dtype = function in _COMPARISONS and not dtypes.is_floating(dtype)
 
     def strong(x: Any) -> Any:
-        return x.astype(x.dtype if keeps_dtype else dtype) if is_one(x) else x
+        return x.astype(x.dtype if keeps_dtype else dtype) if is_traced(x) else x
 
     return function(
-        *map(strong, args), **{name: x.copy() if is_one(x) else x for name, x in kwargs.items()}
+        *map(strong, args), **{name: x.copy() if is_traced(x) else x for name, x in kwargs.items()}
     )
 
 
 def _is_python(x: Any) -> bool:
-    return is_one(x) or type(x._value if type(x) is HostScalar else x) in PYTHON_NUMBERS
+    return is_traced(x) or type(x._value if type(x) is HostScalar else x) in PYTHON_NUMBERS
 
 
 def _override(name: str, function: Callable[..., Any], is_reflected: bool = False) -> None:
@@ -65,7 +65,7 @@ def _override(name: str, function: Callable[..., Any], is_reflected: bool = Fals
             return function(*map(library_calls.released, operands))
         result = library_calls.call_pure(self._recording, function, operands, {})
         if result is NotImplemented:  # an int of over 64 bits
-            return function(*(pinned(x).item() if is_one(x) else pinned(x) for x in operands))
+            return function(*(pinned(x).item() if is_traced(x) else pinned(x) for x in operands))
         return result
 
     setattr(Tracer, name, method)

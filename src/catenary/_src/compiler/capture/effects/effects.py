@@ -134,8 +134,8 @@ class Effects:
             return self.tape.call(escaped_tracer, *map(self.tape.constant, left))
         if kind in (Tracer, HostScalar) and (is_once or value._recording is not self._recording):
             plain = value._release()
-            return self._register(plain.item() if python_numbers.is_one(value) else plain)
-        if python_numbers.is_one(value):
+            return self._register(plain.item() if python_numbers.is_traced(value) else plain)
+        if python_numbers.is_traced(value):
             return self.tape.call(numpy.generic.item, self._array(value))
         if kind is Tracer:
             return self._array(value)
