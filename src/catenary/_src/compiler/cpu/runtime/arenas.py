@@ -57,7 +57,9 @@ def shared() -> SharedArenas:
 
 def release() -> None:
     """Free the large arenas that no call is using."""
-    shared().idle.clear()
+    if idle := shared().idle:
+        idle.clear()
+        _trim_heap()
 
 
 def allocate(size: int) -> Array:
@@ -79,6 +81,6 @@ def _reserve(size: int) -> Array:
 
 
 def _trim_heap() -> None:
-    """Have glibc give back the memory of freed arrays, which it would not reuse for an arena."""
+    """Have glibc give back freed memory, which it may not reuse between arenas and arrays."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(ctypes.c_size_t(0))
