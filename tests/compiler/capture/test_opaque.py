@@ -595,3 +595,11 @@ def test_the_later_report_of_a_key_wins(from_call):
                 step(np.array([i, 1.0]))
             assert observation == {"value": -i if i >= from_call else i, "other": 1}
     assert step.compilations == (from_call > 0)
+
+
+def test_a_returned_float_beyond_the_range_of_float32_keeps_its_value():
+    factor = ct.opaque(lambda power: 10.0 ** int(power))
+    step = ct.compile(lambda x, power: (ct.Variable(x) * factor(power)).array)
+    for power in [0, 1, 2, 3, -50]:
+        found = step(np.full(2, 1e30, "f"), np.array(power))
+        np.testing.assert_allclose(found, np.full(2, 10.0 ** (30 + power)), 1e-6)

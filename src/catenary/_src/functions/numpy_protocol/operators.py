@@ -33,7 +33,9 @@ def _is_out_of_range(number: Any, x: Variable) -> bool:
     # Test `0 < size < least` in one comparison, so that zero and an in-range number take the same
     # branch in a compiled step.
     is_beyond = (size * (least - size) > 0) | ((most < size) & (size < math.inf))
-    return is_beyond if type(is_beyond) is bool else not tracing.expect(~is_beyond)
+    if type(is_beyond) is bool:
+        return is_beyond
+    return not tracing.expect(numpy.logical_not(is_beyond))
 
 
 def _binary(name: str, function: Callable[[Any, Any], Variable]) -> dict[str, object]:
